@@ -1,0 +1,62 @@
+"""`KubeflowMetadataAdapter`: TFX's metadata handle, aware of pods and trials."""
+
+import copy
+from typing import Any
+
+from tfx.orchestration import metadata
+
+from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.trials import StampingStore, unstamp
+
+_POD_NAME = "kfp_pod_name"
+
+
+class KubeflowMetadataAdapter(metadata.Metadata):
+    """Records the pod, KFP run and Katib trial on every execution, and keeps them out of the cache.
+
+    Hand it to either of TFX's launchers in place of `Metadata`. It keeps its
+    connection between `with` blocks, so an in-memory store lasts as long as it does.
+
+    Args:
+        connection_config: An MLMD configuration, or a store URL.
+        identity: Who is running. By default the environment is read at each write.
+    """
+
+    def __init__(self, connection_config: Any, identity: Identity | None = None) -> None:
+        self._kept: StampingStore | None = None
+        if isinstance(connection_config, Store):
+            self._kept = StampingStore(connection_config.connection, identity)
+            connection_config = connection_config.location.config
+        super().__init__(connection_config)
+        self._identity = identity
+
+    @property
+    def identity(self) -> Identity:
+        return self._identity or Identity.from_environment()
+
+    def __enter__(self) -> "KubeflowMetadataAdapter":
+        # The portable launcher calls neither hook below. It is served by this store.
+        if self._kept is None:
+            self._kept = StampingStore(Store.open(self._connection_config).connection, self._identity)
+        self._store = self._kept
+        self._users += 1
+        return self
+
+    def _prepare_execution(
+        self, state: str, exec_properties: dict[str, Any], pipeline_info: Any, component_info: Any
+    ) -> Any:
+        pod = {_POD_NAME: self.identity.pod_name} if self.identity.pod_name else {}
+        return super()._prepare_execution(state, {**exec_properties, **pod}, pipeline_info, component_info)
+
+    def _is_eligible_previous_execution(self, current_execution: Any, target_execution: Any) -> bool:
+        return super()._is_eligible_previous_execution(
+            _anonymous(current_execution), _anonymous(target_execution)
+        )
+
+
+def _anonymous(execution: Any) -> Any:
+    execution = copy.deepcopy(execution)
+    execution.properties[_POD_NAME].string_value = ""
+    unstamp(execution)
+    return execution

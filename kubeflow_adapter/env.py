@@ -1,0 +1,88 @@
+"""`--env` and `--env-file`: one meaning for every command."""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+
+from kubeflow_adapter import identity
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import read_text
+
+OWN_PREFIX = "KUBEFLOW_ADAPTER_"
+MAX_VALUE_BYTES = 32 * 1024
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def parse(entries: Iterable[str] = (), files: Iterable[str | Path] = ()) -> dict[str, str]:
+    """Combine env files, then `K=V` entries. The last of a name wins."""
+    variables: dict[str, str] = {}
+    for path in files:
+        variables |= _read_file(path)
+    for position, entry in enumerate(entries, 1):
+        name, equals, value = entry.partition("=")
+        if not equals:
+            raise BadInput(f"--env {name!r} has no '='. Write NAME=VALUE, or NAME= for an empty value.")
+        if not name:
+            raise BadInput(f"--env entry {position} has no name before its '='. Write NAME=VALUE.")
+        variables[name] = value
+    return checked(variables)
+
+
+def checked(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables, sorted by name. A refusal names the entry, never its value."""
+    for name, value in variables.items():
+        if not _NAME.fullmatch(name):
+            raise BadInput(
+                f"{name!r} is not a variable name. Use letters, digits and underscores, and no digit first."
+            )
+        if name in identity.VARIABLES or name.startswith(OWN_PREFIX):
+            raise BadInput(f"The variable {name} is reserved: it is set for you. Remove it, or rename it.")
+        if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
+            raise BadInput(f"The value of {name} must be UTF-8 text without NUL. Encode it, as base64 say.")
+        if len(value.encode()) > MAX_VALUE_BYTES:
+            raise BadInput(f"The value of {name} is over the limit of 32 KiB. Pass a file's path instead.")
+    return dict(sorted(variables.items()))
+
+
+@contextlib.contextmanager
+def applied(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables in this process for the length of a block."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def redact(text: str, variables: Mapping[str, str]) -> str:
+    """Replace each value by its name. Values of under four characters would match by chance."""
+    for name, value in sorted(variables.items(), key=lambda item: -len(item[1])):
+        if len(value) >= 4:
+            text = text.replace(value, f"${name}").replace(repr(value)[1:-1], f"${name}")
+    return text
+
+
+def _read_file(path: str | Path) -> dict[str, str]:
+    variables = {}
+    for line in parse_stream(io.StringIO(read_text(path))):
+        written = line.original.string
+        number = line.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+        if line.error or (line.key is not None and line.value is None):
+            raise BadInput(f"{path}, line {number} is not NAME=VALUE. Check its '=' and its quotes.")
+        if line.key is not None and line.value is not None:
+            variables[line.key] = line.value
+    try:
+        return checked(variables)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None

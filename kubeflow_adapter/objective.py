@@ -1,0 +1,79 @@
+"""What an experiment optimises, and what each of its trials is told."""
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.values import Scalar, natural, to_json
+
+EXPERIMENT_VARIABLE = "KUBEFLOW_ADAPTER_EXPERIMENT"
+PARAMETER_VARIABLE = "KUBEFLOW_ADAPTER_PARAMETER_{}"
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str
+    type: str = "maximize"
+    goal: float | None = None
+    additional: Sequence[str] = ()
+    strategies: Mapping[str, str] = field(default_factory=dict)
+
+    def reduce(self, name: str, values: Sequence[float]) -> float:
+        """One number for all that a trial reported under a name: its min, max or latest."""
+        by_direction = {"maximize": "max", "minimize": "min"}[self.type]
+        declared = name == self.metric or name in self.additional
+        strategy = self.strategies.get(name, by_direction if declared else "latest")
+        numbers = [value for value in values if math.isfinite(value)]
+        if strategy == "latest" or not numbers:
+            return values[-1]
+        return max(numbers) if strategy == "max" else min(numbers)
+
+    def score(self, value: float) -> float:
+        """The value, turned so that more is better."""
+        return value if self.type == "maximize" else -value
+
+    def reached_by(self, value: float) -> bool:
+        return self.goal is not None and self.score(value) >= self.score(self.goal)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A trial's orders. They reach it in its environment, on a laptop as on a cluster."""
+
+    instance: str = ""
+    digest: str = ""
+    objective: Objective | None = None
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    collector: Mapping[str, Any] = field(default_factory=dict)
+    early_stopping: bool = False
+
+    @classmethod
+    def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Assignment":
+        try:
+            told = json.loads(environ.get(EXPERIMENT_VARIABLE) or "{}")
+            objective = told.pop("objective", None)
+            names = enumerate(told.pop("parameters", []))
+            return cls(
+                objective=Objective(**objective) if objective else None,
+                parameters={name: environ[PARAMETER_VARIABLE.format(index)] for index, name in names},
+                **{name: value for name, value in told.items() if name in cls.__dataclass_fields__},
+            )
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise BadInput(
+                f"{EXPERIMENT_VARIABLE} is damaged ({error!r}). Write the manifest again, or unset it."
+            ) from None
+
+    def environment(self) -> dict[str, str]:
+        # Katib substitutes values without escaping them, so each has a variable of its own.
+        values = enumerate(self.parameters.values())
+        return {
+            EXPERIMENT_VARIABLE: to_json(asdict(self) | {"parameters": list(self.parameters)}),
+            **{PARAMETER_VARIABLE.format(index): value for index, value in values},
+        }
+
+    def typed_parameters(self) -> dict[str, Scalar]:
+        return {name: natural(text) for name, text in self.parameters.items()}

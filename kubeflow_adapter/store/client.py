@@ -1,0 +1,227 @@
+"""`Store`: MLMD's client, with the few race-free operations that the rest is built from.
+
+Only an insert with an external id has one winner on every database, so each
+operation here is such an insert, followed on conflict by a read of the winner.
+"""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import ml_metadata
+from ml_metadata import errors
+from ml_metadata.proto import metadata_store_pb2 as mlmd
+from ml_metadata.proto import metadata_store_service_pb2 as service
+
+from kubeflow_adapter.errors import BadInput, StoreUnavailable
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.connection import Connection
+from kubeflow_adapter.store.location import Location
+from kubeflow_adapter.values import digest, to_json
+
+Subject = Sequence[Any]
+"""What a record is about, such as `("producer", 17)`. Its digest is the record's external id."""
+
+_MAX_NAME = 200  # MySQL and PostgreSQL stop at 255.
+_BATCH = 500
+
+
+def external_id(subject: Subject) -> str:
+    return f"kubeflow-adapter/{digest(*subject)}"
+
+
+def text_of(node: Any, name: str) -> str:
+    """A text property of an execution, artifact or context. Empty if it has none."""
+    for properties in (node.custom_properties, node.properties):
+        if name in properties:
+            return properties[name].string_value
+    return ""
+
+
+def json_of(node: Any, name: str, default: Any = None) -> Any:
+    text = text_of(node, name)
+    return json.loads(text) if text else default
+
+
+def set_texts(node: Any, texts: Mapping[str, str]) -> None:
+    for name, text in texts.items():
+        node.custom_properties[name].string_value = text.encode(errors="replace").decode()
+
+
+def batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    iterator = iter(items)
+    while batch := list(itertools.islice(iterator, _BATCH)):
+        yield batch
+
+
+class Store(ml_metadata.MetadataStore):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._config = connection.location.config
+        self._using_db_connection = connection.location.kind != "grpc"
+        self._type_ids: dict[bytes, int] = {}
+
+    @classmethod
+    def open(cls, where: Any = None, *, create: bool = True) -> "Store":
+        """Open a URL, path or MLMD configuration. Without `create`, a missing SQLite file is refused."""
+        location = Location.of(where)
+        if location.kind == "sqlite" and not location.path.exists():
+            if not create:
+                raise StoreUnavailable(f"There is no store at {location}. Name yours with --store.")
+            try:
+                location.path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise StoreUnavailable(
+                    f"Cannot create the store {location}: {error.strerror}. Choose another --store."
+                ) from None
+        store = cls(Connection(location))
+        # One impatient call, so that a wrong address is told at once.
+        probe = service.GetContextTypeRequest(type_name=names.NOTE)
+        with contextlib.suppress(errors.NotFoundError):
+            store.connection.call("GetContextType", probe, service.GetContextTypeResponse(), patient=False)
+        stored = store.note(["format"]) or (store.write_note(["format"], names.FORMAT_VERSION) if create else 0)
+        if stored > names.FORMAT_VERSION:
+            raise BadInput(
+                f"The store {location} has format {stored}, and this release reads up to "
+                f"{names.FORMAT_VERSION}. Upgrade kubeflow-adapter."
+            )
+        return store
+
+    @property
+    def location(self) -> Location:
+        return self.connection.location
+
+    def _call(self, method_name: str, request: Any, response: Any, extra_options: Any = None) -> None:
+        self.connection.call(method_name, request, response)
+
+    def _call_method_with_list_options(
+        self, method_name: str, entity_field_name: str, request: Any, list_options: Any = None, **rest: Any
+    ) -> list[Any]:
+        if list_options is not None:
+            return super()._call_method_with_list_options(
+                method_name, entity_field_name, request, list_options, **rest
+            )
+        # MLMD's pages of 100 make a long list quadratic, and our replies have no size limit.
+        response = getattr(service, f"{method_name}Response")()
+        self._call(method_name, request, response)
+        return sorted(getattr(response, entity_field_name), key=lambda node: -node.id)
+
+    def type_id(self, wanted: Any) -> int:
+        """The id of an artifact, execution or context type, which is created or widened as needed."""
+        kind = type(wanted).__name__.removesuffix("Type").lower()
+        known_as = kind.encode() + wanted.SerializeToString(deterministic=True)
+        while known_as not in self._type_ids:
+            try:
+                stored = getattr(self, f"get_{kind}_type")(wanted.name)
+            except errors.NotFoundError:
+                stored = type(wanted)()
+                stored.CopyFrom(wanted)
+                stored.ClearField("id")
+                # Without an external id, racers on PostgreSQL each create the type.
+                stored.external_id = external_id(["type", kind, wanted.name])
+            if stored.id and set(wanted.properties) <= set(stored.properties):
+                self._type_ids[known_as] = stored.id
+                break
+            stored.properties.update({k: v for k, v in wanted.properties.items() if k not in stored.properties})
+            with contextlib.suppress(errors.AlreadyExistsError):
+                getattr(self, f"put_{kind}_type")(stored, can_add_fields=True, can_omit_fields=True)
+        return self._type_ids[known_as]
+
+    def find(self, kind: str, subjects: Iterable[Subject]) -> list[Any]:
+        """The context or execution of each subject, or None in its place."""
+        wanted = [external_id(subject) for subject in subjects]
+        found = {}
+        for batch in batches(wanted):
+            with contextlib.suppress(errors.NotFoundError):
+                found |= {n.external_id: n for n in getattr(self, f"get_{kind}s_by_external_ids")(batch)}
+        return [found.get(name) for name in wanted]
+
+    def last_of(self, kind: str, series: Subject, known: int = 0) -> tuple[int, Any]:
+        """The last number and member of a gapless series `(*series, 1)`, `(*series, 2)`...
+
+        A short series takes one call, and a long one a few. An empty one gives `(0, None)`.
+        """
+        floor, last = max(known - 1, 0), None
+        while True:
+            steps = (1, 2, 3, 4, 8, 16, 64, 256) if last is not None else (1, 2, 3, 4)
+            members = self.find(kind, ([*series, floor + step] for step in steps))
+            found = [(floor + step, m) for step, m in zip(steps, members, strict=True) if m is not None]
+            if not found:
+                return floor, last
+            start, (floor, last) = floor, found[-1]
+            if floor - start < 4:
+                return floor, last
+
+    def new_record(self, type_name: str, subject: Subject, value: Any) -> Any:
+        """A context that holds a JSON value. It is not stored yet."""
+        name = external_id(subject)
+        context = mlmd.Context(type_id=self.type_id(mlmd.ContextType(name=type_name)), name=name, external_id=name)
+        set_texts(context, {names.VALUE: to_json(value)})
+        return context
+
+    def insert(self, *contexts: Any) -> bool:
+        """Store new contexts, all or none. False if one of them exists."""
+        try:
+            for context, stored_id in zip(contexts, self.put_contexts(contexts), strict=True):
+                context.id = stored_id
+        except errors.AlreadyExistsError:
+            return False
+        return True
+
+    def note(self, subject: Subject) -> Any:
+        return self.notes([subject])[0]
+
+    def notes(self, subjects: Iterable[Subject]) -> list[Any]:
+        found = self.find("context", subjects)
+        return [None if context is None else json_of(context, names.VALUE) for context in found]
+
+    def write_note(self, subject: Subject, value: Any) -> Any:
+        """Write a note unless there is one, and return the value that stands."""
+        return value if self.insert(self.new_record(names.NOTE, subject, value)) else self.note(subject)
+
+    def revise_note(self, subject: Subject, value: Any) -> None:
+        """Write a note over any earlier one. Among racers, any may be last."""
+        record = self.new_record(names.NOTE, subject, value)
+        while (stored := self.find("context", [subject])[0]) is None:
+            if self.insert(record):
+                return
+        record.id = stored.id
+        self.put_contexts([record])
+
+    def namesakes(self, type_name: str, name: str) -> Iterator[tuple[str, Any]]:
+        """The contexts that wanted a name, oldest first, and at the end the free name with None.
+
+        Names recur across namespaces and restarts, and MySQL ignores their case.
+        The first context gets the plain name, and later ones `name~2`, `name~3`...
+        """
+        stem = name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 33]}~{digest(name)}"
+        for count in itertools.count(1):
+            stored_name = stem if count == 1 else f"{stem}~{count}"
+            context = self.get_context_by_type_and_name(type_name, stored_name)
+            yield stored_name, context
+            if context is None:
+                return
+
+    def find_group(self, type_name: str, name: str) -> Any:
+        """The pipeline, run or node context of exactly this name, whether we or stock TFX made it."""
+        context = self.get_context_by_type_and_name(type_name, name[:255])
+        if context is not None and context.name == name:
+            return context
+        return self.find("context", [[type_name, name]])[0]
+
+    def group(self, type_name: str, name: str) -> Any:
+        return self.find_group(type_name, name) or self.ensure_context(type_name, name, [type_name, name], {})
+
+    def ensure_context(self, type_name: str, name: str, subject: Subject, texts: Mapping[str, str]) -> Any:
+        """The one context of a subject. If we create it, it has these properties."""
+        while True:
+            *_, (free_name, _) = self.namesakes(type_name, name)
+            if (stored := self.find("context", [subject])[0]) is not None:
+                return stored
+            type_id = self.type_id(mlmd.ContextType(name=type_name))
+            context = mlmd.Context(type_id=type_id, name=free_name, external_id=external_id(subject))
+            set_texts(context, texts)
+            if self.insert(context):
+                return context

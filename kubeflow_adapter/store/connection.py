@@ -1,0 +1,123 @@
+"""One connection to ML Metadata that outlasts a short loss of the store."""
+
+import copy
+import os
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import ml_metadata
+import tenacity
+from google.protobuf.message import Message
+from ml_metadata import errors
+
+from kubeflow_adapter.errors import StoreUnavailable
+from kubeflow_adapter.store.location import PASSWORD_VARIABLE, Location
+
+PATIENCE_VARIABLE = "KUBEFLOW_ADAPTER_STORE_PATIENCE"
+
+# MLMD reports a database that is busy or away as an internal error. Only the words tell.
+_PASSING = re.compile(
+    r"connect|gone away|shut(ting)? ?down|starting up|locked|deadlock|serializ|transaction", re.IGNORECASE
+)
+# Racers that each create the schema of an empty database see one another's half.
+_HALF_MADE = re.compile(r"abort|retry|exist|duplicate|locked|deadlock|schema.?version|MLMDEnv", re.IGNORECASE)
+# MLMD writes broken SQL for any backslash on PostgreSQL. A private-use character stands in for it.
+_BACKSLASH, _STAND_IN = "\\", "\uf05c"
+
+
+class Connection:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._lock = threading.RLock()
+        self._patience = float(os.environ.get(PATIENCE_VARIABLE) or 120)
+        self._client: Any = None
+        self._retrying(self._connect, lambda error: bool(_HALF_MADE.search(str(error))), seconds=20)
+
+    def call(self, method: str, request: Any, response: Any, *, patient: bool = True) -> None:
+        """Call the store. A write that is retried may have landed already, so writers expect conflicts."""
+        on_postgresql = self.location.kind == "postgresql"
+        if on_postgresql and _BACKSLASH.encode() in request.SerializeToString():
+            request = copy.deepcopy(request)
+            _replace_text(request, _BACKSLASH, _STAND_IN)
+        with self._lock:
+            seconds = self._patience if patient else 2
+            self._retrying(lambda: self._call_once(method, request, response), self._may_pass, seconds)
+        if on_postgresql and _STAND_IN.encode() in response.SerializeToString():
+            _replace_text(response, _STAND_IN, _BACKSLASH)
+
+    def _connect(self) -> None:
+        config = copy.deepcopy(self.location.config)
+        if self.location.kind == "grpc":
+            config.channel_arguments.max_receive_message_length = -1  # The default stops at 4 MB.
+            config.client_timeout_sec = config.client_timeout_sec or 60
+        self._client = ml_metadata.MetadataStore(config)
+
+    def _call_once(self, method: str, request: Any, response: Any) -> None:
+        if self._client is None:
+            self._connect()
+        try:
+            self._client._call_method(method, request, response)
+        except errors.StatusError as error:
+            on_server = self.location.kind not in ("memory", "sqlite")
+            if on_server and self._may_pass(error) and not isinstance(error, errors.AbortedError):
+                self._client = None
+            raise
+
+    @staticmethod
+    def _may_pass(error: BaseException) -> bool:
+        if isinstance(error, errors.InternalError | errors.UnknownError):
+            return bool(_PASSING.search(str(error)))
+        return isinstance(
+            error,
+            RuntimeError
+            | errors.AbortedError
+            | errors.UnavailableError
+            | errors.DeadlineExceededError
+            | errors.CancelledError,
+        )
+
+    def _retrying(self, work: Callable[[], None], may_pass: Callable[[Any], bool], seconds: float) -> None:
+        retry = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and may_pass(error)),
+            stop=tenacity.stop_after_delay(seconds),
+            wait=tenacity.wait_random_exponential(multiplier=0.02, max=2),
+            reraise=True,
+        )
+        try:
+            retry(work)
+        except (RuntimeError, errors.StatusError) as error:
+            if not self._may_pass(error):
+                raise
+            raise self._unavailable(error) from None
+
+    def _unavailable(self, error: Exception) -> StoreUnavailable:
+        cause = " ".join(str(error).split())[:200]
+        if password := self.location.password:
+            cause = cause.replace(password, "***")
+        fix = {
+            "sqlite": "Check that it is a SQLite file that you may write.",
+            "mysql": f"Check the server, the user and {PASSWORD_VARIABLE}. MySQL needs mysql_native_password.",
+            "postgresql": f"Check the server, the user and {PASSWORD_VARIABLE}.",
+        }.get(self.location.kind, "Check that the server is up, and its host and port.")
+        return StoreUnavailable(f"The store {self.location} does not answer ({cause}). {fix}")
+
+
+def _replace_text(message: Any, old: str, new: str) -> None:
+    for field, value in message.ListFields():
+        if isinstance(value, str):
+            setattr(message, field.name, value.replace(old, new))
+        elif isinstance(value, Message):
+            _replace_text(value, old, new)
+        elif field.type == field.TYPE_STRING:
+            value[:] = [text.replace(old, new) for text in value]
+        elif field.message_type and field.message_type.GetOptions().map_entry:
+            for key in [key for key in value if isinstance(value[key], Message)]:
+                _replace_text(value[key], old, new)
+                if old in key:
+                    value[key.replace(old, new)].CopyFrom(value[key])
+                    del value[key]
+        elif field.message_type:
+            for item in value:
+                _replace_text(item, old, new)

@@ -1,0 +1,107 @@
+"""Store URLs, and the ML Metadata configurations that they stand for."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from ml_metadata.proto import metadata_store_pb2 as mlmd
+
+from kubeflow_adapter.errors import BadInput
+
+STATE_FOLDER = Path(".kubeflow-adapter")
+STORE_VARIABLE = "KUBEFLOW_ADAPTER_STORE"
+PASSWORD_VARIABLE = "KUBEFLOW_ADAPTER_STORE_PASSWORD"
+
+_DEFAULT_PORTS = {"mysql": 3306, "postgresql": 5432, "grpc": 8080}
+_ALIASES = {"postgres": "postgresql", "mariadb": "mysql"}
+_FORMS = "a SQLite path, sqlite:///PATH, mysql://USER@HOST/DB, postgresql://USER@HOST/DB or grpc://HOST:PORT"
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """Where a store is. It prints as a URL, never with its password."""
+
+    config: Any  # MLMD's ConnectionConfig or MetadataStoreClientConfig.
+
+    @classmethod
+    def of(cls, store: Any = None) -> "Location":
+        """From a URL, a path or an MLMD configuration. None means the default store."""
+        if isinstance(store, Location):
+            return store
+        if store is None:
+            store = os.environ.get(STORE_VARIABLE) or STATE_FOLDER / "metadata.sqlite"
+        return cls(_parse(os.fspath(store)) if isinstance(store, str | os.PathLike) else store)
+
+    @property
+    def kind(self) -> str:
+        if isinstance(self.config, mlmd.MetadataStoreClientConfig):
+            return "grpc"
+        kind = self.config.WhichOneof("config")
+        if kind == "sqlite" and self.config.sqlite.filename_uri in ("", ":memory:"):
+            return "memory"
+        return "memory" if kind in (None, "fake_database") else kind
+
+    @property
+    def path(self) -> Path:
+        """The file of a SQLite store."""
+        name = self.config.sqlite.filename_uri
+        return Path(unquote(urlsplit(name).path) if name.startswith("file:") else name).absolute()
+
+    @property
+    def password(self) -> str:
+        return getattr(self.config, self.kind).password if self.kind in ("mysql", "postgresql") else ""
+
+    def __repr__(self) -> str:
+        if self.kind == "memory":
+            return ":memory:"
+        if self.kind == "sqlite":
+            return str(self.path)
+        server = self.config if self.kind == "grpc" else getattr(self.config, self.kind)
+        host = f"[{server.host}]" if ":" in server.host.strip("[]") == server.host else server.host
+        address = f"{host}:{server.port or _DEFAULT_PORTS[self.kind]}"
+        if self.kind == "grpc":
+            return f"grpc://{address}"
+        database = server.database if self.kind == "mysql" else server.dbname
+        user = f"{quote(server.user, safe='')}@" if server.user else ""
+        return f"{self.kind}://{user}{address}/{quote(database, safe='')}"
+
+
+def _parse(url: str) -> Any:
+    if url == ":memory:":
+        return mlmd.ConnectionConfig(fake_database={})
+    if "://" not in url or url.startswith("sqlite:///"):
+        return _sqlite(url)
+    # The URL may hold a password, so no message repeats it.
+    try:
+        parts = urlsplit(url)
+        kind = _ALIASES.get(parts.scheme, parts.scheme)
+        host, port = parts.hostname, parts.port or _DEFAULT_PORTS[kind]
+    except (ValueError, KeyError):
+        raise BadInput(f"The store URL is not {_FORMS}. Percent-encode any / ? # in a password.") from None
+    database = unquote(parts.path.strip("/"))
+    if not host or parts.query or parts.fragment or "@" in parts.path or (kind != "grpc" and not database):
+        raise BadInput(f"The store URL lacks a host or a database, or has more than that. Write {_FORMS}.")
+    if kind == "grpc":
+        return mlmd.MetadataStoreClientConfig(host=f"[{host}]" if ":" in host else host, port=port)
+    login = {
+        "host": host,
+        "user": unquote(parts.username or ""),
+        "password": unquote(parts.password or "") or os.environ.get(PASSWORD_VARIABLE) or None,
+    }
+    if kind == "mysql":
+        return mlmd.ConnectionConfig(mysql={**login, "port": port, "database": database})
+    return mlmd.ConnectionConfig(postgresql={**login, "port": str(port), "dbname": database})
+
+
+def _sqlite(url: str) -> Any:
+    path = url.removeprefix("sqlite:///")
+    if not path:
+        raise BadInput(f"The store is empty. Write {_FORMS}.")
+    if path != url and not path.startswith((".", "~", "/")):
+        # People write sqlite:///data/m.db for /data/m.db, and SQLAlchemy's users for data/m.db.
+        top = Path("/", *Path(path).parts[:-1][:1])
+        path = f"/{path}" if top != Path("/") and top.is_dir() else path
+    absolute = os.path.abspath(os.path.expanduser(path))
+    return mlmd.ConnectionConfig(sqlite={"filename_uri": absolute, "connection_mode": "READWRITE_OPENCREATE"})

@@ -1,0 +1,127 @@
+"""The contexts of experiments and trials, and the identity that executions carry."""
+
+import contextlib
+import copy
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from ml_metadata import errors
+from ml_metadata.proto import metadata_store_pb2 as mlmd
+
+from kubeflow_adapter import identity as identities
+from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.objective import Assignment
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.client import Store, external_id, set_texts
+from kubeflow_adapter.store.connection import Connection
+from kubeflow_adapter.values import to_json
+
+STAMPS = (*identities.PROPERTIES, names.HOST, names.PROCESS)
+
+_FINISHED = (mlmd.Execution.COMPLETE, mlmd.Execution.CACHED, mlmd.Execution.FAILED)
+
+
+def stamp(execution: Any, identity: Identity) -> None:
+    """Record who runs an execution, in place of whoever did before."""
+    unstamp(execution)
+    known = identity.properties()
+    set_texts(execution, {name: text for name, text in known.items() if name not in execution.properties})
+    if not identity.pod_name:
+        set_texts(execution, {names.HOST: socket.gethostname(), names.PROCESS: str(os.getpid())})
+
+
+def unstamp(execution: Any) -> None:
+    for name in STAMPS:
+        if name in execution.custom_properties:
+            del execution.custom_properties[name]
+
+
+def experiment_subject(identity: Identity, assignment: Assignment) -> list[str]:
+    return [names.EXPERIMENT, identity.namespace or "", identity.experiment_name or "", assignment.instance]
+
+
+def ensure_experiment(store: Store, identity: Identity, assignment: Assignment) -> Any:
+    name = identity.experiment_name or ""
+    texts = {
+        "name": name,
+        "namespace": identity.namespace or "",
+        "instance": assignment.instance,
+        "digest": assignment.digest,
+        **_objective_text(assignment),
+    }
+    subject = experiment_subject(identity, assignment)
+    return store.find("context", [subject])[0] or store.ensure_context(names.EXPERIMENT, name, subject, texts)
+
+
+def ensure_groups(store: Store, identity: Identity, assignment: Assignment) -> list[Any]:
+    """The contexts of the identity's experiment and trial, as far as it has them. The trial is last."""
+    experiment = [ensure_experiment(store, identity, assignment)] if identity.experiment_name else []
+    if not identity.trial_name:
+        return experiment
+    subject = [*experiment_subject(identity, assignment), identity.trial_name]
+    texts = {
+        "name": identity.trial_name,
+        "experiment": external_id(subject[:-1]) if experiment else "",
+        "parameters": to_json(dict(assignment.parameters)),
+        **_objective_text(assignment),
+    }
+    trial = store.find("context", [subject])[0]
+    trial = trial or store.ensure_context(names.TRIAL, identity.trial_name, subject, texts)
+    if experiment and not store.get_parent_contexts_by_context(trial.id):
+        with contextlib.suppress(errors.AlreadyExistsError):
+            store.put_parent_contexts([mlmd.ParentContext(child_id=trial.id, parent_id=experiment[0].id)])
+    return [*experiment, trial]
+
+
+def update_context(store: Store, context_id: int, texts: Mapping[str, str]) -> Any:
+    (context,) = store.get_contexts_by_id([context_id])
+    set_texts(context, texts)
+    store.put_contexts([context])
+    return context
+
+
+def _objective_text(assignment: Assignment) -> dict[str, str]:
+    return {"objective": to_json(asdict(assignment.objective))} if assignment.objective else {}
+
+
+class StampingStore(Store):
+    """A store that stamps the executions written through it, and links them to their trial.
+
+    It changes its own copy of each request, never the caller's protos.
+    """
+
+    def __init__(self, connection: Connection, identity: Identity | None) -> None:
+        super().__init__(connection)
+        self._identity = identity
+        self._begun_here: set[int] = set()
+
+    @property
+    def identity(self) -> Identity:
+        return self._identity or Identity.from_environment()
+
+    def _call(self, method_name: str, request: Any, response: Any, extra_options: Any = None) -> None:
+        if method_name not in ("PutExecution", "PutExecutions", "PutLineageSubgraph"):
+            return super()._call(method_name, request, response)
+        request, single = copy.deepcopy(request), method_name == "PutExecution"
+        executions = [request.execution] if single else request.executions
+        ours = [index for index, execution in enumerate(executions) if self._is_ours(execution)]
+        for index in ours:
+            stamp(executions[index], self.identity)
+        super()._call(method_name, request, response)
+        ids = [([response.execution_id] if single else response.execution_ids)[index] for index in ours]
+        self._begun_here.update(ids)
+        if ids and (groups := ensure_groups(self, self.identity, Assignment.from_environment())):
+            links = [mlmd.Association(context_id=group.id, execution_id=i) for group in groups for i in ids]
+            self.put_attributions_and_associations([], links)
+        return None
+
+    def _is_ours(self, execution: Any) -> bool:
+        """New, begun here, or finished here after another pod began it. A mere edit keeps its author."""
+        if not execution.id or execution.id in self._begun_here:
+            return True
+        if execution.last_known_state not in _FINISHED:
+            return False
+        return any(stored.last_known_state not in _FINISHED for stored in self.get_executions_by_id([execution.id]))

@@ -1,0 +1,45 @@
+"""Numbers as exact text, and the digests that name things."""
+
+import hashlib
+import json
+import math
+import re
+from typing import Any
+
+Scalar = str | int | float | bool
+
+_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]*)")
+_DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def natural(text: str) -> Scalar:
+    """The value that text plainly spells: `3`, `1e-4`, `true`. The rest, `007` too, stays text."""
+    if _INTEGER.fullmatch(text) and len(text) < 100:
+        return int(text)
+    if _DECIMAL.fullmatch(text) and math.isfinite(float(text)):
+        return float(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def as_text(value: Any) -> str:
+    """Text from which the value can be read back exactly."""
+    if isinstance(value, bool | list | tuple | dict) or value is None:
+        return to_json(value)
+    return str(value)
+
+
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def digest(*values: Any) -> str:
+    """A stable name for JSON-like values."""
+    return digest_bytes(json.dumps(values, sort_keys=True).encode())
+
+
+def digest_bytes(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,1 +1,64 @@
+"""Tune a whole TFX pipeline with Katib, compute shared steps once, and trace every model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+# Each name is imported when first used, so that asking about lineage never loads TensorFlow.
+_HOMES = {
+    "AdapterError": "errors",
+    "BadInput": "errors",
+    "Identity": "identity",
+    "KubeflowMetadataAdapter": "adapter",
+    "Lineage": "lineage",
+    "LocalDagRunner": "runtime.runner",
+    "Setup": "runtime.setup",
+    "declare": "runtime.declare",
+    "promote": "sweep.promotion",
+    "report_metrics": "runtime.metrics",
+    "run_sweep": "sweep.local",
+    "tune": "sweep.tuning",
+}
+
+__all__ = [
+    "AdapterError",
+    "BadInput",
+    "Identity",
+    "KubeflowMetadataAdapter",
+    "Lineage",
+    "LocalDagRunner",
+    "Setup",
+    "declare",
+    "promote",
+    "report_metrics",
+    "run_sweep",
+    "search",
+    "tune",
+]
+
+if TYPE_CHECKING:
+    from kubeflow_adapter import search
+    from kubeflow_adapter.adapter import KubeflowMetadataAdapter
+    from kubeflow_adapter.errors import AdapterError, BadInput
+    from kubeflow_adapter.identity import Identity
+    from kubeflow_adapter.lineage import Lineage
+    from kubeflow_adapter.runtime.declare import declare
+    from kubeflow_adapter.runtime.metrics import report_metrics
+    from kubeflow_adapter.runtime.runner import LocalDagRunner
+    from kubeflow_adapter.runtime.setup import Setup
+    from kubeflow_adapter.sweep.local import run_sweep
+    from kubeflow_adapter.sweep.promotion import promote
+    from kubeflow_adapter.sweep.tuning import tune
+
+
+def __getattr__(name: str) -> Any:
+    if name == "search":
+        return importlib.import_module(f"{__name__}.search")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -7,6 +7,7 @@ from tfx.orchestration import metadata
 
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.trials import StampingStore, unstamp
 
 _POD_NAME = "kfp_pod_name"
@@ -24,22 +25,23 @@ class KubeflowMetadataAdapter(metadata.Metadata):
     """
 
     def __init__(self, connection_config: Any, identity: Identity | None = None) -> None:
-        self._kept: StampingStore | None = None
-        if isinstance(connection_config, Store):
-            self._kept = StampingStore(connection_config.connection, identity)
-            connection_config = connection_config.location.config
-        super().__init__(connection_config)
+        self._plain = connection_config if isinstance(connection_config, Store) else None
+        self._stamping: StampingStore | None = None
         self._identity = identity
+        super().__init__((self._plain.location if self._plain else Location.of(connection_config)).config)
 
     @property
     def identity(self) -> Identity:
         return self._identity or Identity.from_environment()
 
+    def open_store(self) -> Store:
+        """The store behind it, which `LocalDagRunner` and `Lineage` share when they are given the adapter."""
+        self._plain = self._plain or Store.open(self._connection_config)
+        return self._plain
+
     def __enter__(self) -> "KubeflowMetadataAdapter":
         # The portable launcher calls neither hook below. It is served by this store.
-        if self._kept is None:
-            self._kept = StampingStore(Store.open(self._connection_config).connection, self._identity)
-        self._store = self._kept
+        self._store = self._stamping = self._stamping or StampingStore(self.open_store().connection, self._identity)
         self._users += 1
         return self
 

@@ -1,0 +1,1 @@
+"""Katib's Experiment, its rules, and its protocols. Katib's SDK cannot be installed beside TFX."""

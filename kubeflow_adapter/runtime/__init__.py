@@ -1,0 +1,1 @@
+"""Load a pipeline, bind its parameters, and run its steps."""

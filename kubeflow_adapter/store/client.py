@@ -65,7 +65,11 @@ class Store(ml_metadata.MetadataStore):
 
     @classmethod
     def open(cls, where: Any = None, *, create: bool = True) -> "Store":
-        """Open a URL, path or MLMD configuration. Without `create`, a missing SQLite file is refused."""
+        """Open a URL, path, MLMD configuration or adapter. Without `create`, a missing file is refused."""
+        if isinstance(where, Store):
+            return where
+        if hasattr(where, "open_store"):
+            return where.open_store()
         location = Location.of(where)
         if location.kind == "sqlite" and not location.path.exists():
             if not create:

@@ -1,5 +1,6 @@
 """Store URLs, and the ML Metadata configurations that they stand for."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,14 @@ from urllib.parse import quote, unquote, urlsplit
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import write_text
 
 STATE_FOLDER = Path(".kubeflow-adapter")
 STORE_VARIABLE = "KUBEFLOW_ADAPTER_STORE"
 PASSWORD_VARIABLE = "KUBEFLOW_ADAPTER_STORE_PASSWORD"
 
+_POINTER = STATE_FOLDER / "last-store"
+_DEFAULT_FILE = STATE_FOLDER / "metadata.sqlite"
 _DEFAULT_PORTS = {"mysql": 3306, "postgresql": 5432, "grpc": 8080}
 _ALIASES = {"postgres": "postgresql", "mariadb": "mysql"}
 _FORMS = "a SQLite path, sqlite:///PATH, mysql://USER@HOST/DB, postgresql://USER@HOST/DB or grpc://HOST:PORT"
@@ -27,12 +31,25 @@ class Location:
 
     @classmethod
     def of(cls, store: Any = None) -> "Location":
-        """From a URL, a path or an MLMD configuration. None means the default store."""
+        """From a URL, a path or an MLMD configuration. None means the store last used in this folder."""
         if isinstance(store, Location):
             return store
         if store is None:
-            store = os.environ.get(STORE_VARIABLE) or STATE_FOLDER / "metadata.sqlite"
+            store = os.environ.get(STORE_VARIABLE) or (_POINTER.read_text() if _POINTER.exists() else _DEFAULT_FILE)
         return cls(_parse(os.fspath(store)) if isinstance(store, str | os.PathLike) else store)
+
+    @classmethod
+    def for_pipeline(cls, given: Any, own: Any) -> "Location":
+        """The store of a run: the one given, the environment's, the pipeline's own, or the default."""
+        return cls.of(given or os.environ.get(STORE_VARIABLE) or own or _DEFAULT_FILE)
+
+    def remember(self) -> None:
+        """Let later commands in this folder find a store that only the pipeline names."""
+        if repr(self) == os.path.abspath(_DEFAULT_FILE):
+            _POINTER.unlink(missing_ok=True)
+        elif self.kind != "memory":
+            with contextlib.suppress(BadInput):
+                write_text(_POINTER, repr(self))
 
     @property
     def kind(self) -> str:

@@ -1,0 +1,1 @@
+"""Sweeps: suggest values, run a trial for each, and promote the best."""

@@ -1,0 +1,4 @@
+from kubeflow_adapter.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""The index of results, and the leases that keep a shared step from being computed twice.
+
+Each key has a series of entries, numbered from 1, and only the last one counts.
+Taking a lease, taking one over, giving it up and publishing a result all insert
+the next entry. An insert has one winner, so a holder that was paused and
+replaced finds its number taken, and can overwrite nothing.
+"""
+
+import contextlib
+import dataclasses
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.client import Store, Subject, json_of, set_texts
+from kubeflow_adapter.store.connection import Connection
+from kubeflow_adapter.values import to_json
+
+LEASE_VARIABLE = "KUBEFLOW_ADAPTER_LEASE_SECONDS"
+FREE, LEASE, RESULT = "free", "lease", "result"
+
+
+def lease_seconds() -> float:
+    """How long a holder may go without renewing before a waiter takes over."""
+    return float(os.environ.get(LEASE_VARIABLE) or 45)
+
+
+@dataclass(frozen=True)
+class Holder:
+    host: str = ""
+    processes: str = ""  # Process ids mean something only within one boot and one pid namespace.
+    pid: int = 0
+    born: str = ""
+    pod: str | None = None
+    trial: str | None = None
+
+    @classmethod
+    def here(cls, identity: Identity) -> "Holder":
+        pid = os.getpid()
+        return cls(socket.gethostname(), _processes(), pid, _born(pid), identity.pod_name, identity.trial_name)
+
+    def status(self) -> str:
+        """`dead`, `paused` or `alive` for a process of this host, and `unknown` for any other."""
+        if self.processes != _processes():
+            return "unknown"
+        try:
+            status = psutil.Process(self.pid).status()
+            if status == psutil.STATUS_ZOMBIE or _born(self.pid) != self.born:
+                return "dead"
+        except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            return "dead"
+        except (psutil.AccessDenied, PermissionError):
+            return "unknown"
+        return "paused" if status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP) else "alive"
+
+    def __str__(self) -> str:
+        place = f"pod {self.pod}" if self.pod else f"process {self.pid} on {self.host}"
+        return f"trial {self.trial} ({place})" if self.trial else place
+
+
+@dataclass(frozen=True)
+class Entry:
+    state: str = FREE
+    token: str = ""
+    execution_id: int = 0  # A result's.
+    attempt: Subject = ()  # A lease's: it is inserted along with its execution, which has no id yet.
+    holder: Holder = field(default_factory=Holder)
+    renewed: float = 0  # By the holder's clock. Waiters look only for a change in it.
+    generation: int = 0
+
+    @classmethod
+    def of(cls, context: Any) -> "Entry":
+        stored = {k: v for k, v in json_of(context, names.VALUE).items() if k in cls.__dataclass_fields__}
+        return cls(**stored | {"holder": Holder(**stored["holder"])})
+
+
+class Index:
+    """The entries of one key."""
+
+    def __init__(self, store: Store, subject: Subject) -> None:
+        self._store, self._series, self._known = store, ["index", *subject], 0
+        self._patience = lease_seconds()
+
+    def head(self) -> Entry:
+        self._known, context = self._store.last_of("context", self._series, self._known)
+        return Entry() if context is None else Entry.of(context)
+
+    def after(self, previous: Entry, state: str, **fields: Any) -> tuple[Entry, Any]:
+        """The entry that would follow another, and its context, which the caller inserts."""
+        entry = Entry(state, generation=previous.generation + 1, renewed=time.time(), **fields)
+        return entry, self._store.new_record(names.INDEX, [*self._series, entry.generation], asdict(entry))
+
+    def release(self, lease: Entry) -> None:
+        self._store.insert(self.after(lease, FREE)[1])
+
+    def be_more_patient(self) -> None:
+        """After being replaced alive. Two holders too busy to renew would otherwise take turns forever."""
+        self._patience *= 10
+
+    def outwait(self, lease: Entry, announce: Callable[[Holder], None]) -> Entry:
+        """Wait until the head is no longer this lease, or its holder is gone. Returns the head then."""
+        silent, pause, head = 0.0, 0.005, lease
+        if lease.holder.status() != "dead":
+            announce(lease.holder)
+        while (status := lease.holder.status()) != "dead":
+            # A process that is plainly at work may only be holding the GIL.
+            if silent > self._patience * (10 if status == "alive" else 1):
+                break
+            started = time.monotonic()
+            time.sleep(pause)
+            previous, head = head, self.head()
+            if head.generation != lease.generation:
+                break
+            # While the store is away the holder cannot renew, so a slow answer counts for little.
+            silent = 0 if head.renewed != previous.renewed else silent + min(time.monotonic() - started, 1)
+            pause = min(pause * 1.3, 0.1 if status == "alive" else 0.5)
+        return head
+
+    @contextlib.contextmanager
+    def renewing(self, lease: Entry) -> Iterator[None]:
+        done = threading.Event()
+        thread = threading.Thread(target=self._renew, args=(lease, done), daemon=True)
+        if self._store.location.kind != "memory":
+            thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _renew(self, lease: Entry, done: threading.Event) -> None:
+        store = None  # Its own connection: the step may be using the other.
+        while not done.wait(lease_seconds() / 9):
+            with contextlib.suppress(Exception):  # The next beat tries again.
+                store = store or Store(Connection(self._store.location))
+                (context,) = store.find("context", [[*self._series, lease.generation]])
+                set_texts(context, {names.VALUE: to_json(asdict(dataclasses.replace(lease, renewed=time.time())))})
+                store.put_contexts([context])
+
+
+def _processes() -> str:
+    boot, namespace = Path("/proc/sys/kernel/random/boot_id"), "/proc/self/ns/pid"
+    return f"{socket.gethostname()} {boot.read_text().strip()} {os.readlink(namespace)}" if boot.exists() else socket.gethostname()
+
+
+def _born(pid: int) -> str:
+    """Tells a process from a later one with its id. Linux's count of ticks ignores changes of the clock."""
+    if psutil.LINUX:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
+    return str(psutil.Process(pid).create_time())

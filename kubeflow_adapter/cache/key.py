@@ -1,0 +1,51 @@
+"""A step's key is a hash of named parts. The parts are stored, so a miss can be explained."""
+
+from collections.abc import Mapping, Sequence
+
+from kubeflow_adapter.errors import listing
+from kubeflow_adapter.store.steps import Change
+
+Parts = Mapping[str, Mapping[str, str]]
+"""Part, then name, then value: `{"parameters": {"train_args.num_steps": "100"}}`."""
+
+_SHOWS_VALUES = ("pipeline", "tfx", "parameters", "objective", "search space")
+_LABELS = {
+    "parameters": "parameter ",
+    "inputs": "input ",
+    "environment": "variable ",
+    "outputs": "output ",
+    "pipeline": "pipeline ",
+    "objective": "the objective's ",
+    "search space": "the search space of ",
+    "code": "code ",
+    "data": "data ",
+}
+
+
+def changes(before: Parts, after: Parts) -> list[Change]:
+    found = []
+    for part in dict.fromkeys([*after, *before]):
+        old, new = before.get(part, {}), after.get(part, {})
+        names = [name for name in sorted({*old, *new}) if old.get(name) != new.get(name)]
+        found += [Change(part, name, old.get(name), new.get(name)) for name in names]
+    return found
+
+
+def summary(found: Sequence[Change], limit: int = 3) -> str:
+    """One line for a person. Digests mean nothing to one, so only their names show."""
+    return listing((_phrase(change) for change in found), limit)
+
+
+def _phrase(change: Change) -> str:
+    subject = _LABELS.get(change.part, "") + change.name
+    if change.part in _SHOWS_VALUES:
+        return f"{subject}: {_short(change.before)} -> {_short(change.after)}"
+    if change.before is None:
+        return f"{subject} is new"
+    return f"{subject} is gone" if change.after is None else f"{subject} changed"
+
+
+def _short(value: str | None) -> str:
+    if value is None:
+        return "unset"
+    return value if len(value) <= 40 else f"{value[:18]}...{value[-19:]}"

@@ -1,0 +1,88 @@
+"""Tell the user's code, which counts by content, from libraries, which count by version."""
+
+import functools
+import importlib.metadata
+import os
+import re
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_OURS = str(Path(__file__).parents[1]) + os.sep
+_EXAMPLES = _OURS + "examples" + os.sep
+_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/(.*)")
+
+# What TFX's and TensorFlow's results depend on, though no user code names it.
+ENGINE = (
+    "apache-beam",
+    "keras",
+    "keras-tuner",
+    "numpy",
+    "tensorflow",
+    "tensorflow-data-validation",
+    "tensorflow-model-analysis",
+    "tensorflow-transform",
+    "tf-keras",
+    "tfx-bsl",
+)
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    version: str
+
+
+BUILT_IN = Library("", "")
+"""Python's own modules and ours. The key has Python's version, and ours changes no result."""
+
+
+@functools.cache
+def library_of(path: str) -> Library | None:
+    """The library that a file belongs to, or None if the file is the user's."""
+    if path.startswith(_OURS):
+        return None if path.startswith(_EXAMPLES) else BUILT_IN
+    if not (installed := _INSTALLED.fullmatch(path)):
+        return BUILT_IN if path.startswith(_STANDARD) else None
+    folder, line = installed[1], f"\n{installed[2]},".encode()
+    info = next((info for info, record in _records(folder).items() if line in record), None)
+    if info is None or (_came_from_path_or_git(info) and not info.name.startswith("tfx-")):
+        return None
+    name, _, version = info.stem.partition("-")
+    return Library(re.sub(r"[-_.]+", "-", name).lower(), version)
+
+
+def is_editable(path: str) -> bool:
+    """Whether someone may be editing the file. Quicker than `library_of`, so it suits every import."""
+    return not _INSTALLED.fullmatch(path) and library_of(path) is None
+
+
+def is_framework(path: str) -> bool:
+    """Whether a file is of a library that is slow to import, and known to be safe to fork after."""
+    library = library_of(path)
+    return library is not None and library.name in (*ENGINE, "", "tfx", "pandas", "pyarrow", "scikit-learn", "scipy")
+
+
+@functools.cache
+def version_of(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return "absent"
+
+
+def platform() -> dict[str, str]:
+    return {"tfx": version_of("tfx"), "python": f"{sys.version_info.major}.{sys.version_info.minor}"}
+
+
+def _came_from_path_or_git(info: Path) -> bool:
+    # Conda builds its packages from a path too.
+    installer = info / "INSTALLER"
+    return (info / "direct_url.json").exists() and not (installer.exists() and "conda" in installer.read_text())
+
+
+@functools.cache
+def _records(folder: str) -> dict[Path, bytes]:
+    return {record.parent: b"\n" + record.read_bytes() for record in Path(folder).glob("*.dist-info/RECORD")}

@@ -1,0 +1,164 @@
+"""What source and bytecode say, apart from comments, docstrings and layout."""
+
+import ast
+import dis
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from kubeflow_adapter.values import digest, digest_bytes
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_LOADS = (*_GLOBAL_LOADS, "LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A name that code reads, and the attributes that it takes from it: `helpers.scale`."""
+
+    name: str
+    attributes: tuple[str, ...]
+    is_global: bool
+
+
+@dataclass(frozen=True)
+class Import:
+    """An import inside a function. It binds `alias` to `member` of the module, or to the module."""
+
+    module: str
+    level: int
+    member: str | None
+    alias: str
+    binds_top_package: bool
+
+
+class Syntax:
+    """One source file. A file that does not parse is treated as empty, and digested by its bytes."""
+
+    def __init__(self, source: bytes) -> None:
+        try:
+            self.tree = ast.parse(source)
+            self._compiled = set(nested(compile(self.tree, "", "exec", dont_inherit=True)))
+            self._unparsed = b""
+        except (SyntaxError, ValueError):
+            self.tree, self._compiled, self._unparsed = ast.parse(""), set(), source
+        self._functions: dict[int, list[ast.AST]] = defaultdict(list)
+        for node in ast.walk(self.tree):
+            if isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Module)) and isinstance(node.body, list):
+                node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body  # type: ignore[arg-type]
+            if isinstance(node, _FUNCTIONS):
+                self._functions[min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])].append(node)
+            if isinstance(node, ast.Constant):
+                node.kind = None  # The u of u"text".
+
+    @staticmethod
+    @functools.lru_cache(maxsize=512)
+    def of(source: bytes) -> "Syntax":
+        return Syntax(source)
+
+    def digest(self) -> str:
+        return digest_bytes(ast.dump(self.tree).encode() + self._unparsed)
+
+    def digest_of(self, code: CodeType) -> str:
+        """By syntax if this file is what the code came from. Otherwise, as in a notebook, by bytecode."""
+        functions = self._functions.get(code.co_firstlineno, [])
+        if code in self._compiled and len(functions) == 1:
+            return digest(ast.dump(functions[0]))
+        return digest(_bytecode(code))
+
+    def statements(self) -> Iterator[tuple[ast.stmt, list[ast.AST]]]:
+        """Each top-level statement, with all that it runs on import. The `__main__` block is left out."""
+        for statement in self.tree.body:
+            if not (isinstance(statement, ast.If) and "__name__ == '__main__'" in ast.unparse(statement.test)):
+                yield statement, list(_run_on_import(statement))
+
+    def imported_from(self, alias: str) -> tuple[str, str] | None:
+        """The module and name behind `from module import name as alias`."""
+        for node in self.tree.body:
+            for imported in node.names if isinstance(node, ast.ImportFrom) else ():
+                if (imported.asname or imported.name) == alias:
+                    return modules_named(node)[0], imported.name
+        return None
+
+
+def modules_named(node: ast.AST) -> list[str]:
+    """The modules that an import statement may load. Relative ones keep their dots."""
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if not isinstance(node, ast.ImportFrom):
+        return []
+    base = "." * node.level + (node.module or "")
+    return [base, *(f"{base}{'.' if node.module else ''}{alias.name}" for alias in node.names)]
+
+
+def changed_by(node: ast.AST) -> list[str]:
+    """The names whose objects a statement calls or assigns into: `np` for `np.random.seed(1)`."""
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        targets: list[Any] = [node.value.func]
+    elif isinstance(node, ast.Assign | ast.AugAssign):
+        targets = [t for t in getattr(node, "targets", None) or [node.target] if not isinstance(t, ast.Name)]  # type: ignore[union-attr]
+    else:
+        return []
+    for index in range(len(targets)):
+        while isinstance(targets[index], ast.Attribute | ast.Subscript | ast.Call):
+            targets[index] = getattr(targets[index], "func", None) or targets[index].value
+    return [target.id for target in targets if isinstance(target, ast.Name)]
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
+
+
+def references(code: CodeType) -> list[Reference]:
+    found = []
+    for steps in _instructions(code):
+        for position, step in enumerate(steps):
+            if step.opname in _LOADS:
+                end = position + 1
+                while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                    end += 1
+                attributes = tuple(following.argval for following in steps[position + 1 : end])
+                found.append(Reference(step.argval, attributes, step.opname in _GLOBAL_LOADS))
+    return list(dict.fromkeys(found))
+
+
+def imports(code: CodeType) -> Iterator[Import]:
+    for steps in _instructions(code):
+        for position, step in enumerate(steps):
+            if step.opname != "IMPORT_NAME":
+                continue
+            level, members = steps[position - 2].argval, steps[position - 1].argval
+            aliases = (later.argval for later in steps[position:] if later.opname.startswith("STORE_"))
+            is_plain = steps[position + 1].opname.startswith("STORE_")
+            for member, alias in zip(members or [None], aliases, strict=False):
+                yield Import(step.argval, level, member, alias, binds_top_package=is_plain)
+
+
+def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
+    for inner in nested(code):
+        yield [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+
+
+def _run_on_import(node: ast.AST) -> Iterator[ast.AST]:
+    if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _run_on_import(child)
+
+
+def _bytecode(value: Any) -> Any:
+    if isinstance(value, frozenset):
+        return sorted(map(repr, value))
+    if not isinstance(value, CodeType):
+        return repr(value)
+    signature = (value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags)
+    names = (value.co_names, value.co_varnames, value.co_freevars)
+    handlers = getattr(value, "co_exceptiontable", b"").hex()
+    return [value.co_code.hex(), handlers, signature, names, [_bytecode(c) for c in value.co_consts]]

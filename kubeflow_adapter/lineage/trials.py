@@ -1,0 +1,137 @@
+"""Experiments and trials, read from the store alone."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from kubeflow_adapter.errors import BadInput, NotFound, listing, suggest
+from kubeflow_adapter.lineage import answers
+from kubeflow_adapter.lineage.answers import Step, Sweep, Trial
+from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run, read_steps
+from kubeflow_adapter.objective import Objective
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.client import Store, json_of, text_of
+from kubeflow_adapter.store.steps import Metrics
+from kubeflow_adapter.store.trials import update_context
+from kubeflow_adapter.values import natural, to_json
+
+
+def named(store: Store, kind: str, name: str) -> list[Any]:
+    """The experiments or trials of exactly this name, oldest first."""
+    return [c for _, c in store.namesakes(kind, name) if c is not None and text_of(c, "name") == name]
+
+
+def all_of(store: Store, kind: str) -> list[Any]:
+    return sorted(store.get_contexts_by_type(kind), key=lambda context: context.id)
+
+
+def find_experiment(store: Store, name: str, namespace: str | None = None) -> Any:
+    """The newest instance of a name, or with `name@instance`, that one."""
+    plain, _, instance = name.partition("@")
+    found = [c for c in named(store, names.EXPERIMENT, plain) if text_of(c, "instance").startswith(instance)]
+    namespaces = sorted({text_of(context, "namespace") for context in found})
+    if namespace is not None:
+        found = [context for context in found if text_of(context, "namespace") == namespace]
+    elif len(set(namespaces) - {""}) > 1:
+        raise BadInput(f"There is an experiment {name} in {listing(filter(None, namespaces))}. Add --namespace.")
+    if found:
+        return found[-1]
+    if namespaces:
+        where = listing(found_in or "no namespace" for found_in in namespaces)
+        raise NotFound(f"There is no experiment {name} in the namespace {namespace}. It is in: {where}.")
+    known = (text_of(context, "name") for context in all_of(store, names.EXPERIMENT))
+    raise NotFound(f"There is no experiment {name} in {store.location}. {suggest(plain, known)}")
+
+
+def find_trial(store: Store, name: str) -> Any:
+    if found := named(store, names.TRIAL, name):
+        return found[-1]
+    known = (text_of(context, "name") for context in all_of(store, names.TRIAL))
+    raise NotFound(f"There is no trial {name} in {store.location}. {suggest(name, known)}")
+
+
+def trial_contexts(store: Store, experiment: Any) -> list[Any]:
+    return sorted(store.get_children_contexts_by_context(experiment.id), key=lambda context: context.id)
+
+
+def steps_of(store: Store, context: Any) -> list[Step]:
+    return read_steps(store, store.get_executions_by_context(context.id))
+
+
+def objective_of(context: Any) -> Objective | None:
+    stored = json_of(context, "objective")
+    return Objective(**stored) if stored else None
+
+
+def read_sweep(store: Store, experiment: Any) -> Sweep:
+    contexts = trial_contexts(store, experiment)
+    name = text_of(experiment, "name")
+    trials = [read_trial(store, context, name) for context in contexts]
+    objective = next(filter(None, map(objective_of, [experiment, *contexts])), None)
+    first = answers.ranked(trials, objective)[:1]
+    winners = [t.name for t in first if t.state == answers.SUCCEEDED and answers.score_of(t, objective) is not None]
+    return Sweep(
+        experiment=name,
+        best=winners[0] if winners else None,
+        trials=trials,
+        objective=objective,
+        namespace=text_of(experiment, "namespace"),
+        instance=text_of(experiment, "instance"),
+        created=experiment.create_time_since_epoch / 1000,
+    )
+
+
+def read_trial(store: Store, context: Any, experiment: str | None = None) -> Trial:
+    if experiment is None:
+        experiment = next((text_of(c, "name") for c in store.get_parent_contexts_by_context(context.id)), None)
+    state, metrics, outcome = text_of(context, "state"), json_of(context, "metrics", {}), json_of(context, "outcome")
+    if outcome is None:  # It has not ended, or it is a workload of the user's, which never says that it has.
+        steps = latest_attempts(steps_of(store, context))
+        metrics, outcome = metrics_of_run(steps) | metrics, _outcome(steps)
+        state = state or _state_shown_by(steps, bool(metrics))
+    objective = objective_of(context) or Objective(metric="")
+    texts = json_of(context, "text_parameters", [])
+    return Trial(
+        name=text_of(context, "name"),
+        state=state,
+        parameters={n: v if n in texts else natural(v) for n, v in json_of(context, "parameters", {}).items()},
+        metrics={name: objective.reduce(name, [float(v) for v in values]) for name, values in metrics.items()},
+        experiment=experiment,
+        started=context.create_time_since_epoch / 1000,
+        promoted=bool(text_of(context, "promoted")),
+        **{f.name: outcome[f.name] for f in dataclasses.fields(Trial) if f.name in outcome},
+    )
+
+
+def end_trial(store: Store, trial_id: int, state: str, steps: Sequence[Step], **outcome: Any) -> Any:
+    """Sum a trial up on its context, so that listing a thousand trials reads no execution."""
+    summary = _outcome(steps) | {name: value for name, value in outcome.items() if value is not None}
+    texts = {"state": state, "metrics": to_json(metrics_of_run(steps)), "outcome": to_json(summary)}
+    return update_context(store, trial_id, texts)
+
+
+def curves_of(context: Any) -> Metrics:
+    return json_of(context, "metrics", {})
+
+
+def _outcome(steps: Sequence[Step]) -> dict[str, Any]:
+    failure = next((step for step in steps if step.state == answers.FAILED), None)
+    made = [artifact for step in steps for artifact in step.made() if artifact.type == names.MODEL]
+    last = failure or next((step for step in reversed(steps) if step.execution_id), None)
+    return {
+        "model": made[-1].uri if made else None,
+        "error": failure and failure.error,
+        "failed_step": failure and failure.node,
+        "pod": last and last.pod,
+        "log": last and last.log,
+        "computed": sum(step.state == answers.EXECUTED for step in steps),
+        "reused": sum(step.state == answers.REUSED for step in steps),
+        "saved_seconds": sum(step.saved_seconds for step in steps),
+        "ended": last and last.ended,
+    }
+
+
+def _state_shown_by(steps: Sequence[Step], has_metrics: bool) -> str:
+    if any(step.ended is None for step in steps) or not (steps or has_metrics):
+        return answers.RUNNING
+    return answers.SUCCEEDED if all(step.succeeded for step in steps) else answers.FAILED

@@ -1,0 +1,53 @@
+"""`declare`: what a step depends on, or does, that its code does not show."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from kubeflow_adapter import identity
+from kubeflow_adapter.errors import BadInput
+
+Component = TypeVar("Component")
+
+_ATTRIBUTE = "kubeflow_adapter_declaration"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    env: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    reuse: bool = True
+    side_effects: bool = False
+
+
+def declare(
+    component: Component,
+    *,
+    env: str | Iterable[str] = (),
+    files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+    reuse: bool = True,
+    side_effects: bool = False,
+) -> Component:
+    """Describe a component, or every instance of a component class, and return it. Stock TFX ignores this.
+
+    Args:
+        env: Variables that the step reads. Their digests join its key.
+        files: Files, folders or globs that it reads. Their contents join its key.
+        reuse: False runs it every time.
+        side_effects: True keeps it, and all that follows it, out of trials, until `promote`.
+    """
+    variables = (env,) if isinstance(env, str) else tuple(env)
+    paths = tuple(map(os.fspath, (files,) if isinstance(files, str | os.PathLike) else files))
+    if reserved := sorted(set(variables) & set(identity.VARIABLES)):
+        raise BadInput(f"{reserved[0]} is identity, which is in no key. Take TrialContext's output as an input.")
+    before = declaration_of(component)
+    merged = Declaration(
+        before.env + variables, before.files + paths, before.reuse and reuse, before.side_effects or side_effects
+    )
+    setattr(component, _ATTRIBUTE, merged)
+    return component
+
+
+def declaration_of(component: Any) -> Declaration:
+    return getattr(component, _ATTRIBUTE, Declaration())

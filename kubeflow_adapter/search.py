@@ -1,0 +1,35 @@
+"""Search spaces for `tune`, under the names that Katib's SDK gives them.
+
+    parameters={"learning_rate": search.double(min=1e-4, max=0.1, distribution="logUniform")}
+"""
+
+import builtins
+from collections.abc import Iterable
+from typing import Any
+
+__all__ = ["categorical", "discrete", "double", "int"]
+
+Space = dict[str, Any]
+"""An entry of an Experiment's `parameters`, without its name."""
+
+
+def double(min: float, max: float, step: float | None = None, distribution: str | None = None) -> Space:
+    return _space("double", min=min, max=max, step=step, distribution=distribution)
+
+
+def int(
+    min: builtins.int, max: builtins.int, step: builtins.int | None = None, distribution: str | None = None
+) -> Space:
+    return _space("int", min=min, max=max, step=step, distribution=distribution)
+
+
+def categorical(list: Iterable[Any]) -> Space:
+    return _space("categorical", list=[*list])
+
+
+def discrete(list: Iterable[float]) -> Space:
+    return _space("discrete", list=[*list])
+
+
+def _space(kind: str, **feasible: Any) -> Space:
+    return {"parameterType": kind, "feasibleSpace": {k: v for k, v in feasible.items() if v is not None}}

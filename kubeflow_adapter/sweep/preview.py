@@ -1,0 +1,133 @@
+"""Look a sweep over before anything is spent: what binds where, what is shared, and what it starts from."""
+
+import decimal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kubeflow_adapter.cache.key import Parts
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.katib.spec import Experiment, Parameter
+from kubeflow_adapter.lineage.answers import Answer
+from kubeflow_adapter.runtime import outside
+from kubeflow_adapter.runtime.bind import Binding
+from kubeflow_adapter.runtime.load import users_code
+from kubeflow_adapter.runtime.parts import parts_of
+from kubeflow_adapter.runtime.plan import Plan
+from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.runtime.runner import prepare
+from kubeflow_adapter.runtime.setup import Setup
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.sweep.suggest import Values, as_value
+
+if TYPE_CHECKING:
+    from kubeflow_adapter.runtime.project import Project
+
+
+@dataclass(frozen=True)
+class Bound(Answer):
+    name: str
+    target: str
+    type: str
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Preview(Answer):
+    """What `sweep --dry-run` shows."""
+
+    experiment: str
+    parameters: Sequence[Bound]
+    shared: Sequence[str]  # Computed once for the whole sweep.
+    per_trial: Mapping[str, Sequence[str]]  # Computed once for each combination of these parameters.
+    on_promote: Mapping[str, str]  # Left out of trials, each with the reason.
+    ignored: Sequence[str] = ()
+
+
+def preview(project: "Project", setup: Setup, experiment: Experiment) -> Preview:
+    """Refuses a sweep whose trials could not run, could share nothing, or would all be the same."""
+    searched = {parameter.name: parameter for parameter in experiment.spec.parameters}
+    if both := sorted(set(searched) & set(setup.parameters)):
+        raise BadInput(f"{both[0]} is searched, and also fixed by --param. Keep one of the two.")
+    plan, bindings, left_out = prepare(project, setup, {**setup.parameters, **sample(experiment)}, in_trial=True)
+    if setup.cache and not project.pipeline.enable_cache:
+        raise BadInput(
+            f"{plan.name} has enable_cache=False, so its trials would share nothing. "
+            "Give the Pipeline enable_cache=True, or accept that with --no-cache."
+        )
+    bindings = [binding for binding in bindings if binding.name in searched]
+    reach = {}
+    for name, parameter in searched.items():
+        own = [binding for binding in bindings if binding.name == name]
+        _check_values(parameter, own)
+        reach[name] = plan.with_descendants(node for binding in own for node in binding.nodes) - set(left_out)
+        if not reach[name]:
+            node = own[0].nodes[0]
+            raise BadInput(
+                f"{name} reaches only {node}, which trials skip ({left_out[node]}), so every trial would be "
+                "the same. Search another parameter."
+            )
+    unshared = plan.with_descendants(n.id for n in plan.nodes if not (n.declared.reuse and setup.cache))
+    running = [node.id for node in plan.nodes if node.id not in left_out]
+    varying = {node: [name for name in searched if node in reach[name]] for node in running}
+    return Preview(
+        experiment=experiment.metadata.name,
+        parameters=[Bound(b.name, b.target, b.type, b.nodes) for b in bindings],
+        shared=[node for node in running if not varying[node] and node not in unshared],
+        per_trial={n: [] if n in unshared else varying[n] for n in running if varying[n] or n in unshared},
+        on_promote={node.id: left_out[node.id] for node in plan.nodes if node.id in left_out},
+    )
+
+
+def starting_point(project: "Project", setup: Setup, experiment: Experiment, store: Store) -> Parts:
+    """The code, data and fixed values that trials will use. A sweep resumes only if they are as they were."""
+    found: dict[str, dict[str, str]] = {}
+    for label, values in _variants(project, setup, experiment):
+        plan, _, left_out = prepare(project, setup, {**setup.parameters, **values}, in_trial=True)
+        run = Run(plan, store, "", lambda: project, Identity(), env=setup.env)
+        for node in (node for node in plan.nodes if node.id not in left_out):
+            with users_code(f"Reading {node.id}'s data"):
+                parts = parts_of(run, node, {}, outside.survey(run, node, {}, pinned=False))
+            for part in ("code", "parameters", "data", "environment", "tfx"):
+                owner = f" of {node.id}{label}" if part in ("code", "parameters") else ""
+                found.setdefault(part, {}).update({name + owner: value for name, value in parts[part].items()})
+            found.setdefault("pipeline", {})[f"step {node.id}"] = f"after {', '.join(node.ir.upstream_nodes) or 'none'}"
+    found["pipeline"] |= {"name": plan.name, "root": plan.root}
+    return found
+
+
+def sample(experiment: Experiment) -> Values:
+    return {parameter.name: _examples(parameter)[0] for parameter in experiment.spec.parameters}
+
+
+def _variants(project: "Project", setup: Setup, experiment: Experiment) -> Iterator[tuple[str, Values]]:
+    """One set of values, and one more for each further file that a searched parameter can name."""
+    first = sample(experiment)
+    yield "", first
+    bindings = project.bindings(first, setup.aliases)
+    for parameter in experiment.spec.parameters:
+        if any(b.name == parameter.name and b.type == "str" and _may_name_file(project.plan, b) for b in bindings):
+            for value in parameter.feasible_space.values[1:]:
+                yield f" with {value}", {**first, parameter.name: value}
+
+
+def _may_name_file(plan: Plan, binding: Binding) -> bool:
+    nodes = map(plan.node, binding.nodes)
+    return any(node.reads or "module_file" in node.ir.parameters.parameters for node in nodes) and not binding.path[1:]
+
+
+def _examples(parameter: Parameter) -> list[str]:
+    space = parameter.feasible_space
+    if not parameter.is_range:
+        return list(space.values)
+    low, high = decimal.Decimal(space.min), decimal.Decimal(space.max)
+    return [as_value(parameter, number) for number in (low, high, min(low + decimal.Decimal(space.step or 0), high))]
+
+
+def _check_values(parameter: Parameter, bindings: Sequence[Binding]) -> None:
+    for binding in bindings:
+        if binding.type == "int" and parameter.parameter_type == "double" and not parameter.feasible_space.step:
+            raise BadInput(f"{binding.target} takes a whole number, and is searched as a double. Make it an int.")
+        for value in _examples(parameter):
+            binding.typed(value)

@@ -1,0 +1,88 @@
+"""`tune`: a sweep described in Python, with the argument names of Katib's SDK."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kubeflow_adapter.katib.spec import API_VERSION
+from kubeflow_adapter.lineage.answers import Sweep
+from kubeflow_adapter.runtime.setup import Setup
+from kubeflow_adapter.sweep.local import run_sweep
+from kubeflow_adapter.sweep.watcher import Watcher
+from kubeflow_adapter.values import as_text
+
+
+def tune(
+    pipeline: Any,
+    *,
+    name: str,
+    parameters: Mapping[str, Any],
+    objective_metric_name: str,
+    objective_type: str = "maximize",
+    objective_goal: float | None = None,
+    additional_metric_names: Sequence[str] = (),
+    metric_strategies: Mapping[str, str] | None = None,
+    algorithm_name: str = "random",
+    algorithm_settings: Mapping[str, Any] | None = None,
+    early_stopping: Mapping[str, Any] | None = None,
+    max_trial_count: int | None = None,
+    parallel_trial_count: int | None = None,
+    max_failed_trial_count: int | None = None,
+    namespace: str | None = None,
+    env_per_trial: Mapping[str, str] | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    bind: Mapping[str, str | Sequence[str]] | None = None,
+    store: Any = None,
+    root: str | os.PathLike[str] | None = None,
+    until: str | None = None,
+    cache: bool = True,
+    seed: int | None = None,
+    restart: bool = False,
+    watcher: Watcher | None = None,
+) -> Sweep:
+    """Tune a pipeline, and return its trials. Called again, it resumes.
+
+        sweep = tune(
+            "pipeline.py:create_pipeline",
+            name="penguins",
+            parameters={"Trainer.train_args.num_steps": search.int(min=50, max=500)},
+            objective_metric_name="accuracy",
+            max_trial_count=8,
+        )
+
+    Args:
+        pipeline: `file.py:name`, `module:name`, or a top-level function that returns the pipeline.
+        parameters: For each RuntimeParameter or path, a space from `search`, or a value to hold fixed.
+        early_stopping: Settings for Katib's `medianstop`. `{}` turns it on with its defaults.
+
+    The arguments from `arguments` to `cache` are those of `Setup`.
+
+    Raises:
+        BadInput: Nothing was run.
+        SweepFailed: No trial gave a result, or too many failed.
+    """
+    searched = {n: space for n, space in parameters.items() if isinstance(space, dict) and "feasibleSpace" in space}
+    fixed = {n: value for n, value in parameters.items() if n not in searched}
+    setup = Setup(pipeline, arguments or {}, fixed, bind or {}, store, root, env_per_trial or {}, until, cache)
+    spec = {
+        "objective": {
+            "type": objective_type,
+            "goal": objective_goal,
+            "objectiveMetricName": objective_metric_name,
+            "additionalMetricNames": list(additional_metric_names),
+            "metricStrategies": _settings(metric_strategies),
+        },
+        "algorithm": {"algorithmName": algorithm_name, "algorithmSettings": _settings(algorithm_settings)},
+        "parameters": [{"name": n, **space} for n, space in searched.items()],
+        "maxTrialCount": max_trial_count,
+        "parallelTrialCount": parallel_trial_count or min(3, max_trial_count or 3),
+        "maxFailedTrialCount": max_failed_trial_count,
+    }
+    if early_stopping is not None:
+        spec["earlyStopping"] = {"algorithmName": "medianstop", "algorithmSettings": _settings(early_stopping)}
+    experiment = {"apiVersion": API_VERSION, "kind": "Experiment", "metadata": {"name": name}, "spec": spec}
+    return run_sweep(setup, experiment, namespace=namespace, seed=seed, restart=restart, watcher=watcher)
+
+
+def _settings(given: Mapping[str, Any] | None) -> list[dict[str, str]]:
+    return [{"name": name, "value": as_text(value)} for name, value in (given or {}).items()]

@@ -41,7 +41,9 @@ class KubeflowMetadataAdapter(metadata.Metadata):
 
     def __enter__(self) -> "KubeflowMetadataAdapter":
         # The portable launcher calls neither hook below. It is served by this store.
-        self._store = self._stamping = self._stamping or StampingStore(self.open_store().connection, self._identity)
+        self._store = self._stamping = self._stamping or StampingStore(
+            self.open_store().connection, self._identity
+        )
         self._users += 1
         return self
 

@@ -1,6 +1,6 @@
 """Search spaces for `tune`, under the names that Katib's SDK gives them.
 
-    parameters={"learning_rate": search.double(min=1e-4, max=0.1, distribution="logUniform")}
+parameters={"learning_rate": search.double(min=1e-4, max=0.1, distribution="logUniform")}
 """
 
 import builtins

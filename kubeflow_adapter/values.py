@@ -28,6 +28,11 @@ def as_text(value: Any) -> str:
     return str(value)
 
 
+def printable(text: str) -> str:
+    """Names and errors come from users' code. None may move the cursor or recolour the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 

@@ -1,1 +1,1 @@
-"""Runnable examples. The wheel ships this folder as `kubeflow_adapter.examples`, for `init`."""
+"""Runnable examples. They ship in the wheel as `kubeflow_adapter.examples`, for `init` to copy."""

@@ -46,7 +46,9 @@ class Holder:
     @classmethod
     def here(cls, identity: Identity) -> "Holder":
         pid = os.getpid()
-        return cls(socket.gethostname(), _processes(), pid, _born(pid), identity.pod_name, identity.trial_name)
+        return cls(
+            socket.gethostname(), _processes(), pid, _born(pid), identity.pod_name, identity.trial_name
+        )
 
     def status(self) -> str:
         """`dead`, `paused` or `alive` for a process of this host, and `unknown` for any other."""
@@ -142,13 +144,19 @@ class Index:
             with contextlib.suppress(Exception):  # The next beat tries again.
                 store = store or Store(Connection(self._store.location))
                 (context,) = store.find("context", [[*self._series, lease.generation]])
-                set_texts(context, {names.VALUE: to_json(asdict(dataclasses.replace(lease, renewed=time.time())))})
+                set_texts(
+                    context, {names.VALUE: to_json(asdict(dataclasses.replace(lease, renewed=time.time())))}
+                )
                 store.put_contexts([context])
 
 
 def _processes() -> str:
     boot, namespace = Path("/proc/sys/kernel/random/boot_id"), "/proc/self/ns/pid"
-    return f"{socket.gethostname()} {boot.read_text().strip()} {os.readlink(namespace)}" if boot.exists() else socket.gethostname()
+    return (
+        f"{socket.gethostname()} {boot.read_text().strip()} {os.readlink(namespace)}"
+        if boot.exists()
+        else socket.gethostname()
+    )
 
 
 def _born(pid: int) -> str:

@@ -1,0 +1,42 @@
+"""The command line: parse, call the API, print. Each command imports what it needs when it runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from kubeflow_adapter import __version__
+from kubeflow_adapter.cli import asking, output, running
+from kubeflow_adapter.errors import AdapterError
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_InOrder, commands=[*running.COMMANDS, *asking.COMMANDS])
+@click.version_option(__version__)
+def commands() -> None:
+    """Tune a whole TFX pipeline with Katib, compute shared steps once, and trace every model.
+
+    PIPELINE is FILE.py:NAME or MODULE:NAME: a TFX Pipeline, or a function that returns one.
+    Exit status: 0 done, 1 the work failed, 2 bad input.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    os.environ.setdefault("GLOG_minloglevel", "3")  # ML Metadata logs each lost race, which is no fault.
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    try:
+        sys.exit(commands.main(arguments, "kubeflow-adapter", standalone_mode=False, **settings))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except AdapterError as error:
+        output.tell(f"Error: {error}")
+        sys.exit(error.exit_status)
+    except click.Abort:
+        output.tell("Stopped. What was finished is kept.")
+        sys.exit(130)

@@ -81,8 +81,14 @@ def record_of(store: Store, execution: Any) -> StepRecord:
     contexts = store.get_contexts_by_execution(execution.id)
     kinds = {kind.id: kind.name for kind in store.get_context_types_by_id({c.type_id for c in contexts})}
     groups = {kinds[context.type_id]: context for context in contexts}
-    pipeline, run, node = (groups[k].name if k in groups else "" for k in (names.PIPELINE, names.RUN, names.NODE))
-    node = node.removeprefix(pipeline + ".") or text_of(execution, "component_id") or text_of(execution, "task_name")
+    pipeline, run, node = (
+        groups[k].name if k in groups else "" for k in (names.PIPELINE, names.RUN, names.NODE)
+    )
+    node = (
+        node.removeprefix(pipeline + ".")
+        or text_of(execution, "component_id")
+        or text_of(execution, "task_name")
+    )
     parameter_sources = (text_of(execution, name) for name in ("input_base", "artifact_uri", "schema_file"))
     return StepRecord(
         pipeline=pipeline,
@@ -125,4 +131,6 @@ def _maker(store: Store, execution: Any, outputs: Artifacts) -> int | None:
 
 
 def _described(artifacts: Artifacts) -> Mapping[str, list[Artifact]]:
-    return {key: [artifact_of(artifact) for artifact in members] for key, members in sorted(artifacts.items())}
+    return {
+        key: [artifact_of(artifact) for artifact in members] for key, members in sorted(artifacts.items())
+    }

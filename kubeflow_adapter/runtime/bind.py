@@ -15,7 +15,15 @@ from kubeflow_adapter.runtime.plan import Node, Plan
 from kubeflow_adapter.values import as_text
 
 HYPERPARAMETERS = "hyperparameters"
-TYPES: dict[str, Any] = {"int": int, "float": float, "bool": bool, "str": str, "list": list, "dict": dict, "any": Any}
+TYPES: dict[str, Any] = {
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "str": str,
+    "list": list,
+    "dict": dict,
+    "any": Any,
+}
 
 _IR_TYPES = {1: "int", 2: "float", 3: "str"}
 
@@ -29,11 +37,15 @@ class Binding:
     type: str  # A key of TYPES.
     default: Any = None
     nodes: Sequence[str] = ()
-    path: Sequence[str | int] = ()  # Within the one node: its parameter, then keys. Empty for a RuntimeParameter.
+    path: Sequence[
+        str | int
+    ] = ()  # Within the one node: its parameter, then keys. Empty for a RuntimeParameter.
     choices: Sequence[str] = ()
 
     def typed(self, value: Any) -> Any:
-        value = converted(Typed(value) if isinstance(value, str) else value, TYPES[self.type], f"The parameter {self.name}")
+        value = converted(
+            Typed(value) if isinstance(value, str) else value, TYPES[self.type], f"The parameter {self.name}"
+        )
         if self.choices and value not in self.choices:
             raise BadInput(f"The parameter {self.name} takes one of {listing(self.choices)}, not {value!r}.")
         return value
@@ -52,7 +64,9 @@ def runtime_parameters(plan: Plan) -> dict[str, Binding]:
     return found
 
 
-def bind(plan: Plan, bindings: Sequence[Binding], values: Mapping[str, Any], ignoring: Collection[str] = ()) -> Plan:
+def bind(
+    plan: Plan, bindings: Sequence[Binding], values: Mapping[str, Any], ignoring: Collection[str] = ()
+) -> Plan:
     """A copy with concrete values, but for nodes to ignore. A RuntimeParameter given none takes its default."""
     given = [(binding, binding.typed(values[binding.name])) for binding in bindings if binding.name in values]
     by_name = {binding.target: value for binding, value in given if not binding.path}
@@ -69,14 +83,18 @@ def bind(plan: Plan, bindings: Sequence[Binding], values: Mapping[str, Any], ign
         if node.id in ignoring:
             nodes.append(node)
             continue
-        node = dataclasses.replace(node, ir=copy.deepcopy(node.ir), hyperparameters=dict(node.hyperparameters))
+        node = dataclasses.replace(
+            node, ir=copy.deepcopy(node.ir), hyperparameters=dict(node.hyperparameters)
+        )
         _substitute(node.ir, value_of)
         for binding, value in given:
             if binding.path and node.id in binding.nodes:
                 _assign(node, binding.path, value)
         nodes.append(node)
     if missing:
-        raise BadInput(f"No value or default for {listing(sorted(set(missing)))}. Give each as --param NAME=VALUE.")
+        raise BadInput(
+            f"No value or default for {listing(sorted(set(missing)))}. Give each as --param NAME=VALUE."
+        )
     return plan.with_nodes(nodes)
 
 
@@ -114,7 +132,9 @@ def _substitute(ir: Any, value_of: Callable[[str, str, Any], Any]) -> None:
             replaced = _within(parsed, value_of)
             if replaced != parsed:
                 nested = isinstance(replaced, dict | list)
-                holder.field_value.string_value = json.dumps(replaced, sort_keys=True) if nested else as_text(replaced)
+                holder.field_value.string_value = (
+                    json.dumps(replaced, sort_keys=True) if nested else as_text(replaced)
+                )
 
 
 def _within(value: Any, value_of: Callable[[str, str, Any], Any]) -> Any:
@@ -141,11 +161,22 @@ def _json_in(text: str) -> Any:
 
 
 def _values_in(message: Any) -> Iterator[Any]:
-    if "runtime_parameter" in message.DESCRIPTOR.fields_by_name and "field_value" in message.DESCRIPTOR.fields_by_name:
+    if (
+        "runtime_parameter" in message.DESCRIPTOR.fields_by_name
+        and "field_value" in message.DESCRIPTOR.fields_by_name
+    ):
         yield message
         return
     for field, value in message.ListFields():
         if field.message_type:
             is_map = field.message_type.GetOptions().map_entry
-            members = [value] if isinstance(value, Message) else [value[k] for k in sorted(value)] if is_map else value
-            yield from (found for member in members if isinstance(member, Message) for found in _values_in(member))
+            members = (
+                [value]
+                if isinstance(value, Message)
+                else [value[k] for k in sorted(value)]
+                if is_map
+                else value
+            )
+            yield from (
+                found for member in members if isinstance(member, Message) for found in _values_in(member)
+            )

@@ -40,15 +40,21 @@ def report_metrics(metrics: Mapping[str, Any]) -> None:
 
 def exact_texts(metrics: Mapping[str, Any]) -> dict[str, str]:
     if not isinstance(metrics, Mapping) or len(metrics) > MAX_NAMES:
-        raise BadInput(f"Metrics are a mapping of at most {MAX_NAMES} names to numbers, such as {{'loss': 0.3}}.")
+        raise BadInput(
+            f"Metrics are a mapping of at most {MAX_NAMES} names to numbers, such as {{'loss': 0.3}}."
+        )
     texts = {}
     for name, value in metrics.items():
         if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
-            raise BadInput(f"{name!r:.80} is no metric name. Use 1 to {MAX_NAME_LENGTH} printable characters.")
+            raise BadInput(
+                f"{name!r:.80} is no metric name. Use 1 to {MAX_NAME_LENGTH} printable characters."
+            )
         try:
             texts[name] = str(value) if type(value) is int and abs(value) < 2**1000 else repr(float(value))
         except (TypeError, ValueError, OverflowError):
-            raise BadInput(f"The metric {name} is {value!r:.80}, which is no number. Report one number.") from None
+            raise BadInput(
+                f"The metric {name} is {value!r:.80}, which is no number. Report one number."
+            ) from None
     return texts
 
 
@@ -63,7 +69,9 @@ def collecting(into: dict[str, list[str]], listener: Listener = lambda _: None) 
         finally:
             _listeners.pop()
             count = 0
-            for name, text in (pair for line in spool if line.endswith("\n") for pair in json.loads(line).items()):
+            for name, text in (
+                pair for line in spool if line.endswith("\n") for pair in json.loads(line).items()
+            ):
                 count += 1
                 if count > MAX_VALUES or (name not in into and len(into) == MAX_NAMES):
                     raise BadInput(

@@ -38,10 +38,12 @@ class Project:
         self._components = {component.id: component for component in pipeline.components}
         self._downloads: dict[str, str] = {}
 
+    def signatures(self) -> paths.Signatures:
+        return {node_id: compiler.signature_of(component) for node_id, component in self._components.items()}
+
     def bindings(self, names: Iterable[str], aliases: Mapping[str, Sequence[str]]) -> list[Binding]:
-        signatures = {node_id: compiler.signature_of(c) for node_id, c in self._components.items()}
         wanted = [*names, *aliases]
-        found = paths.bindings_for(self.plan, signatures, wanted, aliases)
+        found = paths.bindings_for(self.plan, self.signatures(), wanted, aliases)
         for binding in found:
             node = self.plan.node(binding.nodes[0])
             if binding.name in wanted and len(binding.nodes) == 1 and _only_in_config(node, binding):
@@ -79,7 +81,9 @@ class Project:
                 module = self._module_at(name, walk)
             if module is not None:
                 walk.add_module(module, _entry_points(executor) or [n for n in vars(module) if n[:2] != "__"])
-            for dotted in filter(None, map(parameters.get, _FUNCTION_PARAMETERS if node.packages_module_file else ())):
+            for dotted in filter(
+                None, map(parameters.get, _FUNCTION_PARAMETERS if node.packages_module_file else ())
+            ):
                 module_name, _, function = dotted.rpartition(".")
                 walk.add_module(importlib.import_module(module_name), [function])
             return walk.finish()

@@ -11,12 +11,16 @@ from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.runtime.plan import Node, Plan
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, Subject
+from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.steps import SUCCEEDED, Artifacts, attempts_of, links_of
 from kubeflow_adapter.store.trials import ensure_groups
 
 
 class Observer:
     """Hears how a run goes. This one does nothing."""
+
+    def began(self, run_id: str, root: str, store: Location) -> str | None:
+        """Returns the file that the process's output goes to, if it knows, so that lineage can name it."""
 
     def computing(self, node: str, reason: str) -> None: ...
 
@@ -76,7 +80,9 @@ class Run:
         if node_id not in self.outputs:
             _, execution = self.last_attempt(node_id)
             succeeded = execution is not None and execution.last_known_state in SUCCEEDED
-            self.outputs[node_id] = links_of(self.store, [execution.id])[execution.id].outputs if succeeded else None
+            self.outputs[node_id] = (
+                links_of(self.store, [execution.id])[execution.id].outputs if succeeded else None
+            )
         return self.outputs[node_id]
 
     def remembered(self, subject: Subject, work_out: Callable[[], Any]) -> Any:

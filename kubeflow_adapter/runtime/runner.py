@@ -55,7 +55,6 @@ class LocalDagRunner:
         env: Variables to set while it runs. They are part of every step's key.
         cache: False computes every step.
         observer: Hears of each step as it waits, computes and ends.
-        log: Where the caller has sent this process's output, so that lineage can point to it.
     """
 
     def __init__(
@@ -66,11 +65,10 @@ class LocalDagRunner:
         env: Mapping[str, str] | None = None,
         cache: bool = True,
         observer: Observer | None = None,
-        log: str | None = None,
     ) -> None:
         self._shared: dict[str, Any] = {"store": store, "root": root, "env": env or {}, "cache": cache}
-        self._observer, self._log = observer or Observer(), log
-        self.store: Store | None = None  # That of the latest run.
+        self._observer = observer or Observer()
+        self.store: Store | None = None  # That of the latest run, which `Lineage` can open.
 
     def run(
         self,
@@ -96,11 +94,20 @@ class LocalDagRunner:
         identity = getattr(setup.store, "identity", None) or Identity.from_environment()
         with setup.open() as project:
             forced = {project.plan.node(node).id for node in ([force] if isinstance(force, str) else force)}
-            plan, bindings, left_out = prepare(project, setup, setup.parameters, in_trial=bool(identity.trial_name))
+            plan, bindings, left_out = prepare(
+                project, setup, setup.parameters, in_trial=bool(identity.trial_name)
+            )
             self.store = self._store_for(setup, project)
             run = Run(
-                plan, self.store, run_id or new_run_id(), lambda: project, env=setup.env, force=forced,
-                cache=setup.cache, observer=self._observer, log=self._log, identity=identity,
+                plan,
+                self.store,
+                run_id or new_run_id(),
+                lambda: project,
+                env=setup.env,
+                force=forced,
+                cache=setup.cache,
+                observer=self._observer,
+                identity=identity,
             )
             _check_same_run(run, setup, bindings)
             result = run_nodes(run, left_out)
@@ -127,14 +134,21 @@ def prepare(
     bindings = project.bindings(values, setup.aliases)
     left_out = project.plan.left_out(until=setup.until, in_trial=in_trial)
     plan = bind(project.plan, bindings, values, ignoring=left_out)
-    _check_writable(plan.root)
-    return project.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out)), bindings, left_out
+    check_writable(plan.root)
+    return (
+        project.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out)),
+        bindings,
+        left_out,
+    )
 
 
-def run_nodes(run: Run, left_out: Mapping[str, str], perform: Callable[[Run, Node], Step] = run_step) -> RunResult:
+def run_nodes(
+    run: Run, left_out: Mapping[str, str], perform: Callable[[Run, Node], Step] = run_step
+) -> RunResult:
     """Take each node in turn. As under stock TFX, nothing runs after a failure."""
     steps: list[Step] = []
     reasons = dict(left_out)
+    run.log = run.observer.began(run.run_id, run.plan.root, run.store.location)
     with stopping_on_sigterm(run):
         pin_experiment(run, [node for node in run.plan.nodes if node.id not in left_out])
         for node in run.plan.nodes:
@@ -178,7 +192,10 @@ def stopping_on_sigterm(run: Run) -> Iterator[None]:
 
 
 def _check_same_run(run: Run, setup: Setup, bindings: Sequence[Binding]) -> None:
-    values = {b.target: b.typed(setup.parameters[b.name]) if b.name in setup.parameters else b.default for b in bindings}
+    values = {
+        b.target: b.typed(setup.parameters[b.name]) if b.name in setup.parameters else b.default
+        for b in bindings
+    }
     for name, value in setup.arguments.items():
         with contextlib.suppress(BadInput):
             conversions.recordable(value)
@@ -189,8 +206,10 @@ def _check_same_run(run: Run, setup: Setup, bindings: Sequence[Binding]) -> None
         raise BadInput(f"The run {run.run_id} had other values ({key.summary(changed)}). Use a new run id.")
 
 
-def _check_writable(root: str) -> None:
+def check_writable(root: str) -> None:
     if "://" not in root:
         existing = next(folder for folder in (Path(root), *Path(root).parents) if folder.exists())
         if not (existing.is_dir() and os.access(existing, os.W_OK)):
-            raise BadInput(f"Cannot write outputs under {root}: {existing} is no writable folder. Choose a --root.")
+            raise BadInput(
+                f"Cannot write outputs under {root}: {existing} is no writable folder. Choose a --root."
+            )

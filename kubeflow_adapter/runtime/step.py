@@ -147,7 +147,9 @@ class _Job:
         changes = key.changes(json_of(last, names.KEY_PARTS), self._parts) if last else []
         if head.state == LEASE:
             cause = f"{head.holder} died while computing it"
-        reason = cause or key.summary(changes) or ("its last attempt failed" if head.generation else "first run")
+        reason = (
+            cause or key.summary(changes) or ("its last attempt failed" if head.generation else "first run")
+        )
         attempt = self._attempt(number, reason=reason, changes=changes, notes=node.code.notes)
         holder, token = Holder.here(run.identity), attempt.record.token
         lease, entry = self._index.after(head, LEASE, token=token, attempt=attempt.subject, holder=holder)
@@ -157,13 +159,19 @@ class _Job:
         metrics: dict[str, list[str]] = {}
         try:
             if head.state == LEASE:
-                mark_dead(store, store.find("execution", [head.attempt])[0], f"it died, and {holder} took over")
+                mark_dead(
+                    store, store.find("execution", [head.attempt])[0], f"it died, and {holder} took over"
+                )
             mark_dead(store, previous and store.get_executions_by_id([previous.id])[0], "it never ended")
             run.observer.computing(node.id, reason)
             with self._index.renewing(lease):
-                result = compute.compute(run, node, self._inputs, self._outside, attempt.execution.id, metrics)
+                result = compute.compute(
+                    run, node, self._inputs, self._outside, attempt.execution.id, metrics
+                )
                 attempt.record = dataclasses.replace(attempt.record, notes=[*node.code.notes, *result.doubts])
-                _, entry = self._index.after(lease, FREE if result.doubts else RESULT, execution_id=attempt.execution.id)
+                _, entry = self._index.after(
+                    lease, FREE if result.doubts else RESULT, execution_id=attempt.execution.id
+                )
                 published = attempt.publish(result.outputs, metrics, result.files, result.properties, entry)
         except BaseException as error:
             return self._fail(attempt, lease, run.stopped or error, metrics)
@@ -191,7 +199,9 @@ class _Job:
         (stored,) = self._run.store.get_executions_by_id([attempt.execution.id])
         # A signal may arrive just after the result was published.
         if stored.last_known_state not in SUCCEEDED:
-            _ = attempt.fail(message, metrics, [self._index.after(lease, FREE)[1]]) or attempt.fail(message, metrics)
+            _ = attempt.fail(message, metrics, [self._index.after(lease, FREE)[1]]) or attempt.fail(
+                message, metrics
+            )
         self._run.outputs[self._node.id] = None
         if isinstance(error, KeyboardInterrupt) or stored.last_known_state in SUCCEEDED:
             raise error

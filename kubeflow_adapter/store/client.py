@@ -85,7 +85,9 @@ class Store(ml_metadata.MetadataStore):
         probe = service.GetContextTypeRequest(type_name=names.NOTE)
         with contextlib.suppress(errors.NotFoundError):
             store.connection.call("GetContextType", probe, service.GetContextTypeResponse(), patient=False)
-        stored = store.note(["format"]) or (store.write_note(["format"], names.FORMAT_VERSION) if create else 0)
+        stored = store.note(["format"]) or (
+            store.write_note(["format"], names.FORMAT_VERSION) if create else 0
+        )
         if stored > names.FORMAT_VERSION:
             raise BadInput(
                 f"The store {location} has format {stored}, and this release reads up to "
@@ -128,7 +130,9 @@ class Store(ml_metadata.MetadataStore):
             if stored.id and set(wanted.properties) <= set(stored.properties):
                 self._type_ids[known_as] = stored.id
                 break
-            stored.properties.update({k: v for k, v in wanted.properties.items() if k not in stored.properties})
+            stored.properties.update(
+                {k: v for k, v in wanted.properties.items() if k not in stored.properties}
+            )
             with contextlib.suppress(errors.AlreadyExistsError):
                 getattr(self, f"put_{kind}_type")(stored, can_add_fields=True, can_omit_fields=True)
         return self._type_ids[known_as]
@@ -161,7 +165,9 @@ class Store(ml_metadata.MetadataStore):
     def new_record(self, type_name: str, subject: Subject, value: Any) -> Any:
         """A context that holds a JSON value. It is not stored yet."""
         name = external_id(subject)
-        context = mlmd.Context(type_id=self.type_id(mlmd.ContextType(name=type_name)), name=name, external_id=name)
+        context = mlmd.Context(
+            type_id=self.type_id(mlmd.ContextType(name=type_name)), name=name, external_id=name
+        )
         set_texts(context, {names.VALUE: to_json(value)})
         return context
 

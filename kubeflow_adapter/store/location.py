@@ -23,6 +23,11 @@ _ALIASES = {"postgres": "postgresql", "mariadb": "mysql"}
 _FORMS = "a SQLite path, sqlite:///PATH, mysql://USER@HOST/DB, postgresql://USER@HOST/DB or grpc://HOST:PORT"
 
 
+def log_folder(root: str) -> Path:
+    """Beside a run's outputs, unless those are remote."""
+    return Path(STATE_FOLDER if "://" in root else root, "logs").absolute()
+
+
 @dataclass(frozen=True, repr=False)
 class Location:
     """Where a store is. It prints as a URL, never with its password."""
@@ -35,7 +40,9 @@ class Location:
         if isinstance(store, Location):
             return store
         if store is None:
-            store = os.environ.get(STORE_VARIABLE) or (_POINTER.read_text() if _POINTER.exists() else _DEFAULT_FILE)
+            store = os.environ.get(STORE_VARIABLE) or (
+                _POINTER.read_text() if _POINTER.exists() else _DEFAULT_FILE
+            )
         return cls(_parse(os.fspath(store)) if isinstance(store, str | os.PathLike) else store)
 
     @classmethod

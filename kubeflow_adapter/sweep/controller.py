@@ -1,39 +1,28 @@
 """Keep trials running until the Experiment ends, as Katib's controller does on a cluster."""
 
-import contextlib
 import dataclasses
 import math
-import os
 import secrets
 import signal
 import statistics
-import tempfile
-import time
-from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from kubeflow_adapter.cache import key
-from kubeflow_adapter.cache.index import LEASE, Holder, Index, lease_seconds
-from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.katib import rules, spec
+from kubeflow_adapter.katib import rules
 from kubeflow_adapter.katib.spec import Experiment
 from kubeflow_adapter.lineage import answers, trials
-from kubeflow_adapter.lineage.answers import Step, Sweep, Trial
+from kubeflow_adapter.lineage.answers import Step, Trial
 from kubeflow_adapter.lineage.steps import latest_attempts
 from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.runtime.attempt import mark_dead
 from kubeflow_adapter.runtime.setup import Setup
-from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.location import STATE_FOLDER
-from kubeflow_adapter.store.trials import ensure_experiment, ensure_groups
+from kubeflow_adapter.store.location import log_folder
+from kubeflow_adapter.store.trials import ensure_groups
 from kubeflow_adapter.sweep import jobs, suggest
-from kubeflow_adapter.sweep.preview import Preview
 from kubeflow_adapter.sweep.server import Ended, Forks
 from kubeflow_adapter.sweep.trial import NO_OBJECTIVE
-from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
+from kubeflow_adapter.sweep.watcher import Watcher
 
 _MAX_STARTS = 3  # A trial that is killed, say for memory, is started again as a Job's pod would be.
 _NAME_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"  # Kubernetes' own, which spells no words.
@@ -53,13 +42,25 @@ class _Active:
 
 class Controller:
     def __init__(
-        self, forks: Forks, store: Store, context: Any, experiment: Experiment, setup: Setup,
-        survey: jobs.Survey, seed: int, watcher: Watcher,
+        self,
+        forks: Forks,
+        store: Store,
+        context: Any,
+        experiment: Experiment,
+        setup: Setup,
+        survey: jobs.Survey,
+        seed: int,
+        watcher: Watcher,
     ) -> None:
         self._forks, self._store, self._context, self._experiment = forks, store, context, experiment
-        self._setup, self._survey, self._watcher, self._objective = setup, survey, watcher, experiment.objective
+        self._setup, self._survey, self._watcher, self._objective = (
+            setup,
+            survey,
+            watcher,
+            experiment.objective,
+        )
         self._suggester = suggest.Suggester(experiment, seed)
-        self._logs = Path(STATE_FOLDER if "://" in survey.root else survey.root, "logs", experiment.metadata.name).absolute()
+        self._logs = log_folder(survey.root) / experiment.metadata.name
         self._tried: list[suggest.Tried] = []
         self._active: dict[str, _Active] = {}
         self._early_means: list[float] = []
@@ -76,7 +77,9 @@ class Controller:
                 unfinished.append(_Active(number, context))
             else:
                 stored.append(self._count(number, trials.read_trial(self._store, context, ""), context))
-        self._watcher.began(self._survey.preview, self._objective, self._total(), stored, self._survey.location)
+        self._watcher.began(
+            self._survey.preview, self._objective, self._total(), stored, self._survey.location
+        )
         self._logs.mkdir(parents=True, exist_ok=True)
         while True:
             while len(self._active) < parallelism(self._experiment):
@@ -90,7 +93,10 @@ class Controller:
     def _total(self) -> int | None:
         given = self._experiment.spec
         on_grid = given.algorithm.algorithm_name == "grid"
-        limits = [given.max_trial_count, math.prod(map(rules.grid_length, given.parameters)) if on_grid else None]
+        limits = [
+            given.max_trial_count,
+            math.prod(map(rules.grid_length, given.parameters)) if on_grid else None,
+        ]
         return min(filter(None, limits), default=None)
 
     def _reason_to_end(self) -> tuple[str, bool] | None:
@@ -99,7 +105,9 @@ class Controller:
             return f"{self._goal_reached_by} reached the goal", False
         if self._missing_objective and not self._objective_seen:
             return f"{self._missing_objective} Check objectiveMetricName", True
-        if given.max_failed_trial_count is not None and self._failures >= max(given.max_failed_trial_count, 1):
+        if given.max_failed_trial_count is not None and self._failures >= max(
+            given.max_failed_trial_count, 1
+        ):
             return f"{self._failures} failed, and maxFailedTrialCount is {given.max_failed_trial_count}", True
         if len(self._tried) >= (given.max_trial_count or math.inf):
             return "it reached maxTrialCount", False
@@ -114,7 +122,9 @@ class Controller:
 
     def _orders(self, name: str, values: suggest.Values) -> tuple[Identity, Assignment]:
         metadata, instance = self._experiment.metadata, text_of(self._context, "instance")
-        identity = Identity(namespace=metadata.namespace or None, trial_name=name, experiment_name=metadata.name)
+        identity = Identity(
+            namespace=metadata.namespace or None, trial_name=name, experiment_name=metadata.name
+        )
         return identity, Assignment(instance, self._experiment.digest(), self._objective, values)
 
     def _start(self, active: _Active) -> None:
@@ -123,7 +133,9 @@ class Controller:
         variables = {"KFP_NAMESPACE": ""} | identity.environment() | assignment.environment()
         log = str(self._logs / f"{name}.log")
         self._active[name], active.starts, active.outcome = active, active.starts + 1, None
-        self._forks.start(name, log, jobs.run_trial, self._setup, self._survey.files, variables, log, self._median_rule())
+        self._forks.start(
+            name, log, jobs.run_trial, self._setup, self._survey.files, variables, log, self._median_rule()
+        )
         self._watcher.trial_began(name, values)
 
     def _hear(self, name: str, message: Any) -> None:
@@ -150,7 +162,9 @@ class Controller:
         return active.starts < _MAX_STARTS and ended.status in (-signal.SIGKILL, -signal.SIGTERM)
 
     def _close_crashed(self, name: str, active: _Active, status: int) -> None:
-        ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        ending = (
+            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        )
         error = str(active.outcome or f"its process {ending}")
         for execution in self._store.get_executions_by_context(active.context.id):
             mark_dead(self._store, execution, error)
@@ -160,7 +174,9 @@ class Controller:
 
     def _count(self, number: int, trial: Trial, context: Any) -> Trial:
         metric, score = self._objective.metric, answers.score_of(trial, self._objective)
-        self._tried[number] = suggest.Tried(self._tried[number].values, None if trial.state == answers.FAILED else score)
+        self._tried[number] = suggest.Tried(
+            self._tried[number].values, None if trial.state == answers.FAILED else score
+        )
         self._failures += trial.state == answers.FAILED
         self._objective_seen |= metric in trial.metrics
         if (trial.error or "").startswith(NO_OBJECTIVE):
@@ -168,7 +184,9 @@ class Controller:
         if trial.state == answers.SUCCEEDED and score is not None:
             if self._objective.reached_by(trial.metrics[metric]):
                 self._goal_reached_by = self._goal_reached_by or trial.name
-            early = [float(text) for text in trials.curves_of(context)[metric][: self._stopping("start_step", 4)]]
+            early = [
+                float(text) for text in trials.curves_of(context)[metric][: self._stopping("start_step", 4)]
+            ]
             if self._experiment.spec.early_stopping and all(map(math.isfinite, early)):
                 self._early_means.append(self._objective.score(statistics.fmean(early)))
         return trial

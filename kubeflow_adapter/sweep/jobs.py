@@ -62,7 +62,9 @@ def survey(send: Send, setup: Setup, experiment: Experiment, dry_run: bool) -> N
         with setup.open() as project:
             shown, location = preview.preview(project, setup, experiment), setup.location(project)
             if location.kind == "memory":
-                raise BadInput("Trials are separate processes, and cannot share an in-memory store. Give a --store.")
+                raise BadInput(
+                    "Trials are separate processes, and cannot share an in-memory store. Give a --store."
+                )
             is_new = location.kind == "sqlite" and not location.path.exists()
             store = Store.open(":memory:" if dry_run or is_new else location)
             point = preview.starting_point(project, setup, experiment, store)
@@ -75,12 +77,17 @@ def survey(send: Send, setup: Setup, experiment: Experiment, dry_run: bool) -> N
 
 
 def run_trial(
-    send: Send, setup: Setup, files: Mapping[str, bytes], variables: Mapping[str, str], log: str, rule: MedianRule | None
+    send: Send,
+    setup: Setup,
+    files: Mapping[str, bytes],
+    variables: Mapping[str, str],
+    log: str,
+    rule: MedianRule | None,
 ) -> None:
     modules = set(sys.modules)
     os.environ.update(variables)
     try:
-        outcome: object = trial.run_trial(setup, _Relay(send, rule), files, log)[0]
+        outcome: object = trial.run_trial(setup, _Relay(send, rule, log), files)[0]
     except Terminated:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
@@ -91,9 +98,13 @@ def run_trial(
 
 
 class _Relay(Observer):
-    def __init__(self, send: Send, rule: MedianRule | None) -> None:
+    def __init__(self, send: Send, rule: MedianRule | None, log: str) -> None:
+        self._log = log
         self._send, self._rule, self._objective = send, rule, Assignment.from_environment().objective
         self._scores: list[float] = []
+
+    def began(self, run_id: str, root: str, store: Location) -> str:
+        return self._log
 
     def computing(self, node: str, reason: str) -> None:
         self._send(Activity(node, "computing"))
@@ -104,7 +115,9 @@ class _Relay(Observer):
     def reported(self, node: str, metrics: Mapping[str, str]) -> None:
         if self._rule and self._objective and self._objective.metric in metrics:
             self._scores.append(self._objective.score(float(metrics[self._objective.metric])))
-            if len(self._scores) >= self._rule.reports and not any(s >= self._rule.score for s in self._scores):
+            if len(self._scores) >= self._rule.reports and not any(
+                s >= self._rule.score for s in self._scores
+            ):
                 raise trial.StoppedEarly(f"its {self._objective.metric} was worse than the median")
 
     def finished(self, step: Step) -> None:
@@ -112,6 +125,14 @@ class _Relay(Observer):
 
 
 def _libraries_since(before: set[str]) -> list[str]:
-    files = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if name not in before and hasattr(module, "__dict__")}
+    files = {
+        name: vars(module).get("__file__")
+        for name, module in list(sys.modules.items())
+        if name not in before and hasattr(module, "__dict__")
+    }
     # A pipeline's own module may be installed, or lie inside TFX, and must still be loaded by each trial.
-    return [name for name, file in files.items() if isinstance(file, str) and libraries.is_framework(file) and ".examples" not in name]
+    return [
+        name
+        for name, file in files.items()
+        if isinstance(file, str) and libraries.is_framework(file) and ".examples" not in name
+    ]

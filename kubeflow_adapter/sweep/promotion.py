@@ -32,7 +32,6 @@ def promote(
     trial: str | None = None,
     namespace: str | None = None,
     observer: Observer | None = None,
-    log: str | None = None,
     **options: Any,
 ) -> RunResult:
     """Run the rest of the pipeline for the best trial, or a named one. Promoting twice changes nothing.
@@ -55,19 +54,30 @@ def promote(
         left_out = project.plan.left_out(until=setup.until, in_trial=False)
         plan = bind(project.plan, project.bindings(values, setup.aliases), values, ignoring=left_out)
         promotion = _Promotion(store, plan, chosen)
-        plan = project.with_code(plan, (n.id for n in plan.nodes if n.id not in promotion.kept | set(left_out)))
+        plan = project.with_code(
+            plan, (n.id for n in plan.nodes if n.id not in promotion.kept | set(left_out))
+        )
         run = Run(
-            plan, store, f"promote-{chosen.name}", lambda: project,
-            dataclasses.replace(Identity.from_environment(), trial_name=None, experiment_name=None), Assignment(),
-            env=setup.env, cache=setup.cache, observer=observer or Observer(), log=log,
-            promoted_trial_id=chosen.id, hidden_history=promotion.own_artifacts,
+            plan,
+            store,
+            f"promote-{chosen.name}",
+            lambda: project,
+            dataclasses.replace(Identity.from_environment(), trial_name=None, experiment_name=None),
+            Assignment(),
+            env=setup.env,
+            cache=setup.cache,
+            observer=observer or Observer(),
+            promoted_trial_id=chosen.id,
+            hidden_history=promotion.own_artifacts,
         )
         result = run_nodes(run, left_out, promotion.perform)
     if result.failure:
         raise RunFailed(result)
     if not left_out and not text_of(chosen, "promoted"):
         update_context(store, chosen.id, {"promoted": run.run_id})
-    return dataclasses.replace(result, warnings=[*_env_warnings(recorded, setup), *_push_warnings(run, result)])
+    return dataclasses.replace(
+        result, warnings=[*_env_warnings(recorded, setup), *_push_warnings(run, result)]
+    )
 
 
 def choose(store: Store, experiment: Any, trial: str | None) -> Any:
@@ -75,7 +85,9 @@ def choose(store: Store, experiment: Any, trial: str | None) -> Any:
     sweep = trials.read_sweep(store, experiment)
     states = {found.name: found.state for found in sweep.trials}
     if not (name := trial or sweep.best):
-        raise AdapterError(f"No trial of {sweep.experiment} has a result. See: kubeflow-adapter trials {sweep.experiment}")
+        raise AdapterError(
+            f"No trial of {sweep.experiment} has a result. See: kubeflow-adapter trials {sweep.experiment}"
+        )
     if name not in states:
         raise NotFound(f"{sweep.experiment} has no trial {name}. {suggest(name, states)}")
     if states[name] != answers.SUCCEEDED:
@@ -115,24 +127,34 @@ class _Promotion:
         executions = sorted(store.get_executions_by_context(trial.id), key=lambda execution: execution.id)
         self._measured = {StepRecord.of(e).node: e for e in executions if e.last_known_state in SUCCEEDED}
         if {StepRecord.of(execution).pipeline for execution in self._measured.values()} != {plan.name}:
-            raise BadInput(f"{self._trial} was not a run of the pipeline {plan.name}. Name the one that was swept.")
+            raise BadInput(
+                f"{self._trial} was not a run of the pipeline {plan.name}. Name the one that was swept."
+            )
         self._links = links_of(store, (execution.id for execution in self._measured.values()))
         self._moved: set[str] = set()
 
         nodes = {node.id: node for node in plan.nodes}
         for node_id, execution in self._measured.items():
             if node_id not in nodes:
-                raise BadInput(f"{self._trial} ran {node_id}, which the pipeline no longer has. Put it back, or sweep again.")
+                raise BadInput(
+                    f"{self._trial} ran {node_id}, which the pipeline no longer has. Put it back, or sweep again."
+                )
             if gone := steps.usable_outputs(store, steps.computed_for(store, execution))[1]:
-                raise AdapterError(f"Cannot promote {self._trial}: of {node_id}'s outputs, {gone}. Sweep again with --restart.")
+                raise AdapterError(
+                    f"Cannot promote {self._trial}: of {node_id}'s outputs, {gone}. Sweep again with --restart."
+                )
         self._baselines = {
             channel.producer_node_query.id
             for node in plan.nodes
             for channel in getattr(node.ir.inputs.inputs.get("baseline_model"), "channels", ())
         } & {node.id for node in plan.nodes if node.is_resolver}
         # Whatever made a model is never run again. Only what compares it with a baseline may be.
-        makers = plan.with_ancestors(node.id for node in plan.nodes if node.makes(names.MODEL) and node.id in self._measured)
-        self.kept = (set(self._measured) - (plan.with_descendants(self._baselines) - makers)) - self._baselines
+        makers = plan.with_ancestors(
+            node.id for node in plan.nodes if node.makes(names.MODEL) and node.id in self._measured
+        )
+        self.kept = (
+            set(self._measured) - (plan.with_descendants(self._baselines) - makers)
+        ) - self._baselines
         outputs = {node_id: _ids(self._links[e.id].outputs) for node_id, e in self._measured.items()}
         resolved = set().union(*(ids for node_id, ids in outputs.items() if nodes[node_id].is_resolver))
         # A promotion that is resumed must not find its own model as the baseline.
@@ -146,7 +168,9 @@ class _Promotion:
             earlier, unusable = steps.usable_outputs(run.store, steps.computed_for(run.store, previous))
             if self._done_before and not unusable:
                 return steps.resumed(run, previous, earlier)
-        must_run = node.id in self._baselines or (node.id not in self.kept and self._moved & set(node.ir.upstream_nodes))
+        must_run = node.id in self._baselines or (
+            node.id not in self.kept and self._moved & set(node.ir.upstream_nodes)
+        )
         if measured is None or must_run:
             step = steps.run_step(run, node)
             if measured is None or _ids(step.outputs) != _ids(self._links[measured.id].outputs):
@@ -180,8 +204,15 @@ def _env_warnings(recorded: Mapping[str, Any], setup: Setup) -> list[str]:
 def _push_warnings(run: Run, result: RunResult) -> list[str]:
     warnings = []
     for step in result.steps:
-        pushed = [a for members in (run.outputs.get(step.node) or {}).values() for a in members if a.type == names.PUSHED_MODEL]
-        if pushed and not any(a.custom_properties["pushed"].int_value for a in pushed if "pushed" in a.custom_properties):
+        pushed = [
+            a
+            for members in (run.outputs.get(step.node) or {}).values()
+            for a in members
+            if a.type == names.PUSHED_MODEL
+        ]
+        if pushed and not any(
+            a.custom_properties["pushed"].int_value for a in pushed if "pushed" in a.custom_properties
+        ):
             warnings.append(f"{step.node} pushed nothing, because the model was not blessed")
         models, baselines = step.inputs.get("model"), step.inputs.get("baseline_model")
         if models and baselines and baselines[0].id > models[0].id:

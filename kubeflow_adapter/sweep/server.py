@@ -132,7 +132,9 @@ def _import(modules: Iterable[str]) -> None:
     gc.enable()
 
 
-def _fork(parent: Any, children: dict[Any, Any], name: str, log: str, job: Callable[..., None], arguments: Any) -> None:
+def _fork(
+    parent: Any, children: dict[Any, Any], name: str, log: str, job: Callable[..., None], arguments: Any
+) -> None:
     reading, writing = connection.Pipe(duplex=False)
     if pid := os.fork():
         with contextlib.suppress(OSError):

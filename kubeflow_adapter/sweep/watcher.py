@@ -15,7 +15,12 @@ class Watcher:
     """Subclass it to follow a sweep. This one logs warnings, and nothing else."""
 
     def began(
-        self, preview: Preview, objective: Objective, total: int | None, earlier: Sequence[Trial], store: Location | None
+        self,
+        preview: Preview,
+        objective: Objective,
+        total: int | None,
+        earlier: Sequence[Trial],
+        store: Location | None,
     ) -> None: ...
 
     def trial_began(self, name: str, parameters: Mapping[str, str]) -> None: ...

@@ -1,0 +1,73 @@
+"""Answers go to stdout, progress and errors to stderr, and TensorFlow's chatter to a file."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from kubeflow_adapter.values import printable
+
+_real_stderr: list[TextIO] = []
+
+
+def answer(as_json: bool, document: Any, lines: Iterable[str]) -> None:
+    text = (
+        json.dumps(document, indent=2, allow_nan=False)
+        if as_json
+        else "\n".join(map(printable, lines)).rstrip()
+    )
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, errors="replace"))
+    sys.stdout.flush()
+
+
+def tell(message: str) -> None:
+    lines = map(printable, message.split("\n"))
+    print("\n".join(lines), file=_real_stderr[-1] if _real_stderr else sys.stderr, flush=True)
+
+
+class Diversion:
+    """Where this process's own output is going."""
+
+    def __init__(self, spool: Any) -> None:
+        self._spool = spool
+
+    def keep_in(self, path: Path) -> str | None:
+        """Keep the output, past and future, in a file. Until then nothing is left behind."""
+        if self._spool is None:
+            return None
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "ab") as log:
+            self._spool.seek(0)
+            shutil.copyfileobj(self._spool, log)
+            _point(log.fileno(), log.fileno())
+        return str(path)
+
+
+@contextlib.contextmanager
+def diverted(verbose: bool = False) -> Iterator[Diversion]:
+    """Keep stdout for the answer. C++ libraries write to the descriptors, so those are what is moved."""
+    with (
+        open(os.dup(1), "w") as out,
+        open(os.dup(2), "w", errors="replace") as err,
+        tempfile.TemporaryFile() as spool,
+    ):
+        _point(*[err.fileno() if verbose else spool.fileno()] * 2)
+        _real_stderr.append(err)
+        try:
+            yield Diversion(None if verbose else spool)
+        finally:
+            _real_stderr.pop()
+            _point(out.fileno(), err.fileno())
+
+
+def _point(out: int, err: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.dup2(out, 1)
+    os.dup2(err, 2)

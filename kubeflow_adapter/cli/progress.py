@@ -1,0 +1,118 @@
+"""Show a run or a sweep as it goes: live in a terminal, and as plain lines in a pipe."""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from kubeflow_adapter.cli import output
+from kubeflow_adapter.lineage import answers, text
+from kubeflow_adapter.lineage.answers import Step, Trial
+from kubeflow_adapter.objective import Objective
+from kubeflow_adapter.runtime.run import Observer
+from kubeflow_adapter.store.location import Location, log_folder
+from kubeflow_adapter.sweep.preview import Preview
+from kubeflow_adapter.sweep.watcher import Watcher
+from kubeflow_adapter.values import natural, printable
+
+
+class RunProgress(Observer):
+    def __init__(self, diversion: output.Diversion, remember_store: bool) -> None:
+        self._diversion, self._remember_store = diversion, remember_store
+
+    def began(self, run_id: str, root: str, store: Location) -> str | None:
+        if self._remember_store:
+            store.remember()
+        return self._diversion.keep_in(log_folder(root) / f"{quote(run_id, safe='')[:200]}.log")
+
+    def computing(self, node: str, reason: str) -> None:
+        output.tell(printable(f"{node}: computing ({reason})"))
+
+    def waiting(self, node: str, holder: str) -> None:
+        output.tell(printable(f"{node}: waiting for {holder}"))
+
+
+class SweepProgress(Watcher):
+    def __init__(self, remember_store: bool) -> None:
+        self.computed = self.reused = 0
+        self._remember_store = remember_store
+        self._running: dict[str, tuple[str, float]] = {}
+        self._metric, self._done, self._total = "", 0, "?"
+        self._live: Any = None
+
+    def __enter__(self) -> "SweepProgress":
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+            from rich.spinner import Spinner
+
+            self._spinner = Spinner("dots")
+            self._live = Live(console=Console(stderr=True), get_renderable=self._status, transient=True)
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._live:
+            self._live.stop()
+
+    def began(
+        self,
+        preview: Preview,
+        objective: Objective,
+        total: int | None,
+        earlier: Sequence[Trial],
+        store: Location | None,
+    ) -> None:
+        if store and self._remember_store:
+            store.remember()
+        self._metric, self._done, self._total = objective.metric, len(earlier), str(total or "more")
+        start = (
+            f"Resuming {preview.experiment} after {len(earlier)} trials"
+            if earlier
+            else f"Sweeping {preview.experiment}"
+        )
+        self._say(f"{start}, to {objective.type} {objective.metric}.")
+        if preview.on_promote:
+            self._say(f"Trials skip {', '.join(preview.on_promote)}, until promote.")
+
+    def trial_began(self, name: str, parameters: Mapping[str, str]) -> None:
+        self._running[name] = "starting", time.monotonic()
+        self._say(f"{name} started: {text.pairs({n: natural(value) for n, value in parameters.items()})}")
+
+    def trial_is(self, name: str, node: str, doing: str) -> None:
+        self._running[name] = f"{node}: {doing}", time.monotonic()
+        if not self._live and doing != "computing":
+            self._say(f"{name} {node}: {doing}")
+
+    def step_ended(self, name: str, step: Step) -> None:
+        self.computed += step.state == answers.EXECUTED
+        self.reused += step.state == answers.REUSED
+        if not self._live and step.state == answers.EXECUTED:
+            self._say(f"{name} {step.node}: computed in {text.duration(step.seconds)}")
+
+    def trial_ended(self, trial: Trial) -> None:
+        self._running.pop(trial.name, None)
+        self._done += 1
+        self._say(text.trial_line(trial, self._metric))
+
+    def warn(self, message: str) -> None:
+        self._say(f"Warning: {message}.")
+
+    def _say(self, line: str) -> None:
+        if self._live:
+            self._live.console.print(
+                printable(line), markup=False, highlight=False, emoji=False, soft_wrap=True
+            )
+        else:
+            output.tell(printable(line))
+
+    def _status(self) -> Any:
+        from rich.console import Group
+        from rich.text import Text
+
+        heading = f"{self._done} of {self._total} trials; {text.tally(self.computed, self.reused)}"
+        self._spinner.update(text=Text(heading if self._metric else "Loading the pipeline", style="bold"))
+        now, running = time.monotonic(), list(self._running.items())
+        rows = (f"  {name}  {doing}  {now - since:.0f} s" for name, (doing, since) in running)
+        return Group(self._spinner, *(Text(printable(row), style="dim") for row in rows))

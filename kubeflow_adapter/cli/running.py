@@ -1,0 +1,175 @@
+"""Commands that run a pipeline on this machine."""
+
+import os
+import shlex
+import signal
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kubeflow_adapter.cli import options, output
+
+if TYPE_CHECKING:
+    from kubeflow_adapter.lineage.answers import RunResult, Sweep
+    from kubeflow_adapter.sweep.preview import Preview
+    from kubeflow_adapter.sweep.watcher import Watcher
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@click.option(
+    "--example", default="penguins", metavar="NAME", help="penguins, or tiny, which runs in a moment."
+)
+@click.option("--from", "source", metavar="PIPELINE", help="Write only an Experiment, for this pipeline.")
+@options.factory
+@options.environment
+@options.as_json
+def init(folder: str, example: str, source: str | None, as_json: bool, **given: Any) -> None:
+    """Write a working example: pipeline, data and Experiment."""
+    from kubeflow_adapter.sweep import scaffold
+
+    with output.diverted():
+        files = scaffold.init(folder, example, pipeline=options.setup_from(source, given) if source else None)
+    pipeline = source or os.path.join(folder, "pipeline.py:create_pipeline")
+    following = [
+        "kubeflow-adapter",
+        "sweep",
+        pipeline,
+        os.path.join(folder, "experiment.yaml"),
+        *["--dry-run"] * bool(source),
+    ]
+    following += [word for entry in given["arg"] for word in ("--arg", entry)]
+    following += ["--args-file", given["args_file"]] if given["args_file"] else []
+    lines = [*(f"Wrote {file}" for file in files), f"Next: {shlex.join(following)}"]
+    output.answer(as_json, {"files": list(map(str, files))}, lines)
+
+
+@click.command()
+@click.argument("pipeline")
+@click.option("--run-id", metavar="ID", help="Name the run. A name used before resumes that run.")
+@click.option(
+    "--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored."
+)
+@options.pipeline
+@options.verbose
+def run(pipeline: str, run_id: str | None, force: tuple[str, ...], **given: Any) -> None:
+    """Run a pipeline once, here, computing only what has changed."""
+    from kubeflow_adapter.runtime.runner import LocalDagRunner
+
+    setup = options.setup_from(pipeline, given)
+
+    def work(observer: Any) -> "RunResult":
+        runner = LocalDagRunner(setup.store, setup.root, env=setup.env, cache=setup.cache, observer=observer)
+        how = {"until": setup.until, "arguments": setup.arguments, "bind": setup.bind}
+        return runner.run(pipeline, setup.parameters, run_id=run_id, force=force, **how)  # type: ignore[arg-type]
+
+    show_run(work, given)
+
+
+@click.command()
+@click.argument("pipeline")
+@click.argument("file")
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="Make the suggestions repeatable.")
+@click.option("--restart", is_flag=True, help="Start anew under the same name. Earlier trials are kept.")
+@click.option("--dry-run", is_flag=True, help="Show what would run. Runs no step, and writes nothing.")
+@options.pipeline
+def sweep(pipeline: str, file: str, seed: int | None, restart: bool, dry_run: bool, **given: Any) -> None:
+    """Run the Katib Experiment in FILE here. Run it again to resume."""
+    from kubeflow_adapter.sweep import local
+
+    setup = options.setup_from(pipeline, given)
+    if dry_run:
+        preview = local.preview_sweep(setup, file)
+        output.answer(given["as_json"], preview.to_json(), _preview_lines(preview))
+        return
+    how: dict[str, Any] = {"namespace": given["namespace"], "seed": seed, "restart": restart}
+    show_sweep(lambda watcher: local.run_sweep(setup, file, watcher=watcher, **how), pipeline, given)
+
+
+@click.command()
+@click.argument("pipeline")
+@click.argument("experiment")
+@click.option("--trial", metavar="NAME", help="Promote this trial, and not the best.")
+@options.pipeline
+@options.verbose
+def promote(pipeline: str, experiment: str, trial: str | None, **given: Any) -> None:
+    """Run the rest of the pipeline for the best trial, and so push its model."""
+    from kubeflow_adapter.sweep import promotion
+
+    setup = vars(options.setup_from(pipeline, given))
+    how = {"experiment": experiment, "trial": trial, "namespace": given["namespace"]}
+    show_run(lambda observer: promotion.promote(**setup, **how, observer=observer), given)
+
+
+def show_run(work: Callable[[Any], "RunResult"], given: dict[str, Any]) -> None:
+    from kubeflow_adapter.cli.progress import RunProgress
+    from kubeflow_adapter.runtime.runner import RunFailed
+
+    try:
+        # In a pod, the output belongs in the pod's log.
+        with output.diverted(given["verbose"] or "KUBERNETES_SERVICE_HOST" in os.environ) as diversion:
+            result = work(RunProgress(diversion, remember_store=not given["store"]))
+    except RunFailed as failed:
+        output.answer(given["as_json"], failed.result.to_json(), _run_lines(failed.result))
+        raise
+    output.answer(given["as_json"], result.to_json(), _run_lines(result))
+    for warning in result.warnings:
+        output.tell(f"Warning: {warning}.")
+
+
+def show_sweep(work: Callable[["Watcher"], "Sweep"], pipeline: str, given: dict[str, Any]) -> None:
+    from kubeflow_adapter.cli.progress import SweepProgress
+    from kubeflow_adapter.lineage import text
+    from kubeflow_adapter.store.location import Location
+    from kubeflow_adapter.sweep.watcher import SweepFailed
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with SweepProgress(remember_store=not given["store"]) as progress:
+            result = work(progress)
+    except SweepFailed as failed:
+        output.answer(given["as_json"], failed.sweep.to_json(), text.sweep_lines(failed.sweep, models=False))
+        raise
+    store = ["--store", text.path(repr(Location.of(given["store"])))] if given["store"] else []
+    lines = [
+        *text.sweep_lines(result, models=False),
+        f"Ended because {result.ended_because}. {text.tally(progress.computed, progress.reused)}.",
+        f"Next: {shlex.join(['kubeflow-adapter', 'promote', pipeline, result.experiment, *store])}",
+    ]
+    output.answer(given["as_json"], result.to_json(), lines)
+
+
+def _run_lines(result: "RunResult") -> Iterator[str]:
+    from kubeflow_adapter.lineage import answers, text
+
+    width = max((len(step.node) for step in result.steps), default=0)
+    for step in result.steps:
+        yield text.step_line(step, width)
+        pushed = (f"pushed to {text.path(a.pushed_to)}" for a in step.made() if a.pushed_to)
+        log = [f"log: {text.logs(step)}"] if step.state == answers.FAILED and text.logs(step) else []
+        yield from (f"{'':{width}}    {detail}" for detail in (*step.notes, *pushed, *log))
+    states = [step.state for step in result.steps]
+    yield f"Run {result.run_id}: {text.tally(states.count(answers.EXECUTED), states.count(answers.REUSED))}."
+
+
+def _preview_lines(preview: "Preview") -> Iterator[str]:
+    sections = {
+        "Parameters": [
+            f"{p.name} -> {p.target if p.target != p.name or '.' in p.name else 'RuntimeParameter'}"
+            f" ({'as written' if p.type == 'any' else p.type}), in {', '.join(p.nodes)}"
+            for p in preview.parameters
+        ],
+        "Shared by all trials": preview.shared,
+        "Run for each trial": [
+            f"{node}: once for each {' and '.join(names)}" if names else f"{node}: every time"
+            for node, names in preview.per_trial.items()
+        ],
+        "Waiting for promote": [f"{node}: {reason}" for node, reason in preview.on_promote.items()],
+        "Ignored here": preview.ignored,
+    }
+    for heading, lines in sections.items():
+        yield from [heading, *(f"  {line}" for line in lines or ["nothing"])]
+
+
+COMMANDS = [init, run, sweep, promote]

@@ -1,0 +1,177 @@
+"""Answers as lines for a person."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kubeflow_adapter.errors import listing
+from kubeflow_adapter.lineage import answers
+from kubeflow_adapter.lineage.answers import Author, Step, Sweep, Trace, Trial, Why
+from kubeflow_adapter.values import printable
+
+_MOST_COLUMNS = 4
+
+
+def shown(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={shown(value)}" for name, value in values.items())
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def path(uri: str) -> str:
+    return uri.removeprefix(os.getcwd() + os.sep)
+
+
+def table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+    cells = [[printable(shown(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def who(author: Author | Step) -> str:
+    parts = [author.trial and f"trial {author.trial}", author.pod and f"pod {author.pod}"]
+    return ", ".join(filter(None, parts)) or f"execution {author.execution_id}"
+
+
+def logs(step: Step | Trial, namespace: str | None = None) -> str | None:
+    """A file, or the command that shows a pod's output."""
+    if step.log or not step.pod:
+        return step.log and path(step.log)
+    namespace = getattr(step, "namespace", namespace)
+    return shlex.join(["kubectl", "logs", *(["-n", namespace] if namespace else []), step.pod])
+
+
+def step_line(step: Step, width: int = 0) -> str:
+    verb = "computed" if step.state == answers.EXECUTED else step.state
+    timing = f" in {duration(step.seconds)}" if step.state == answers.EXECUTED else ""
+    return f"{step.node:{width}}  {verb}{timing}: {step.error or step.reason}".removesuffix(": ")
+
+
+def tally(computed: int, reused: int) -> str:
+    return f"{computed} step{'' if computed == 1 else 's'} computed, {reused} reused"
+
+
+def trial_line(trial: Trial, metric: str, namespace: str | None = None) -> str:
+    if trial.state == answers.FAILED:
+        where = "".join(
+            [f" in {trial.failed_step}" * bool(trial.failed_step), f" (pod {trial.pod})" * bool(trial.pod)]
+        )
+        log = logs(trial, namespace)
+        return f"{trial.name} failed{where}: {trial.error}{f' Log: {log}' if log else ''}"
+    result = f": {metric}={shown(trial.metrics[metric])}" if metric in trial.metrics else ""
+    return f"{trial.name} {trial.state.replace('_', ' ')}{result} ({tally(trial.computed, trial.reused)})"
+
+
+def sweep_lines(sweep: Sweep, models: bool = True) -> Iterator[str]:
+    trials, objective = sweep.ranked(), sweep.objective
+    declared = [objective.metric, *objective.additional] if objective else []
+    metrics = declared or sorted({name for trial in trials for name in trial.metrics})[:_MOST_COLUMNS]
+    parameters = list(dict.fromkeys(name for trial in trials for name in trial.parameters))
+    rows: list[list[Any]] = [["", "trial", "state", *metrics, *parameters, "saved", *["model"] * models]]
+    for trial in trials:
+        numbers = [trial.metrics.get(name, "-") for name in metrics]
+        values = [trial.parameters.get(name, "-") for name in parameters]
+        rest = [duration(trial.saved_seconds), *[path(trial.model or "-")] * models]
+        rows.append(["*" * (trial.name == sweep.best), trial.name, trial.state, *numbers, *values, *rest])
+    yield from table(rows) if trials else [f"{sweep.experiment} has no trials yet."]
+    yield ""
+    for trial in trials:
+        if trial.state == answers.FAILED:
+            yield trial_line(trial, "", sweep.namespace)
+    if best := sweep.best_trial:
+        yield f"Best: {best.name}" + (", promoted" if best.promoted else "")
+        if best.model:
+            yield f"Model: {best.model}"
+
+
+def experiment_lines(sweeps: Sequence[Sweep]) -> Iterator[str]:
+    rows: list[list[Any]] = [["experiment", "namespace", "trials", "best", "objective"]]
+    for index, sweep in enumerate(sweeps):
+        superseded = any(
+            (s.experiment, s.namespace) == (sweep.experiment, sweep.namespace) for s in sweeps[index + 1 :]
+        )
+        best, metric = sweep.best_trial, sweep.objective.metric if sweep.objective else ""
+        name = f"{sweep.experiment}@{sweep.instance}" if superseded else sweep.experiment
+        value = pairs({metric: best.metrics[metric]}) if best else "-"
+        rows.append([name, sweep.namespace or "-", len(sweep.trials), sweep.best or "-", value])
+    yield from table(rows) if sweeps else ["This store has no experiments."]
+
+
+def trace_lines(trace: Trace) -> Iterator[str]:
+    artifact = trace.artifact
+    yield f"{artifact.type} {artifact.id}  {path(artifact.pushed_to or artifact.uri)}"
+    if trial := trace.trial:
+        yield f"Trial {trial.name}" + (f": {pairs(trial.parameters)}" if trial.parameters else "")
+    if trace.steps:
+        yield ""
+        yield from _tree(trace, trace.steps[-1], "", "", set())
+    yield ""
+    yield f"Data: {listing(map(path, trace.sources))}"
+
+
+def why_lines(why: Why) -> Iterator[str]:
+    step = why.step
+    yield step_line(step).replace("  ", " was " if step.state != answers.FAILED else " ", 1)
+    if why.changes:
+        yield ""
+        changes = [[c.part, c.name, c.before or "-", c.after or "-"] for c in why.changes]
+        hidden = [
+            [*c[:2], *(v if v == "-" else "(hidden)" for v in c[2:])] if c[0] == "environment" else c
+            for c in changes
+        ]
+        yield from table([["part", "name", "before", "after"], *hidden])
+    yield from (f"Note: {note}" for note in step.notes)
+    yield from _history(step)
+
+
+def _tree(trace: Trace, step: Step, first: str, rest: str, seen: set[int | None]) -> Iterator[str]:
+    seen.add(step.execution_id)
+    origin = f"computed by {who(step.computed_by)}" if step.computed_by else "origin unknown"
+    reuse = f"reused in pod {step.pod}; " if step.pod else "reused; "
+    yield f"{first}{step.node}  {reuse if step.state == answers.REUSED else ''}{origin}"
+    taken = {artifact.id for artifact in step.taken()}
+    feeders = [s for s in reversed(trace.steps) if any(artifact.id in taken for artifact in s.made())]
+    # Each step shows once, under the nearest step that it fed.
+    feeders = [
+        s
+        for s in feeders
+        if s.execution_id not in seen and not any(_feeds(trace, s, other) for other in feeders)
+    ]
+    seen.update(feeder.execution_id for feeder in feeders)
+    details = [*_history(step), *(f"read {path(source)}" for source in step.sources[:5])]
+    yield from (f"{rest}{'│' if feeders else ' '}   {detail}" for detail in details)
+    for feeder in feeders:
+        branch, trunk = ("└─ ", "   ") if feeder is feeders[-1] else ("├─ ", "│  ")
+        yield from _tree(trace, feeder, rest + branch, rest + trunk, seen)
+
+
+def _feeds(trace: Trace, step: Step, other: Step) -> bool:
+    reached = {artifact.id for artifact in step.made()}
+    for later in trace.steps:
+        if later is not step and any(artifact.id in reached for artifact in later.taken()):
+            if later is other:
+                return True
+            reached.update(artifact.id for artifact in later.made())
+    return False
+
+
+def _history(step: Step) -> Iterator[str]:
+    if step.kfp_run_id:
+        yield f"KFP run {step.kfp_run_id}" + (f", task {step.kfp_task}" if step.kfp_task else "")
+    if step.state != answers.REUSED and logs(step):
+        yield f"log: {logs(step)}"
+    for attempt in step.earlier_attempts:
+        ending = "died" if attempt.dead else f"failed ({attempt.error})"
+        yield f"attempt {attempt.attempt} by {who(attempt)} {ending}; log: {logs(attempt) or 'none'}"
+    if step.reused_by:
+        yield f"reused by {'; '.join(map(who, step.reused_by))}"

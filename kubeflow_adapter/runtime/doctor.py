@@ -1,0 +1,122 @@
+"""What is wrong with this install or store, and the fix for each."""
+
+import os
+import platform
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kubeflow_adapter.cache import libraries
+from kubeflow_adapter.cache.index import LEASE, Index, lease_seconds
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.lineage.answers import Answer
+from kubeflow_adapter.runtime.runner import check_writable
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.client import Store, text_of
+from kubeflow_adapter.store.location import STATE_FOLDER, Location
+from kubeflow_adapter.store.steps import StepRecord
+
+OK, NOTE, PROBLEM = "ok", "note", "problem"
+
+_LINES = {"1.16": "3.10", "1.21": "3.11"}
+_INSTALL = "Use Python 3.10 or 3.11, and run: pip install 'kubeflow-adapter[tfx]'"
+
+
+@dataclass(frozen=True)
+class Finding(Answer):
+    level: str
+    subject: str
+    message: str
+    fix: str | None = None
+
+
+def doctor(store: Any = None, root: str | None = None) -> list[Finding]:
+    """Check the install, the store and the root. It changes nothing, and does not load TensorFlow."""
+    return [
+        *_install(),
+        *_root(os.path.abspath(root or STATE_FOLDER) if "://" not in (root or "") else str(root)),
+        *_store(store),
+    ]
+
+
+def _install() -> Iterator[Finding]:
+    versions, (library, glibc) = libraries.platform(), platform.libc_ver()
+    line = ".".join(versions["tfx"].split(".")[:2])
+    yield Finding(OK, "python", platform.python_version())
+    if versions["tfx"] == "absent":
+        yield Finding(NOTE, "tfx", "not installed, so only lineage and plain steps work", _INSTALL)
+    elif line not in _LINES:
+        yield Finding(PROBLEM, "tfx", f"{versions['tfx']} is not a tested line (1.16, 1.21)", _INSTALL)
+    elif line == "1.16" and libraries.version_of("dill") == "absent":
+        yield Finding(
+            PROBLEM, "tfx", "this Beam is too new for TFX 1.16", "pip install 'apache-beam[gcp]==2.61.0'"
+        )
+    else:
+        yield Finding(OK, "tfx", versions["tfx"])
+    if library == "glibc" and line == "1.21" and tuple(map(int, glibc.split(".")[:2])) < (2, 39):
+        yield Finding(
+            PROBLEM, "glibc", f"{glibc}, and TFX 1.21 needs 2.39", "Use Python 3.10, which gets TFX 1.16"
+        )
+    elif library == "glibc":
+        yield Finding(OK, "glibc", glibc)
+
+
+def _root(root: str) -> Iterator[Finding]:
+    try:
+        check_writable(root)
+    except BadInput as error:
+        yield _problem("root", error)
+    else:
+        yield Finding(
+            OK, "root", f"{root} is {'remote, and was not checked' if '://' in root else 'writable'}"
+        )
+
+
+def _store(where: Any) -> Iterator[Finding]:
+    location = Location.of(where)
+    if where is None and location.kind == "sqlite" and not location.path.exists():
+        yield Finding(OK, "store", f"{location} will be created by the first run")
+        return
+    try:
+        store = Store.open(location, create=False)
+    except BadInput as error:
+        yield _problem("store", error)
+        return
+    yield Finding(OK, "store", f"{location} answers")
+    dead = []
+    for execution in store.get_executions():
+        record = StepRecord.of(execution) if text_of(execution, names.KEY) else StepRecord()
+        if record.dead:
+            dead.append(record)
+        elif record.node and execution.last_known_state == execution.RUNNING:
+            yield from _lease(store, text_of(execution, names.KEY), record)
+    if dead:
+        message = (
+            f"{len(dead)} died, most recently {dead[0].node} of {dead[0].run_id}; none of their files is used"
+        )
+        yield Finding(
+            NOTE,
+            "attempts",
+            message,
+            f"If it recurs, check memory limits. See: why {dead[0].run_id} {dead[0].node}",
+        )
+
+
+def _lease(store: Store, key: str, record: StepRecord) -> Iterator[Finding]:
+    heads = (Index(store, subject).head() for subject in ([key], [key, record.run_id]))
+    head = next((head for head in heads if head.state == LEASE and head.token == record.token), None)
+    status, silence = (head.holder.status(), time.time() - head.renewed) if head else ("dead", 0)
+    if head and (status == "alive" or (status != "dead" and silence < lease_seconds())):
+        yield Finding(OK, "lease", f"{head.holder} is computing {record.node}")
+        return
+    holder = (
+        f"{head.holder}, which is {'dead' if status == 'dead' else 'silent'}" if head else "a dead attempt"
+    )
+    fix = f"The next run that needs it takes over. To finish this one, run it again with --run-id {record.run_id}"
+    yield Finding(PROBLEM, "lease", f"stale: {record.node} of {record.run_id} is held by {holder}", fix)
+
+
+def _problem(subject: str, error: BadInput) -> Finding:
+    cause, _, fix = str(error).partition("). " if "). " in str(error) else ". ")
+    return Finding(PROBLEM, subject, cause + ")" * (cause.count("(") > cause.count(")")), fix)

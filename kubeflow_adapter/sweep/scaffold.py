@@ -1,0 +1,138 @@
+"""`init`: a working example, or a first Experiment for a pipeline that exists."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kubeflow_adapter import documents
+from kubeflow_adapter.errors import BadInput, listing, suggest
+from kubeflow_adapter.files import write_text
+from kubeflow_adapter.katib.rules import MAX_NAME
+from kubeflow_adapter.katib.spec import API_VERSION
+from kubeflow_adapter.runtime import paths
+from kubeflow_adapter.runtime.bind import HYPERPARAMETERS, Binding
+from kubeflow_adapter.runtime.setup import Setup
+from kubeflow_adapter.values import as_text
+
+if TYPE_CHECKING:
+    from kubeflow_adapter.runtime.project import Project
+
+EXAMPLES = ("penguins", "tiny")
+
+_NOT_WORTH_TUNING = re.compile(
+    r"\.(module_\w+|input_\w+|output_\w+|eval_config|range_config|force_tf\w+|disable_\w+|artifact_uri|reimport"
+    r"|schema_file|infer_feature_shape|exclude_splits|example_splits|\w+_fn)(\.|$)"
+)
+
+
+def init(folder: str | Path, example: str = "penguins", *, pipeline: Setup | None = None) -> list[Path]:
+    """Write an example, or with `pipeline`, an Experiment for it. Returns the files. Overwrites none."""
+    if example not in EXAMPLES:
+        raise BadInput(f"There is no example {example}. {suggest(example, EXAMPLES)}")
+    shipped = resources.files("kubeflow_adapter.examples")
+    if pipeline is None:
+        files = dict(_texts_in(shipped / example))
+    else:
+        with pipeline.open() as project:
+            files = {"experiment.yaml": _first_experiment(project)}
+    return _write(Path(folder), files)
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> list[Path]:
+    if taken := [name for name in files if (folder / name).exists()]:
+        raise BadInput(f"{folder} already has {listing(taken)}. Choose another folder.")
+    for name, text in files.items():
+        write_text(folder / name, text)
+    return [folder / name for name in files]
+
+
+def _texts_in(folder: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name == "data":
+            yield from _texts_in(entry, "data/")
+        elif entry.is_file():
+            yield prefix + entry.name, entry.read_text(encoding="utf-8")
+
+
+def _first_experiment(project: "Project") -> str:
+    plan = project.plan
+    skipped = plan.left_out(until=None, in_trial=True)
+    found = [
+        b
+        for b in paths.tunables(plan)
+        if set(b.nodes) - set(skipped) and not _NOT_WORTH_TUNING.search(b.name)
+    ]
+    # First what the author made a parameter, then what shapes training.
+    found.sort(key=lambda b: (b.type not in ("int", "float"), bool(b.path), ".eval_args." in b.name))
+    metrics = _metric_names(project)
+    metric = next((name for name in metrics if "accuracy" in name), next(iter(metrics), "loss"))
+    lower_is_better = re.search("loss|error|entropy", metric)
+    name = re.sub(r"^[^a-z]+|-+$", "", re.sub(r"[^a-z0-9]+", "-", plan.name.lower())[:MAX_NAME]) or "sweep"
+    lines = [
+        f"apiVersion: {API_VERSION}",
+        "kind: Experiment",
+        "metadata:",
+        f"  name: {json.dumps(name)}",
+        "spec:",
+        "  objective:",
+        f"    type: {'minimize' if lower_is_better else 'maximize'}",
+        f"    # The Evaluator is set to report: {listing(metrics, 50)}. Any name given to report_metrics works too.",
+        f"    objectiveMetricName: {json.dumps(metric)}",
+        "  algorithm:",
+        "    algorithmName: random",
+        "  maxTrialCount: 8",
+        "  parallelTrialCount: 2",
+        "  parameters:",
+        "    # All that the pipeline sets is listed. The ranges are guesses, around today's values.",
+    ]
+    for position, binding in enumerate(found):
+        lines += [
+            f"    {'# ' * bool(position)}{line}" for line in documents.dump([_space(binding)]).splitlines()
+        ]
+    for node_id, accepted in project.signatures().items():
+        open_ended = [
+            n for n in (HYPERPARAMETERS, "custom_config") if n in accepted and node_id not in skipped
+        ]
+        lines += [
+            f"    # Also {node_id}.{n}.NAME, for any NAME that its code reads."
+            for n in open_ended
+            if not plan.node(node_id).reads
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _space(binding: Binding) -> dict[str, Any]:
+    value = binding.default
+    if binding.type in ("int", "float"):
+        scaled = (
+            [(value or 1) // 2, (value or 1) * 2]
+            if binding.type == "int"
+            else [(value or 1) / 2, (value or 1) * 2]
+        )
+        low, high = sorted(number or 1 for number in scaled)
+        kind, space = (
+            "int" if binding.type == "int" else "double",
+            {"min": as_text(low), "max": as_text(high)},
+        )
+    else:
+        kind, space = (
+            "categorical",
+            {"list": ["true", "false"] if binding.type == "bool" else [as_text(value)]},
+        )  # type: ignore[dict-item]
+    return {"name": binding.name, "parameterType": kind, "feasibleSpace": space}
+
+
+def _metric_names(project: "Project") -> list[str]:
+    names = []
+    for node in project.plan.nodes:
+        config = node.plain_parameters().get("eval_config") if "eval_config" in node.json_parameters else None
+        for spec in json.loads(config or "{}").get("metrics_specs", ()):
+            for metric in spec.get("metrics", ()):
+                named = re.search(r'"name"\s*:\s*"([^"]+)"', metric.get("config", ""))
+                snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", metric.get("class_name", "")).lower()
+                names.append(named[1] if named else snake)
+            names += spec.get("thresholds", {})
+    return list(dict.fromkeys(names))

@@ -41,9 +41,7 @@ class KubeflowMetadataAdapter(metadata.Metadata):
 
     def __enter__(self) -> "KubeflowMetadataAdapter":
         # The portable launcher calls neither hook below. It is served by this store.
-        self._store = self._stamping = self._stamping or StampingStore(
-            self.open_store().connection, self._identity
-        )
+        self._store = self._stamping = self._stamping or StampingStore(self.open_store().connection, self._identity)
         self._users += 1
         return self
 
@@ -54,9 +52,7 @@ class KubeflowMetadataAdapter(metadata.Metadata):
         return super()._prepare_execution(state, {**exec_properties, **pod}, pipeline_info, component_info)
 
     def _is_eligible_previous_execution(self, current_execution: Any, target_execution: Any) -> bool:
-        return super()._is_eligible_previous_execution(
-            _anonymous(current_execution), _anonymous(target_execution)
-        )
+        return super()._is_eligible_previous_execution(_anonymous(current_execution), _anonymous(target_execution))
 
 
 def _anonymous(execution: Any) -> Any:

@@ -38,9 +38,7 @@ def checked(variables: Mapping[str, str]) -> dict[str, str]:
     """The variables, sorted by name. A refusal names the entry, never its value."""
     for name, value in variables.items():
         if not _NAME.fullmatch(name):
-            raise BadInput(
-                f"{name!r} is not a variable name. Use letters, digits and underscores, and no digit first."
-            )
+            raise BadInput(f"{name!r} is not a variable name. Use letters, digits and underscores, and no digit first.")
         if name in identity.VARIABLES or name.startswith(OWN_PREFIX):
             raise BadInput(f"The variable {name} is reserved: it is set for you. Remove it, or rename it.")
         if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):

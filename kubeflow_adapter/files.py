@@ -12,9 +12,7 @@ MAX_FILE_BYTES = 2**20
 def read_text(path: str | Path) -> str:
     """Read UTF-8 text, with or without a byte order mark. `-` is standard input."""
     try:
-        with open(
-            sys.stdin.fileno() if path == "-" else path, encoding="utf-8-sig", closefd=path != "-"
-        ) as file:
+        with open(sys.stdin.fileno() if path == "-" else path, encoding="utf-8-sig", closefd=path != "-") as file:
             text = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None

@@ -37,16 +37,7 @@ _RUNS_ANY_CODE = {
 }
 _BOOKKEEPING = (
     *("__dict__", "__doc__", "__module__", "__weakref__", "__slotnames__", "__signature__", "_abc_impl"),
-    *(
-        "__builtins__",
-        "__cached__",
-        "__file__",
-        "__loader__",
-        "__name__",
-        "__package__",
-        "__path__",
-        "__spec__",
-    ),
+    *("__builtins__", "__cached__", "__file__", "__loader__", "__name__", "__package__", "__path__", "__spec__"),
     *("__warningregistry__", "__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
 )
 _GRAPH_TYPES = ("BaseNode", "BaseChannel", "Pipeline")
@@ -110,9 +101,7 @@ class Walk:
                 self._entries[label] = digest(describe())
             except RecursionError:
                 self._entries[label] = digest(self._widen(f"{label} is too large to follow"))
-        return Code(
-            dict(sorted(self._entries.items())), list(dict.fromkeys(self._notes)), sorted(self._files)
-        )
+        return Code(dict(sorted(self._entries.items())), list(dict.fromkeys(self._notes)), sorted(self._files))
 
     def _entry(self, known_as: Any, name: str, home: _Namespace, describe: Any, value: Any = None) -> str:
         """Give something an entry of its own, so that `why` can name it. Others refer to it by label."""
@@ -178,11 +167,7 @@ class Walk:
         try:
             reduce = copyreg.dispatch_table.get(type(value))
             state = reduce(value) if reduce else value.__reduce_ex__(4)
-            return (
-                state
-                if isinstance(state, str)
-                else [list(p) if isinstance(p, Iterator) else p for p in state]
-            )
+            return state if isinstance(state, str) else [list(p) if isinstance(p, Iterator) else p for p in state]
         except Exception:
             return self._widen(f"a {type(value).__name__} object cannot be read")
 
@@ -197,9 +182,7 @@ class Walk:
         return [*name, self._describe(_enclosed(value))]  # A library's wrapper, around the user's function.
 
     def _class(self, value: type) -> Any:
-        members = {
-            n: member for n, member in vars(value).items() if n not in _BOOKKEEPING and member is not None
-        }
+        members = {n: member for n, member in vars(value).items() if n not in _BOOKKEEPING and member is not None}
         members = {n: member for n, member in members.items() if not (n == "__annotations__" and not member)}
         blanks = [name for name, member in vars(value).items() if member is None and name not in _BOOKKEEPING]
         return self._describe([type(value), value.__bases__, members, blanks])
@@ -224,9 +207,7 @@ class Walk:
             elif name == "globals":
                 reached.append(self._everything_in(home))
             is_module = name not in home or isinstance(home[name], types.ModuleType) or not attributes
-            if is_module and (
-                _RUNS_ANY_CODE & {name, *attributes} or (name, *attributes[:1]) == ("sys", "modules")
-            ):
+            if is_module and (_RUNS_ANY_CODE & {name, *attributes} or (name, *attributes[:1]) == ("sys", "modules")):
                 self._add_project(home)
         return reached
 
@@ -253,17 +234,13 @@ class Walk:
         return self._entry((id(home), name), name, home, lambda: self._describe(value))
 
     def _module(self, module: types.ModuleType) -> Any:
-        return (
-            self._everything_in(vars(module)) if self._is_user_made(module) else vars(module).get("__name__")
-        )
+        return self._everything_in(vars(module)) if self._is_user_made(module) else vars(module).get("__name__")
 
     def _everything_in(self, home: _Namespace) -> str:
         file = home.get("__file__") or "interactive"
         self._notes.append(f"{_file_label(file)} is used as a whole, so all of it counts")
         names = [name for name in home if name not in _BOOKKEEPING]
-        return self._entry(
-            (id(home), "*"), "*", home, lambda: [(n, self._global(home, n, ())) for n in names]
-        )
+        return self._entry((id(home), "*"), "*", home, lambda: [(n, self._global(home, n, ())) for n in names])
 
     def _local_imports(self, code: types.CodeType, home: _Namespace) -> Mapping[str, Any]:
         """What each name imported inside a function stands for, as a namespace and a name in it."""
@@ -305,16 +282,12 @@ class Walk:
         if effects:
             block = ast.Module(effects, [])
             code = compile(block, file, "exec", dont_inherit=True)
-            self._entry(
-                (id(home), ""), "on import", home, lambda: [ast.dump(block), self._reached(code, home, {})]
-            )
+            self._entry((id(home), ""), "on import", home, lambda: [ast.dump(block), self._reached(code, home, {})])
 
     @staticmethod
     def _has_effects(target: Any) -> bool:
         """Other objects are digested by value if a step reaches them, so changes to them show anyway."""
-        if isinstance(
-            target, types.ModuleType | types.FunctionType | types.BuiltinFunctionType | types.MethodType
-        ):
+        if isinstance(target, types.ModuleType | types.FunctionType | types.BuiltinFunctionType | types.MethodType):
             return not str(_namespace_of(target).get("__name__")).startswith("kubeflow_adapter")
         return target is os.environ
 
@@ -333,9 +306,7 @@ class Walk:
         folder = import_root(file) if libraries.is_editable(file) or not top.is_dir() else top
         self._notes.append(f"{_file_label(file)} loads code by name, so every Python file near it counts")
         for parent, folders, names in os.walk(folder):
-            skipped = (
-                name for name in list(folders) if name[0] == "." or Path(parent, name, "pyvenv.cfg").exists()
-            )
+            skipped = (name for name in list(folders) if name[0] == "." or Path(parent, name, "pyvenv.cfg").exists())
             folders[:] = sorted(set(folders) - set(skipped))
             for name in sorted(name for name in names if name.endswith(".py")):
                 self.add_file(os.path.join(parent, name))
@@ -416,7 +387,7 @@ def _file_of(module: str, member: str | None) -> str | None:
         except (ImportError, ValueError):
             return None
         if spec is None or spec.has_location:
-            return spec and spec.origin
+            return spec.origin if spec else None
     return None
 
 

@@ -28,11 +28,7 @@ def matching(base: str, patterns: Iterable[str] = ()) -> list[str]:
         tops = [path for pattern in patterns for path in _fileio().glob(os.path.join(base, pattern))]
     else:
         # Unlike Python's, TensorFlow's `*` matches a leading dot, and TFX reads with TensorFlow's.
-        forms = [
-            form
-            for p in patterns
-            for form in (p, os.path.join(os.path.dirname(p), "." + os.path.basename(p)))
-        ]
+        forms = [form for p in patterns for form in (p, os.path.join(os.path.dirname(p), "." + os.path.basename(p)))]
         tops = [p for form in forms for p in glob.glob(os.path.join(glob.escape(base), form), recursive=True)]
     return sorted({file for top in (tops if patterns else [base]) for file in _files_under(top)})
 
@@ -98,9 +94,7 @@ def _files_under(top: str) -> Iterator[str]:
         yield from (os.path.join(folder, name) for folder, _, names in walked for name in names)
         return
     walked = os.walk(top, followlinks=True) if os.path.isdir(top) else [("", (), [top])]
-    yield from filter(
-        os.path.isfile, (os.path.join(folder, name) for folder, _, names in walked for name in names)
-    )
+    yield from filter(os.path.isfile, (os.path.join(folder, name) for folder, _, names in walked for name in names))
 
 
 def exists(path: str) -> bool:

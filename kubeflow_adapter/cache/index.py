@@ -46,9 +46,7 @@ class Holder:
     @classmethod
     def here(cls, identity: Identity) -> "Holder":
         pid = os.getpid()
-        return cls(
-            socket.gethostname(), _processes(), pid, _born(pid), identity.pod_name, identity.trial_name
-        )
+        return cls(socket.gethostname(), _processes(), pid, _born(pid), identity.pod_name, identity.trial_name)
 
     def status(self) -> str:
         """`dead`, `paused` or `alive` for a process of this host, and `unknown` for any other."""
@@ -82,7 +80,7 @@ class Entry:
     @classmethod
     def of(cls, context: Any) -> "Entry":
         stored = {k: v for k, v in json_of(context, names.VALUE).items() if k in cls.__dataclass_fields__}
-        return cls(**stored | {"holder": Holder(**stored["holder"])})
+        return cls(holder=Holder(**stored.pop("holder")), **stored)
 
 
 class Index:
@@ -144,9 +142,7 @@ class Index:
             with contextlib.suppress(Exception):  # The next beat tries again.
                 store = store or Store(Connection(self._store.location))
                 (context,) = store.find("context", [[*self._series, lease.generation]])
-                set_texts(
-                    context, {names.VALUE: to_json(asdict(dataclasses.replace(lease, renewed=time.time())))}
-                )
+                set_texts(context, {names.VALUE: to_json(asdict(dataclasses.replace(lease, renewed=time.time())))})
                 store.put_contexts([context])
 
 

@@ -33,7 +33,7 @@ def changes(before: Parts, after: Parts) -> list[Change]:
 
 def summary(found: Sequence[Change], limit: int = 3) -> str:
     """One line for a person. Digests mean nothing to one, so only their names show."""
-    return listing((_phrase(change) for change in found), limit)
+    return listing(map(_phrase, found), limit) if found else ""
 
 
 def _phrase(change: Change) -> str:

@@ -62,15 +62,7 @@ def is_editable(path: str) -> bool:
 def is_framework(path: str) -> bool:
     """Whether a file is of a library that is slow to import, and known to be safe to fork after."""
     library = library_of(path)
-    return library is not None and library.name in (
-        *ENGINE,
-        "",
-        "tfx",
-        "pandas",
-        "pyarrow",
-        "scikit-learn",
-        "scipy",
-    )
+    return library is not None and library.name in (*ENGINE, "", "tfx", "pandas", "pyarrow", "scikit-learn", "scipy")
 
 
 @functools.cache
@@ -88,9 +80,7 @@ def platform() -> dict[str, str]:
 def _came_from_path_or_git(info: Path) -> bool:
     # Conda builds its packages from a path too.
     installer = info / "INSTALLER"
-    return (info / "direct_url.json").exists() and not (
-        installer.exists() and "conda" in installer.read_text()
-    )
+    return (info / "direct_url.json").exists() and not (installer.exists() and "conda" in installer.read_text())
 
 
 @functools.cache

@@ -58,28 +58,18 @@ class Sources:
                 linecache.cache.pop(path, None)
 
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> Any:
-        if target is not None and (
-            self._served(target) or is_editable(getattr(target, "__file__", "") or "")
-        ):
+        if target is not None and (self._served(target) or is_editable(getattr(target, "__file__", "") or "")):
             # TFX reloads a module before it calls it. That would run code which the key never saw.
-            return importlib.util.spec_from_file_location(
-                name, loader=_Loader(name, target.__file__, self, False)
-            )
+            return importlib.util.spec_from_file_location(name, loader=_Loader(name, target.__file__, self, False))
         later = (f for f in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(f, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if (
-            spec
-            and type(spec.loader) is importlib.machinery.SourceFileLoader
-            and is_editable(str(spec.origin))
-        ):
+        if spec and type(spec.loader) is importlib.machinery.SourceFileLoader and is_editable(str(spec.origin)):
             spec.loader = _Loader(name, str(spec.origin), self)
         return spec
 
     def load(self, path: str, name: str) -> ModuleType:
         """Import a file under a name."""
-        spec = importlib.util.spec_from_file_location(
-            name, path, loader=(loader := _Loader(name, path, self))
-        )
+        spec = importlib.util.spec_from_file_location(name, path, loader=(loader := _Loader(name, path, self)))
         module = sys.modules[name] = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
         try:
             loader.exec_module(module)

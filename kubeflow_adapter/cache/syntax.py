@@ -49,11 +49,9 @@ class Syntax:
         self._functions: dict[int, list[ast.AST]] = defaultdict(list)
         for node in ast.walk(self.tree):
             if isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Module)) and isinstance(node.body, list):
-                node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body  # type: ignore[arg-type]
+                node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body
             if isinstance(node, _FUNCTIONS):
-                self._functions[min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])].append(
-                    node
-                )
+                self._functions[min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])].append(node)
             if isinstance(node, ast.Constant):
                 node.kind = None  # The u of u"text".
 
@@ -75,9 +73,7 @@ class Syntax:
     def statements(self) -> Iterator[tuple[ast.stmt, list[ast.AST]]]:
         """Each top-level statement, with all that it runs on import. The `__main__` block is left out."""
         for statement in self.tree.body:
-            if not (
-                isinstance(statement, ast.If) and "__name__ == '__main__'" in ast.unparse(statement.test)
-            ):
+            if not (isinstance(statement, ast.If) and "__name__ == '__main__'" in ast.unparse(statement.test)):
                 yield statement, list(_run_on_import(statement))
 
     def imported_from(self, alias: str) -> tuple[str, str] | None:

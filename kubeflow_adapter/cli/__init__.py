@@ -10,13 +10,15 @@ from kubeflow_adapter import __version__
 from kubeflow_adapter.cli import asking, output, running
 from kubeflow_adapter.errors import AdapterError
 
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+
 
 class _InOrder(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
-@click.group(cls=_InOrder, commands=[*running.COMMANDS, *asking.COMMANDS])
+@click.group(cls=_InOrder, commands=[*running.COMMANDS, *asking.COMMANDS], context_settings=_SETTINGS)
 @click.version_option(__version__)
 def commands() -> None:
     """Tune a whole TFX pipeline with Katib, compute shared steps once, and trace every model.
@@ -28,9 +30,8 @@ def commands() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("GLOG_minloglevel", "3")  # ML Metadata logs each lost race, which is no fault.
-    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
     try:
-        sys.exit(commands.main(arguments, "kubeflow-adapter", standalone_mode=False, **settings))
+        sys.exit(commands.main(arguments, "kubeflow-adapter", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

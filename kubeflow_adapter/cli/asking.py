@@ -55,9 +55,7 @@ def doctor(store: str | None, root: str | None, as_json: bool) -> int:
 
     findings = doctor.doctor(store, root)
     rows = [
-        row
-        for f in findings
-        for row in [[f.level, f.subject, f.message], *[["", "", f"Fix: {f.fix}"]] * bool(f.fix)]
+        row for f in findings for row in [[f.level, f.subject, f.message], *[["", "", f"Fix: {f.fix}"]] * bool(f.fix)]
     ]
     output.answer(as_json, {"findings": [finding.to_json() for finding in findings]}, text.table(rows))
     return int(any(finding.level == doctor.PROBLEM for finding in findings))

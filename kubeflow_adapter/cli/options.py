@@ -22,25 +22,17 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
-store = click.option(
-    "--store", metavar="URL", help="A SQLite path, or a mysql://, postgresql:// or grpc:// URL."
-)
+store = click.option("--store", metavar="URL", help="A SQLite path, or a mysql://, postgresql:// or grpc:// URL.")
 root = click.option("--root", metavar="DIR", help="The folder for outputs, in place of the pipeline's own.")
 namespace = click.option("-n", "--namespace", metavar="NAME", help="The experiment's Kubernetes namespace.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
-verbose = click.option(
-    "-v", "--verbose", is_flag=True, help="Show the steps' own output, in place of a log file."
-)
+verbose = click.option("-v", "--verbose", is_flag=True, help="Show the steps' own output, in place of a log file.")
 environment = together(
     click.option("--env", multiple=True, metavar="K=V", help="A variable for every step. Repeatable."),
-    click.option(
-        "--env-file", multiple=True, metavar="FILE", help="Variables from a file. --env wins over it."
-    ),
+    click.option("--env-file", multiple=True, metavar="FILE", help="Variables from a file. --env wins over it."),
 )
 factory = together(
-    click.option(
-        "--arg", multiple=True, metavar="N=V", help="An argument for the pipeline's function. Repeatable."
-    ),
+    click.option("--arg", multiple=True, metavar="N=V", help="An argument for the pipeline's function. Repeatable."),
     click.option("--args-file", metavar="FILE", help="Its arguments, as a YAML or JSON mapping."),
 )
 pipeline = together(

@@ -16,11 +16,7 @@ _real_stderr: list[TextIO] = []
 
 
 def answer(as_json: bool, document: Any, lines: Iterable[str]) -> None:
-    text = (
-        json.dumps(document, indent=2, allow_nan=False)
-        if as_json
-        else "\n".join(map(printable, lines)).rstrip()
-    )
+    text = json.dumps(document, indent=2, allow_nan=False) if as_json else "\n".join(map(printable, lines)).rstrip()
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, errors="replace"))
     sys.stdout.flush()
@@ -52,11 +48,7 @@ class Diversion:
 @contextlib.contextmanager
 def diverted(verbose: bool = False) -> Iterator[Diversion]:
     """Keep stdout for the answer. C++ libraries write to the descriptors, so those are what is moved."""
-    with (
-        open(os.dup(1), "w") as out,
-        open(os.dup(2), "w", errors="replace") as err,
-        tempfile.TemporaryFile() as spool,
-    ):
+    with open(os.dup(1), "w") as out, open(os.dup(2), "w", errors="replace") as err, tempfile.TemporaryFile() as spool:
         _point(*[err.fileno() if verbose else spool.fileno()] * 2)
         _real_stderr.append(err)
         try:

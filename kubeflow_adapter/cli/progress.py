@@ -101,9 +101,7 @@ class SweepProgress(Watcher):
 
     def _say(self, line: str) -> None:
         if self._live:
-            self._live.console.print(
-                printable(line), markup=False, highlight=False, emoji=False, soft_wrap=True
-            )
+            self._live.console.print(printable(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
             output.tell(printable(line))
 

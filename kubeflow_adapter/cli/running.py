@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("folder", metavar="DIR")
-@click.option(
-    "--example", default="penguins", metavar="NAME", help="penguins, or tiny, which runs in a moment."
-)
+@click.option("--example", default="penguins", metavar="NAME", help="penguins, or tiny, which runs in a moment.")
 @click.option("--from", "source", metavar="PIPELINE", help="Write only an Experiment, for this pipeline.")
 @options.factory
 @options.environment
@@ -48,9 +46,7 @@ def init(folder: str, example: str, source: str | None, as_json: bool, **given: 
 @click.command()
 @click.argument("pipeline")
 @click.option("--run-id", metavar="ID", help="Name the run. A name used before resumes that run.")
-@click.option(
-    "--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored."
-)
+@click.option("--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored.")
 @options.pipeline
 @options.verbose
 def run(pipeline: str, run_id: str | None, force: tuple[str, ...], **given: Any) -> None:

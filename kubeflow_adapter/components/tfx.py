@@ -38,31 +38,19 @@ def TrialContext(trial: OutputArtifact[TrialInfo]) -> None:
     """Outputs who is running. It is never reused, so a step that takes its output runs in every trial."""
     info = dataclasses.asdict(Identity.from_environment())
     with fileio.open(os.path.join(trial.uri, "trial.json"), "w") as file:
-        file.write(
-            json.dumps(info | {"parameters": Assignment.from_environment().typed_parameters()}, indent=2)
-        )
+        file.write(json.dumps(info | {"parameters": Assignment.from_environment().typed_parameters()}, indent=2))
 
 
 class _NeverCached(legacy_driver.BaseDriver, base_driver.BaseDriver):
     """Stock TFX has no such switch for one node, but what a driver returns joins its key."""
 
     def run(self, execution_info: Any) -> Any:
-        return driver_output_pb2.DriverOutput(
-            exec_properties={"nonce": {"string_value": secrets.token_hex(8)}}
-        )
+        return driver_output_pb2.DriverOutput(exec_properties={"nonce": {"string_value": secrets.token_hex(8)}})
 
     def pre_execution(
-        self,
-        input_dict: Any,
-        output_dict: Any,
-        exec_properties: Any,
-        driver_args: Any,
-        *rest: Any,
-        **named: Any,
+        self, input_dict: Any, output_dict: Any, exec_properties: Any, driver_args: Any, *rest: Any, **named: Any
     ) -> Any:
-        uncached = type(driver_args)(
-            enable_cache=False, interactive_resolution=driver_args.interactive_resolution
-        )
+        uncached = type(driver_args)(enable_cache=False, interactive_resolution=driver_args.interactive_resolution)
         return super().pre_execution(input_dict, output_dict, exec_properties, uncached, *rest, **named)
 
 
@@ -70,16 +58,12 @@ TrialContext.DRIVER_CLASS = _NeverCached
 
 
 @component
-def EvaluationReporter(
-    evaluation: InputArtifact[standard_artifacts.ModelEvaluation], request: Parameter[str]
-) -> None:
+def EvaluationReporter(evaluation: InputArtifact[standard_artifacts.ModelEvaluation], request: Parameter[str]) -> None:
     asked, slices = json.loads(request), candidate_metrics(evaluation.uri)
     wanted = tuple(sorted(asked["slice"].items()))
     if wanted not in slices:
         known = (_slice_name(found) for found in slices)
-        raise BadInput(
-            f"The Evaluator has no slice {_slice_name(wanted)}. {suggest(_slice_name(wanted), known)}"
-        )
+        raise BadInput(f"The Evaluator has no slice {_slice_name(wanted)}. {suggest(_slice_name(wanted), known)}")
     found = slices[wanted]
     suffix = "".join(f"-{feature}_{value}" for feature, value in wanted)
     names = asked["metrics"] or {name + suffix: name for name in found}
@@ -99,10 +83,7 @@ def ReportEvaluation(
         metrics: Each name to report, with TFMA's name for it. By default all, as `accuracy-island_Biscoe`.
         slice: Each feature of the slice, with its value. By default the overall slice.
     """
-    request = {
-        "metrics": dict(metrics or {}),
-        "slice": {name: str(value) for name, value in (slice or {}).items()},
-    }
+    request = {"metrics": dict(metrics or {}), "slice": {name: str(value) for name, value in (slice or {}).items()}}
     return EvaluationReporter(evaluation=evaluation, request=json.dumps(request, sort_keys=True)).with_id(
         "ReportEvaluation"
     )

@@ -70,8 +70,7 @@ def examined(document: Mapping[str, Any], *rules: Rule) -> tuple[Experiment, lis
         f
         for f in found
         if not any(
-            f.path.startswith(m.path) or f.path.rpartition(".")[2] in m.problem.partition("mean")[2]
-            for m in malformed
+            f.path.startswith(m.path) or f.path.rpartition(".")[2] in m.problem.partition("mean")[2] for m in malformed
         )
     )
     return experiment, [*malformed, *dict.fromkeys(fresh)]
@@ -104,26 +103,16 @@ def repeated(names: Iterable[str]) -> list[str]:
 
 def choice(path: str, value: str, choices: Sequence[str]) -> Iterator[Fault]:
     if value not in choices:
-        yield Fault(
-            path,
-            f"{f'cannot be {value}' if value else 'is missing'}. {suggest(value, choices, 'Use one of')}",
-        )
+        yield Fault(path, f"{f'cannot be {value}' if value else 'is missing'}. {suggest(value, choices, 'Use one of')}")
 
 
 def _search(experiment: Experiment) -> Iterator[Fault]:
     given, name = experiment.spec, experiment.metadata.name
     yield from choice("apiVersion", experiment.api_version, [spec.API_VERSION])
     if not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name) or len(name) > MAX_NAME:
-        yield Fault(
-            "metadata.name", f"needs at most {MAX_NAME} of a-z, 0-9 and -, with a letter first and no - last."
-        )
-    counts = {
-        "maxTrialCount": (given.max_trial_count, 1),
-        "parallelTrialCount": (given.parallel_trial_count, 1),
-    }
-    for field, (count, least) in (
-        counts | {"maxFailedTrialCount": (given.max_failed_trial_count, 0)}
-    ).items():
+        yield Fault("metadata.name", f"needs at most {MAX_NAME} of a-z, 0-9 and -, with a letter first and no - last.")
+    counts = {"maxTrialCount": (given.max_trial_count, 1), "parallelTrialCount": (given.parallel_trial_count, 1)}
+    for field, (count, least) in (counts | {"maxFailedTrialCount": (given.max_failed_trial_count, 0)}).items():
         if count is not None and count < least:
             yield Fault(f"spec.{field}", f"must be at least {least}.")
     yield from _objective(given.objective)
@@ -140,13 +129,9 @@ def _search(experiment: Experiment) -> Iterator[Fault]:
     for index, parameter in enumerate(given.parameters):
         yield from _parameter(f"spec.parameters[{index}]", parameter, on_grid)
     if on_grid and math.prod(map(grid_length, given.parameters)) > MAX_GRID:
-        yield Fault(
-            "spec.parameters", f"make a grid over the limit of {MAX_GRID:,} points. Use larger steps, or tpe."
-        )
+        yield Fault("spec.parameters", f"make a grid over the limit of {MAX_GRID:,} points. Use larger steps, or tpe.")
     if given.algorithm.algorithm_name == "cmaes" and sum(p.is_range for p in given.parameters) < 2:
-        yield Fault(
-            "spec.algorithm.algorithmName", "cmaes needs two int or double parameters. Add one, or use tpe."
-        )
+        yield Fault("spec.algorithm.algorithmName", "cmaes needs two int or double parameters. Add one, or use tpe.")
 
 
 def _objective(objective: spec.ObjectiveSpec) -> Iterator[Fault]:
@@ -177,9 +162,7 @@ def _algorithm(path: str, algorithm: Algorithm) -> Iterator[Fault]:
 def _parameter(path: str, parameter: Parameter, on_grid: bool) -> Iterator[Fault]:
     if not parameter.name:
         yield Fault(f"{path}.name", "is missing. Name a RuntimeParameter, or a path.")
-    yield from choice(
-        f"{path}.parameterType", parameter.parameter_type, ["int", "double", "categorical", "discrete"]
-    )
+    yield from choice(f"{path}.parameterType", parameter.parameter_type, ["int", "double", "categorical", "discrete"])
     space, path = parameter.feasible_space, f"{path}.feasibleSpace"
     distributions = ["uniform", "logUniform", "normal", "logNormal", "unknown"]
     yield from choice(f"{path}.distribution", space.distribution or "uniform", distributions)
@@ -188,8 +171,7 @@ def _parameter(path: str, parameter: Parameter, on_grid: bool) -> Iterator[Fault
     elif parameter.parameter_type in ("categorical", "discrete"):
         if space.min or space.max or space.step:
             yield Fault(
-                path,
-                f"takes only a list for a {parameter.parameter_type} parameter. Remove min, max and step.",
+                path, f"takes only a list for a {parameter.parameter_type} parameter. Remove min, max and step."
             )
         if not space.values:
             yield Fault(f"{path}.list", "is empty. List the values to try.")
@@ -204,9 +186,7 @@ def _parameter(path: str, parameter: Parameter, on_grid: bool) -> Iterator[Fault
 def _range(path: str, parameter: Parameter, on_grid: bool) -> Iterator[Fault]:
     space, whole = parameter.feasible_space, parameter.parameter_type == "int"
     if space.values:
-        yield Fault(
-            f"{path}.list", "is for categorical and discrete parameters. Change the type, or remove it."
-        )
+        yield Fault(f"{path}.list", "is for categorical and discrete parameters. Change the type, or remove it.")
     found = {}
     for field, text in (("min", space.min), ("max", space.max), ("step", space.step or "1")):
         value = number(text)

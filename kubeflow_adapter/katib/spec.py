@@ -18,9 +18,7 @@ from kubeflow_adapter.values import as_text, digest, natural
 API_VERSION = "kubeflow.org/v1beta1"
 
 # Katib wants its numbers in quotes. Without them they mean the same.
-Text = Annotated[
-    str, pydantic.BeforeValidator(lambda v: str(as_text(v)) if isinstance(v, str | int | float) else v)
-]
+Text = Annotated[str, pydantic.BeforeValidator(lambda v: str(as_text(v)) if isinstance(v, str | int | float) else v)]
 Free = Annotated[dict[str, Any], pydantic.BeforeValidator(documents.plain)]
 
 
@@ -34,19 +32,13 @@ class Fault:
 
 
 class _Model(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(
-        extra="forbid", alias_generator=to_camel, frozen=True, defer_build=True
-    )
+    model_config = pydantic.ConfigDict(extra="forbid", alias_generator=to_camel, frozen=True, defer_build=True)
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: Any) -> Any:
         known = {field.alias for field in cls.model_fields.values()}
-        return (
-            {k: v for k, v in given.items() if v is not None or k not in known}
-            if isinstance(given, dict)
-            else given
-        )
+        return {k: v for k, v in given.items() if v is not None or k not in known} if isinstance(given, dict) else given
 
 
 class Setting(_Model):
@@ -151,9 +143,7 @@ class Experiment(_Model):
     def objective(self) -> Objective:
         given = self.spec.objective
         strategies = {strategy.name: strategy.value for strategy in given.metric_strategies}
-        return Objective(
-            given.objective_metric_name, given.type, given.goal, given.additional_metric_names, strategies
-        )
+        return Objective(given.objective_metric_name, given.type, given.goal, given.additional_metric_names, strategies)
 
     def question(self) -> dict[str, dict[str, str]]:
         """The objective and the search space, by name. Trials that answer other questions cannot be compared."""
@@ -182,9 +172,7 @@ def read_document(path: str | Path) -> dict[str, Any]:
     found = [d for d in documents.parse(read_text(path), path) if isinstance(d, dict)]
     found = [item for d in found for item in (d["items"] if isinstance(d.get("items"), list) else [d])]
     experiments = [
-        d
-        for d in found
-        if isinstance(d, dict) and d.get("kind", "spec" in d and "Experiment") == "Experiment"
+        d for d in found if isinstance(d, dict) and d.get("kind", "spec" in d and "Experiment") == "Experiment"
     ]
     if len(experiments) != 1:
         raise BadInput(f"{path} must hold one object with `kind: Experiment`, and holds {len(experiments)}.")
@@ -193,7 +181,8 @@ def read_document(path: str | Path) -> dict[str, Any]:
 
 def parse(document: Mapping[str, Any]) -> tuple[Experiment, list[Fault]]:
     """As much of an Experiment as is well formed, and what is not."""
-    remaining, faults = copy.deepcopy(dict(document)), []
+    remaining = copy.deepcopy(dict(document))
+    faults: list[Fault] = []
     while True:
         try:
             return Experiment.model_validate(remaining), faults
@@ -218,17 +207,13 @@ def _fault(problem: Any) -> Fault:
     path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in problem["loc"]).lstrip(".")
     if problem["type"] == "extra_forbidden":
         if last.isdigit():
-            return Fault(
-                path, "is no field. It looks like the end of a number: write a decimal point, and no comma."
-            )
+            return Fault(path, "is no field. It looks like the end of a number: write a decimal point, and no comma.")
         return Fault(path, f"is no field of Katib's. {suggest(last, _fields_at(parents), 'Fields here')}")
     wanted = {"int": "a whole number", "float": "a number", "finite": "a number", "bool": "true or false"}
     wanted |= {"string": "one value", "list": "a list"}
     kind = problem["type"].partition("_")[0]
     advice = number_advice(problem["input"]) if kind in ("int", "float") else ""
-    return Fault(
-        path, f"must be {wanted.get(kind, 'a mapping')}, not {as_text(problem['input'])[:60]}.{advice}"
-    )
+    return Fault(path, f"must be {wanted.get(kind, 'a mapping')}, not {as_text(problem['input'])[:60]}.{advice}")
 
 
 def _fields_at(path: list[Any]) -> list[str]:

@@ -26,9 +26,7 @@ class Lineage:
 
     def experiments(self) -> list[Sweep]:
         """Every instance of every experiment, oldest first."""
-        return [
-            trials.read_sweep(self._store, found) for found in trials.all_of(self._store, names.EXPERIMENT)
-        ]
+        return [trials.read_sweep(self._store, found) for found in trials.all_of(self._store, names.EXPERIMENT)]
 
     def trials(self, experiment: str, namespace: str | None = None) -> Sweep:
         """The newest experiment of a name. `name@instance` picks an earlier one."""

@@ -36,6 +36,7 @@ class Author(Answer):
     execution_id: int
     pod: str | None = None
     trial: str | None = None
+    run_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -174,9 +175,7 @@ def score_of(trial: Trial, objective: Objective | None) -> float | None:
 def ranked(trials: Sequence[Trial], objective: Objective | None) -> list[Trial]:
     """Best first. Trials that ran to their end come before the rest, and of equals the earliest."""
     scores = {trial.name: score_of(trial, objective) for trial in trials}
-    return sorted(
-        trials, key=lambda t: (t.state != SUCCEEDED, scores[t.name] is None, -(scores[t.name] or 0))
-    )
+    return sorted(trials, key=lambda t: (t.state != SUCCEEDED, scores[t.name] is None, -(scores[t.name] or 0)))
 
 
 def _dataframe(rows: Sequence[Answer]) -> Any:

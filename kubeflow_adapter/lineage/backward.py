@@ -45,13 +45,9 @@ def find_artifact(store: Store, reference: int | str | os.PathLike[str]) -> Any:
 def enclosing(path: str) -> Iterable[str]:
     """A path and the folders above it, innermost first, in each way that it may have been stored."""
     scheme, separator, rest = path.rpartition("://")
-    forms = (
-        [rest] if separator else [os.path.abspath(path), os.path.realpath(path), os.path.relpath(path or ".")]
-    )
+    forms = [rest] if separator else [os.path.abspath(path), os.path.realpath(path), os.path.relpath(path or ".")]
     chains = ([PurePosixPath(form), *PurePosixPath(form).parents][:-1] for form in forms)
-    return dict.fromkeys(f"{scheme}{separator}{folder}" for chain in chains for folder in chain) or {
-        path: None
-    }
+    return dict.fromkeys(f"{scheme}{separator}{folder}" for chain in chains for folder in chain) or {path: None}
 
 
 def trace(store: Store, artifact: Any, reusers: bool) -> Trace:
@@ -76,22 +72,12 @@ def trace(store: Store, artifact: Any, reusers: bool) -> Trace:
             steps[step.execution_id] = _with_history(store, step, runs.get(step.run_id or "", []), reusers)
             record = record_of(store, executions_by_id(store, [step.execution_id])[step.execution_id])
             trial_ids[step.execution_id] = record.trial_id or record.promoted_trial_id
-        pending += [
-            (a.id, step.run_id) for key, found in step.inputs.items() if key not in SIDE_INPUTS for a in found
-        ]
+        pending += [(a.id, step.run_id) for key, found in step.inputs.items() if key not in SIDE_INPUTS for a in found]
     first = next(iter(trial_ids.values()), None) or _trial_of_model(store, steps.values())
     ordered = _fed_first(list(steps.values()))
-    taken = {
-        a.id: a.uri
-        for s in ordered
-        for key, found in s.inputs.items()
-        if key not in SIDE_INPUTS
-        for a in found
-    }
+    taken = {a.id: a.uri for s in ordered for key, found in s.inputs.items() if key not in SIDE_INPUTS for a in found}
     made = {a.id for step in ordered for a in step.made()}
-    sources = [uri for step in ordered for uri in step.sources] + [
-        u for i, u in taken.items() if i not in made
-    ]
+    sources = [uri for step in ordered for uri in step.sources] + [u for i, u in taken.items() if i not in made]
     trial = trials.read_trial(store, store.get_contexts_by_id([first])[0]) if first else None
     return Trace(artifact_of(artifact), trial, ordered, list(dict.fromkeys(sources)))
 
@@ -100,21 +86,15 @@ def why(store: Store, run_or_trial: str, node: str) -> Why:
     found = trials.named(store, names.TRIAL, run_or_trial)
     context = found[-1] if found else store.find_group(names.RUN, run_or_trial)
     if context is None:
-        known = (
-            text_of(c, "name") or c.name for k in (names.RUN, names.TRIAL) for c in trials.all_of(store, k)
-        )
-        raise NotFound(
-            f"There is no run or trial {run_or_trial} in {store.location}. {suggest(run_or_trial, known)}"
-        )
+        known = (text_of(c, "name") or c.name for k in (names.RUN, names.TRIAL) for c in trials.all_of(store, k))
+        raise NotFound(f"There is no run or trial {run_or_trial} in {store.location}. {suggest(run_or_trial, known)}")
     steps = trials.steps_of(store, context)
     attempts = [step for step in steps if step.node == node]
     if not attempts:
         run_ids = {step.run_id for step in steps} | {run_or_trial}
         if reason := next(filter(None, store.notes(["skipped", run_id, node] for run_id in run_ids)), None):
             return Why(Step(node, SKIPPED, reason=reason), [])
-        raise NotFound(
-            f"{run_or_trial} has no step {node}. {suggest(node, (s.node for s in steps), 'Its steps')}"
-        )
+        raise NotFound(f"{run_or_trial} has no step {node}. {suggest(node, (s.node for s in steps), 'Its steps')}")
     step = _with_history(store, attempts[-1], steps, reusers=False)
     (execution,) = store.get_executions_by_id([step.execution_id])
     return Why(step, StepRecord.of(execution).changes)
@@ -155,12 +135,8 @@ def _with_history(store: Store, step: Step, run: Sequence[Step], reusers: bool) 
 
 def _reusers(store: Store, step: Step) -> list[Author]:
     events = store.get_events_by_artifact_ids([artifact.id for artifact in step.made()[:1]])
-    executions = executions_by_id(
-        store, (event.execution_id for event in events if event.type in OUTPUT_EVENTS)
-    )
-    return [
-        author_of(e) for _, e in sorted(executions.items()) if e.last_known_state == mlmd.Execution.CACHED
-    ]
+    executions = executions_by_id(store, (event.execution_id for event in events if event.type in OUTPUT_EVENTS))
+    return [author_of(e) for _, e in sorted(executions.items()) if e.last_known_state == mlmd.Execution.CACHED]
 
 
 def _kfp_task(store: Store, step: Step) -> str | None:

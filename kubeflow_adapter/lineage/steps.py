@@ -7,7 +7,7 @@ from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.lineage.answers import EXECUTED, FAILED, REUSED, Artifact, Author, Step
 from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, batches, text_of
+from kubeflow_adapter.store.client import Store, batches, json_of, text_of
 from kubeflow_adapter.store.steps import (
     OUTPUT_EVENTS,
     Artifacts,
@@ -27,7 +27,7 @@ def artifact_of(stored: Any) -> Artifact:
 
 def author_of(execution: Any) -> Author:
     pod, trial = text_of(execution, "kfp_pod_name"), text_of(execution, "katib_trial_name")
-    return Author(execution.id, pod or None, trial or None)
+    return Author(execution.id, pod or None, trial or None, json_of(execution, names.STEP, {}).get("run_id"))
 
 
 def step_of(execution: Any, links: Links, computed: Any, record: StepRecord | None = None) -> Step:
@@ -81,14 +81,8 @@ def record_of(store: Store, execution: Any) -> StepRecord:
     contexts = store.get_contexts_by_execution(execution.id)
     kinds = {kind.id: kind.name for kind in store.get_context_types_by_id({c.type_id for c in contexts})}
     groups = {kinds[context.type_id]: context for context in contexts}
-    pipeline, run, node = (
-        groups[k].name if k in groups else "" for k in (names.PIPELINE, names.RUN, names.NODE)
-    )
-    node = (
-        node.removeprefix(pipeline + ".")
-        or text_of(execution, "component_id")
-        or text_of(execution, "task_name")
-    )
+    pipeline, run, node = (groups[k].name if k in groups else "" for k in (names.PIPELINE, names.RUN, names.NODE))
+    node = node.removeprefix(pipeline + ".") or text_of(execution, "component_id") or text_of(execution, "task_name")
     parameter_sources = (text_of(execution, name) for name in ("input_base", "artifact_uri", "schema_file"))
     return StepRecord(
         pipeline=pipeline,
@@ -131,6 +125,4 @@ def _maker(store: Store, execution: Any, outputs: Artifacts) -> int | None:
 
 
 def _described(artifacts: Artifacts) -> Mapping[str, list[Artifact]]:
-    return {
-        key: [artifact_of(artifact) for artifact in members] for key, members in sorted(artifacts.items())
-    }
+    return {key: [artifact_of(artifact) for artifact in members] for key, members in sorted(artifacts.items())}

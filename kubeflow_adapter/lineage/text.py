@@ -39,8 +39,8 @@ def table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
 
 
 def who(author: Author | Step) -> str:
-    parts = [author.trial and f"trial {author.trial}", author.pod and f"pod {author.pod}"]
-    return ", ".join(filter(None, parts)) or f"execution {author.execution_id}"
+    run = f"run {author.run_id}" if author.run_id else f"execution {author.execution_id}"
+    return (f"trial {author.trial}" if author.trial else run) + (f" in pod {author.pod}" if author.pod else "")
 
 
 def logs(step: Step | Trial, namespace: str | None = None) -> str | None:
@@ -63,9 +63,7 @@ def tally(computed: int, reused: int) -> str:
 
 def trial_line(trial: Trial, metric: str, namespace: str | None = None) -> str:
     if trial.state == answers.FAILED:
-        where = "".join(
-            [f" in {trial.failed_step}" * bool(trial.failed_step), f" (pod {trial.pod})" * bool(trial.pod)]
-        )
+        where = "".join([f" in {trial.failed_step}" * bool(trial.failed_step), f" (pod {trial.pod})" * bool(trial.pod)])
         log = logs(trial, namespace)
         return f"{trial.name} failed{where}: {trial.error}{f' Log: {log}' if log else ''}"
     result = f": {metric}={shown(trial.metrics[metric])}" if metric in trial.metrics else ""
@@ -126,8 +124,7 @@ def why_lines(why: Why) -> Iterator[str]:
         yield ""
         changes = [[c.part, c.name, c.before or "-", c.after or "-"] for c in why.changes]
         hidden = [
-            [*c[:2], *(v if v == "-" else "(hidden)" for v in c[2:])] if c[0] == "environment" else c
-            for c in changes
+            [*c[:2], *(v if v == "-" else "(hidden)" for v in c[2:])] if c[0] == "environment" else c for c in changes
         ]
         yield from table([["part", "name", "before", "after"], *hidden])
     yield from (f"Note: {note}" for note in step.notes)
@@ -143,9 +140,7 @@ def _tree(trace: Trace, step: Step, first: str, rest: str, seen: set[int | None]
     feeders = [s for s in reversed(trace.steps) if any(artifact.id in taken for artifact in s.made())]
     # Each step shows once, under the nearest step that it fed.
     feeders = [
-        s
-        for s in feeders
-        if s.execution_id not in seen and not any(_feeds(trace, s, other) for other in feeders)
+        s for s in feeders if s.execution_id not in seen and not any(_feeds(trace, s, other) for other in feeders)
     ]
     seen.update(feeder.execution_id for feeder in feeders)
     details = [*_history(step), *(f"read {path(source)}" for source in step.sources[:5])]
@@ -174,4 +169,4 @@ def _history(step: Step) -> Iterator[str]:
         ending = "died" if attempt.dead else f"failed ({attempt.error})"
         yield f"attempt {attempt.attempt} by {who(attempt)} {ending}; log: {logs(attempt) or 'none'}"
     if step.reused_by:
-        yield f"reused by {'; '.join(map(who, step.reused_by))}"
+        yield f"reused by {', '.join(map(who, step.reused_by))}"

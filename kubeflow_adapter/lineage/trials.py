@@ -33,9 +33,7 @@ def find_experiment(store: Store, name: str, namespace: str | None = None) -> An
     if namespace is not None:
         found = [context for context in found if text_of(context, "namespace") == namespace]
     elif len(set(namespaces) - {""}) > 1:
-        raise BadInput(
-            f"There is an experiment {name} in {listing(filter(None, namespaces))}. Add --namespace."
-        )
+        raise BadInput(f"There is an experiment {name} in {listing(filter(None, namespaces))}. Add --namespace.")
     if found:
         return found[-1]
     if namespaces:
@@ -71,9 +69,7 @@ def read_sweep(store: Store, experiment: Any) -> Sweep:
     trials = [read_trial(store, context, name) for context in contexts]
     objective = next(filter(None, map(objective_of, [experiment, *contexts])), None)
     first = answers.ranked(trials, objective)[:1]
-    winners = [
-        t.name for t in first if t.state == answers.SUCCEEDED and answers.score_of(t, objective) is not None
-    ]
+    winners = [t.name for t in first if t.state == answers.SUCCEEDED and answers.score_of(t, objective) is not None]
     return Sweep(
         experiment=name,
         best=winners[0] if winners else None,
@@ -87,14 +83,8 @@ def read_sweep(store: Store, experiment: Any) -> Sweep:
 
 def read_trial(store: Store, context: Any, experiment: str | None = None) -> Trial:
     if experiment is None:
-        experiment = next(
-            (text_of(c, "name") for c in store.get_parent_contexts_by_context(context.id)), None
-        )
-    state, metrics, outcome = (
-        text_of(context, "state"),
-        json_of(context, "metrics", {}),
-        json_of(context, "outcome"),
-    )
+        experiment = next((text_of(c, "name") for c in store.get_parent_contexts_by_context(context.id)), None)
+    state, metrics, outcome = (text_of(context, "state"), json_of(context, "metrics", {}), json_of(context, "outcome"))
     if outcome is None:  # It has not ended, or it is a workload of the user's, which never says that it has.
         steps = latest_attempts(steps_of(store, context))
         metrics, outcome = metrics_of_run(steps) | metrics, _outcome(steps)
@@ -104,12 +94,8 @@ def read_trial(store: Store, context: Any, experiment: str | None = None) -> Tri
     return Trial(
         name=text_of(context, "name"),
         state=state,
-        parameters={
-            n: v if n in texts else natural(v) for n, v in json_of(context, "parameters", {}).items()
-        },
-        metrics={
-            name: objective.reduce(name, [float(v) for v in values]) for name, values in metrics.items()
-        },
+        parameters={n: v if n in texts else natural(v) for n, v in json_of(context, "parameters", {}).items()},
+        metrics={name: objective.reduce(name, [float(v) for v in values]) for name, values in metrics.items()},
         experiment=experiment,
         started=context.create_time_since_epoch / 1000,
         promoted=bool(text_of(context, "promoted")),

@@ -18,24 +18,8 @@ from kubeflow_adapter import documents
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.values import as_text, natural
 
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
-_SEQUENCES = (
-    list,
-    tuple,
-    set,
-    collections.abc.Sequence,
-    collections.abc.Iterable,
-    collections.abc.Collection,
-)
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_SEQUENCES = (list, tuple, set, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection)
 _NUMBER = re.compile(r"[+-]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 
 
@@ -56,8 +40,8 @@ def converted(value: Any, kind: Any, subject: str) -> Any:
         return _scalar(value, origin, subject)
     if origin in _SEQUENCES:
         items = _items(value, subject)
-        kinds = members if origin is tuple and len(members) == len(items) and ... not in members else None
-        kinds = kinds or [members[0] if members else Any] * len(items)
+        each_its_own = origin is tuple and len(members) == len(items) and ... not in members
+        kinds = members if each_its_own else (members[:1] or (Any,)) * len(items)
         items = [converted(item, of, f"{subject}'s item") for item, of in zip(items, kinds, strict=True)]
         return origin(items) if origin in (tuple, set) else items
     if origin in (dict, collections.abc.Mapping, collections.abc.MutableMapping):
@@ -90,9 +74,7 @@ def recordable(value: Any) -> Any:
         return value.name if isinstance(value, enum.Enum) else str(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    raise BadInput(
-        f"A {type(value).__name__} cannot reach a trial as an argument. Build it inside the factory."
-    )
+    raise BadInput(f"A {type(value).__name__} cannot reach a trial as an argument. Build it inside the factory.")
 
 
 def restored(value: Any) -> Any:
@@ -127,9 +109,7 @@ def _one_of(value: Any, kinds: tuple[Any, ...], subject: str) -> Any:
     if type(None) in kinds and (value is None or spells_none):
         return None
     written = type(natural(value) if isinstance(value, Typed | documents.Number) else value)
-    *others, last = sorted(
-        (k for k in kinds if k is not type(None)), key=lambda k: (k is not written, k is str)
-    )
+    *others, last = sorted((k for k in kinds if k is not type(None)), key=lambda k: (k is not written, k is str))
     for kind in others:
         with contextlib.suppress(BadInput):
             return converted(value, kind, subject)
@@ -144,11 +124,7 @@ def _choice(value: Any, choices: dict[str, Any], subject: str) -> Any:
 
 def _items(value: Any, subject: str) -> list[Any]:
     if isinstance(value, str):
-        value = (
-            _parsed(value, subject)
-            if value.startswith("[")
-            else [Typed(v) for v in value.split(",") if value]
-        )
+        value = _parsed(value, subject) if value.startswith("[") else [Typed(v) for v in value.split(",") if value]
     if not isinstance(value, list | tuple | set):
         raise BadInput(f"{subject} takes a list, such as [a, b], not {as_text(value)[:80]!r}.")
     return list(value)

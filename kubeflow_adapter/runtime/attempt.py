@@ -27,9 +27,7 @@ _LONGEST_ERROR = 2000
 
 
 class Attempt:
-    def __init__(
-        self, run: Run, node: Node, inputs: Artifacts, parts: Parts, number: int, **known: Any
-    ) -> None:
+    def __init__(self, run: Run, node: Node, inputs: Artifacts, parts: Parts, number: int, **known: Any) -> None:
         self._run, self._node, self._inputs = run, node, inputs
         self.subject = [*attempts_of(run.plan.name, run.run_id, node.id), number]
         self.record = StepRecord(
@@ -73,9 +71,7 @@ class Attempt:
     def reuse(self, computed: Any, outputs: Artifacts, reason: str) -> bool:
         """Store that another execution's outputs and metrics are this one's too."""
         set_texts(self.execution, {names.METRICS: text_of(computed, names.METRICS) or "{}"})
-        return self._put(
-            mlmd.Execution.CACHED, outputs, [], computed_by=computed.id, reason=reason, ended=time.time()
-        )
+        return self._put(mlmd.Execution.CACHED, outputs, [], computed_by=computed.id, reason=reason, ended=time.time())
 
     def fail(self, error: str, metrics: Metrics, entries: Sequence[Any] = (), **known: Any) -> bool:
         error = env.redact(error, self._run.env)
@@ -85,9 +81,7 @@ class Attempt:
         return self._put(mlmd.Execution.FAILED, {}, entries, error=error, ended=time.time(), **known)
 
     def step(self, outputs: Artifacts, computed: Any = None) -> Step:
-        links = Links(
-            {key: list(v) for key, v in self._inputs.items()}, {key: list(v) for key, v in outputs.items()}
-        )
+        links = Links({key: list(v) for key, v in self._inputs.items()}, {key: list(v) for key, v in outputs.items()})
         return step_of(self.execution, links, computed or self.execution, self.record)
 
     def _put(self, state: int, outputs: Artifacts, entries: Sequence[Any], **known: Any) -> bool:
@@ -97,8 +91,7 @@ class Attempt:
         set_texts(execution, {names.STEP: record.text()})
         is_resolver = self._node.is_resolver
         taken = events_for(
-            {} if execution.id else self._inputs,
-            mlmd.Event.INTERNAL_INPUT if is_resolver else mlmd.Event.INPUT,
+            {} if execution.id else self._inputs, mlmd.Event.INTERNAL_INPUT if is_resolver else mlmd.Event.INPUT
         )
         given = events_for(outputs, mlmd.Event.INTERNAL_OUTPUT if is_resolver else mlmd.Event.OUTPUT)
         contexts = [*self._run.contexts(self._node), *entries]
@@ -109,10 +102,7 @@ class Attempt:
         except errors.AlreadyExistsError:
             # After a lost reply, the write is sent again, and conflicts with itself.
             (stored,) = store.find("execution", [self.subject])
-            if stored is None or (StepRecord.of(stored).token, stored.last_known_state) != (
-                record.token,
-                state,
-            ):
+            if stored is None or (StepRecord.of(stored).token, stored.last_known_state) != (record.token, state):
                 return False
             execution.id, artifact_ids = stored.id, []
         for (artifact, _), artifact_id in zip(taken + given, artifact_ids, strict=False):

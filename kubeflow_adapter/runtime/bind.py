@@ -15,15 +15,7 @@ from kubeflow_adapter.runtime.plan import Node, Plan
 from kubeflow_adapter.values import as_text
 
 HYPERPARAMETERS = "hyperparameters"
-TYPES: dict[str, Any] = {
-    "int": int,
-    "float": float,
-    "bool": bool,
-    "str": str,
-    "list": list,
-    "dict": dict,
-    "any": Any,
-}
+TYPES: dict[str, Any] = {"int": int, "float": float, "bool": bool, "str": str, "list": list, "dict": dict, "any": Any}
 
 _IR_TYPES = {1: "int", 2: "float", 3: "str"}
 
@@ -37,9 +29,7 @@ class Binding:
     type: str  # A key of TYPES.
     default: Any = None
     nodes: Sequence[str] = ()
-    path: Sequence[
-        str | int
-    ] = ()  # Within the one node: its parameter, then keys. Empty for a RuntimeParameter.
+    path: Sequence[str | int] = ()  # Within the one node: its parameter, then keys. Empty for a RuntimeParameter.
     choices: Sequence[str] = ()
 
     def typed(self, value: Any) -> Any:
@@ -64,9 +54,7 @@ def runtime_parameters(plan: Plan) -> dict[str, Binding]:
     return found
 
 
-def bind(
-    plan: Plan, bindings: Sequence[Binding], values: Mapping[str, Any], ignoring: Collection[str] = ()
-) -> Plan:
+def bind(plan: Plan, bindings: Sequence[Binding], values: Mapping[str, Any], ignoring: Collection[str] = ()) -> Plan:
     """A copy with concrete values, but for nodes to ignore. A RuntimeParameter given none takes its default."""
     given = [(binding, binding.typed(values[binding.name])) for binding in bindings if binding.name in values]
     by_name = {binding.target: value for binding, value in given if not binding.path}
@@ -83,18 +71,14 @@ def bind(
         if node.id in ignoring:
             nodes.append(node)
             continue
-        node = dataclasses.replace(
-            node, ir=copy.deepcopy(node.ir), hyperparameters=dict(node.hyperparameters)
-        )
+        node = dataclasses.replace(node, ir=copy.deepcopy(node.ir), hyperparameters=dict(node.hyperparameters))
         _substitute(node.ir, value_of)
         for binding, value in given:
             if binding.path and node.id in binding.nodes:
                 _assign(node, binding.path, value)
         nodes.append(node)
     if missing:
-        raise BadInput(
-            f"No value or default for {listing(sorted(set(missing)))}. Give each as --param NAME=VALUE."
-        )
+        raise BadInput(f"No value or default for {listing(sorted(set(missing)))}. Give each as --param NAME=VALUE.")
     return plan.with_nodes(nodes)
 
 
@@ -122,7 +106,9 @@ def set_value(holder: Any, value: Any) -> None:
 
 
 def _substitute(ir: Any, value_of: Callable[[str, str, Any], Any]) -> None:
-    for holder in (value for part in (ir.parameters, ir.inputs, ir.outputs) for value in _values_in(part)):
+    # Not the channels: their one RuntimeParameter is the run id, which TFX's compiler puts there.
+    parts = (ir.parameters, ir.outputs, *(graph for _, graph in sorted(ir.inputs.input_graphs.items())))
+    for holder in (value for part in parts for value in _values_in(part)):
         if holder.HasField("runtime_parameter"):
             parameter = holder.runtime_parameter
             field = parameter.default_value.WhichOneof("value")
@@ -132,9 +118,7 @@ def _substitute(ir: Any, value_of: Callable[[str, str, Any], Any]) -> None:
             replaced = _within(parsed, value_of)
             if replaced != parsed:
                 nested = isinstance(replaced, dict | list)
-                holder.field_value.string_value = (
-                    json.dumps(replaced, sort_keys=True) if nested else as_text(replaced)
-                )
+                holder.field_value.string_value = json.dumps(replaced, sort_keys=True) if nested else as_text(replaced)
 
 
 def _within(value: Any, value_of: Callable[[str, str, Any], Any]) -> Any:
@@ -161,22 +145,11 @@ def _json_in(text: str) -> Any:
 
 
 def _values_in(message: Any) -> Iterator[Any]:
-    if (
-        "runtime_parameter" in message.DESCRIPTOR.fields_by_name
-        and "field_value" in message.DESCRIPTOR.fields_by_name
-    ):
+    if "runtime_parameter" in message.DESCRIPTOR.fields_by_name and "field_value" in message.DESCRIPTOR.fields_by_name:
         yield message
         return
     for field, value in message.ListFields():
         if field.message_type:
             is_map = field.message_type.GetOptions().map_entry
-            members = (
-                [value]
-                if isinstance(value, Message)
-                else [value[k] for k in sorted(value)]
-                if is_map
-                else value
-            )
-            yield from (
-                found for member in members if isinstance(member, Message) for found in _values_in(member)
-            )
+            members = [value] if isinstance(value, Message) else [value[k] for k in sorted(value)] if is_map else value
+            yield from (found for member in members if isinstance(member, Message) for found in _values_in(member))

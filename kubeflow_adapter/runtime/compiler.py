@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tfx.components import FileBasedExampleGen, ImportSchemaGen
-from tfx.components.example_gen.component import QueryBasedExampleGen
+from tfx.components.example_gen.component import FileBasedExampleGen, QueryBasedExampleGen
+from tfx.components.schema_gen.import_schema_gen.component import ImportSchemaGen
 from tfx.dsl.compiler.compiler import Compiler
 from tfx.orchestration import pipeline as pipelines
 from tfx.proto.orchestration import executable_spec_pb2, pipeline_pb2
@@ -25,15 +25,11 @@ _PYTHON_SPECS = (executable_spec_pb2.PythonClassExecutableSpec, executable_spec_
 def plan_of(pipeline: Any, project: str, root: str | None) -> Plan:
     name = pipeline.pipeline_info.pipeline_name
     if pipeline.execution_mode != pipelines.ExecutionMode.SYNC:
-        raise BadInput(
-            f"{name} is an asynchronous pipeline, which has no end to measure. Use ExecutionMode.SYNC."
-        )
+        raise BadInput(f"{name} is an asynchronous pipeline, which has no end to measure. Use ExecutionMode.SYNC.")
     components = {component.id: component for component in pipeline.components}
     for component in components.values():
         if isinstance(component, pipelines.Pipeline):
-            raise BadInput(
-                f"{component.id} is a subpipeline, which cannot run here. List its components instead."
-            )
+            raise BadInput(f"{component.id} is a subpipeline, which cannot run here. List its components instead.")
     with users_code(f"Compiling {name}"):
         ir = Compiler().compile(pipeline)
     config = pipeline_pb2.IntermediateDeploymentConfig()
@@ -49,8 +45,7 @@ def signature_of(component: Any) -> dict[str, Any]:
     """The type of each parameter that a component accepts. A `hyperparameters` input counts, as None."""
     if not hasattr(component, "spec"):
         return {
-            name: type(value) if isinstance(value, int) else str
-            for name, value in component.exec_properties.items()
+            name: type(value) if isinstance(value, int) else str for name, value in component.exec_properties.items()
         }
     takes_hyperparameters = {HYPERPARAMETERS: None} if HYPERPARAMETERS in component.spec.INPUTS else {}
     return takes_hyperparameters | {name: p.type for name, p in component.spec.PARAMETERS.items()}
@@ -60,15 +55,9 @@ def _node(ir: Any, component: Any, config: Any) -> Node:
     node_id = ir.node_info.id
     for graph in ir.inputs.input_graphs.values():
         if graph.nodes[graph.result_node].output_data_type == pipeline_pb2.InputGraph.ARTIFACT_MULTIMAP_LIST:
-            raise BadInput(
-                f"{node_id} is inside a ForEach, which cannot run here. Write one node for each item."
-            )
-    if any(
-        c.HasField("metadata_connection_config") for spec in ir.inputs.inputs.values() for c in spec.channels
-    ):
-        raise BadInput(
-            f"{node_id} reads another pipeline's store, which cannot be done here. Use an Importer."
-        )
+            raise BadInput(f"{node_id} is inside a ForEach, which cannot run here. Write one node for each item.")
+    if any(c.HasField("metadata_connection_config") for spec in ir.inputs.inputs.values() for c in spec.channels):
+        raise BadInput(f"{node_id} reads another pipeline's store, which cannot be done here. Use an Importer.")
     driver = _unpacked(config.custom_driver_specs, node_id)
     declared = declaration_of(component)
     if driver and not driver.class_path.startswith("tfx."):
@@ -90,9 +79,7 @@ def _unpacked(specs: Mapping[str, Any], node_id: str) -> Any:
     for kind in _PYTHON_SPECS:
         if specs[node_id].Unpack(spec := kind()):
             return spec
-    raise BadInput(
-        f"{node_id} is a container component, which cannot run here. Write it as a Python component."
-    )
+    raise BadInput(f"{node_id} is a container component, which cannot run here. Write it as a Python component.")
 
 
 def _reads(component: Any, ir: Any) -> str:
@@ -112,8 +99,6 @@ def _is_json(ir: Any, name: str, kind: Any) -> bool:
     if name != "custom_config":
         return False
     try:
-        return holder is None or isinstance(
-            json.loads(holder.field_value.string_value or "null"), dict | None
-        )
+        return holder is None or isinstance(json.loads(holder.field_value.string_value or "null"), dict | None)
     except ValueError:
         return False

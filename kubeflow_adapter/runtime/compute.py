@@ -24,12 +24,7 @@ class Result:
 
 
 def compute(
-    run: Run,
-    node: Node,
-    inputs: Artifacts,
-    keyed: outside.Outside,
-    execution_id: int,
-    reported: dict[str, list[str]],
+    run: Run, node: Node, inputs: Artifacts, keyed: outside.Outside, execution_id: int, reported: dict[str, list[str]]
 ) -> Result:
     """Run the node. Its metrics go into `reported`, even if it fails."""
     if node.is_resolver:
@@ -67,9 +62,7 @@ def compute(
     paths = [artifact.uri for artifact in made if not node.is_importer]
     paths += [text_of(artifact, names.PUSHED_DESTINATION) for artifact in made]
     # A destination may be a service's name for the model, which is not ours to check.
-    checkable = (
-        p for p in paths if p and (not data.is_remote(p) or p.startswith(("gs://", "s3://", run.plan.root)))
-    )
+    checkable = (p for p in paths if p and (not data.is_remote(p) or p.startswith(("gs://", "s3://", run.plan.root))))
     return Result(produced.outputs, data.inventory(checkable), produced.properties, doubts)
 
 

@@ -38,17 +38,12 @@ def declare(
         side_effects: True keeps it, and all that follows it, out of trials, until `promote`.
     """
     variables = (env,) if isinstance(env, str) else tuple(env)
-    paths = tuple(map(os.fspath, (files,) if isinstance(files, str | os.PathLike) else files))
+    paths = tuple(os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files))
     if reserved := sorted(set(variables) & set(identity.VARIABLES)):
-        raise BadInput(
-            f"{reserved[0]} is identity, which is in no key. Take TrialContext's output as an input."
-        )
+        raise BadInput(f"{reserved[0]} is identity, which is in no key. Take TrialContext's output as an input.")
     before = declaration_of(component)
     merged = Declaration(
-        before.env + variables,
-        before.files + paths,
-        before.reuse and reuse,
-        before.side_effects or side_effects,
+        before.env + variables, before.files + paths, before.reuse and reuse, before.side_effects or side_effects
     )
     setattr(component, _ATTRIBUTE, merged)
     return component

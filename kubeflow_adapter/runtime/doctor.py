@@ -49,15 +49,11 @@ def _install() -> Iterator[Finding]:
     elif line not in _LINES:
         yield Finding(PROBLEM, "tfx", f"{versions['tfx']} is not a tested line (1.16, 1.21)", _INSTALL)
     elif line == "1.16" and libraries.version_of("dill") == "absent":
-        yield Finding(
-            PROBLEM, "tfx", "this Beam is too new for TFX 1.16", "pip install 'apache-beam[gcp]==2.61.0'"
-        )
+        yield Finding(PROBLEM, "tfx", "this Beam is too new for TFX 1.16", "pip install 'apache-beam[gcp]==2.61.0'")
     else:
         yield Finding(OK, "tfx", versions["tfx"])
     if library == "glibc" and line == "1.21" and tuple(map(int, glibc.split(".")[:2])) < (2, 39):
-        yield Finding(
-            PROBLEM, "glibc", f"{glibc}, and TFX 1.21 needs 2.39", "Use Python 3.10, which gets TFX 1.16"
-        )
+        yield Finding(PROBLEM, "glibc", f"{glibc}, and TFX 1.21 needs 2.39", "Use Python 3.10, which gets TFX 1.16")
     elif library == "glibc":
         yield Finding(OK, "glibc", glibc)
 
@@ -68,9 +64,7 @@ def _root(root: str) -> Iterator[Finding]:
     except BadInput as error:
         yield _problem("root", error)
     else:
-        yield Finding(
-            OK, "root", f"{root} is {'remote, and was not checked' if '://' in root else 'writable'}"
-        )
+        yield Finding(OK, "root", f"{root} is {'remote, and was not checked' if '://' in root else 'writable'}")
 
 
 def _store(where: Any) -> Iterator[Finding]:
@@ -92,14 +86,9 @@ def _store(where: Any) -> Iterator[Finding]:
         elif record.node and execution.last_known_state == execution.RUNNING:
             yield from _lease(store, text_of(execution, names.KEY), record)
     if dead:
-        message = (
-            f"{len(dead)} died, most recently {dead[0].node} of {dead[0].run_id}; none of their files is used"
-        )
+        message = f"{len(dead)} died, most recently {dead[0].node} of {dead[0].run_id}; none of their files is used"
         yield Finding(
-            NOTE,
-            "attempts",
-            message,
-            f"If it recurs, check memory limits. See: why {dead[0].run_id} {dead[0].node}",
+            NOTE, "attempts", message, f"If it recurs, check memory limits. See: why {dead[0].run_id} {dead[0].node}"
         )
 
 
@@ -110,9 +99,7 @@ def _lease(store: Store, key: str, record: StepRecord) -> Iterator[Finding]:
     if head and (status == "alive" or (status != "dead" and silence < lease_seconds())):
         yield Finding(OK, "lease", f"{head.holder} is computing {record.node}")
         return
-    holder = (
-        f"{head.holder}, which is {'dead' if status == 'dead' else 'silent'}" if head else "a dead attempt"
-    )
+    holder = f"{head.holder}, which is {'dead' if status == 'dead' else 'silent'}" if head else "a dead attempt"
     fix = f"The next run that needs it takes over. To finish this one, run it again with --run-id {record.run_id}"
     yield Finding(PROBLEM, "lease", f"stale: {record.node} of {record.run_id} is held by {holder}", fix)
 

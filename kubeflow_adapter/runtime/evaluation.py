@@ -25,20 +25,11 @@ def candidate_metrics(uri: str) -> dict[Slice, dict[str, float]]:
             continue
         metrics = found.setdefault(tuple(sorted(map(_feature, sliced.slice_key.single_slice_keys))), {})
         # Sorted, so that of two with one name it is always the same that gets it.
-        for pair in sorted(
-            sliced.metric_keys_and_values, key=lambda p: (p.key.example_weighted.value, str(p.key))
-        ):
+        for pair in sorted(sliced.metric_keys_and_values, key=lambda p: (p.key.example_weighted.value, str(p.key))):
             is_number = pair.value.HasField("double_value") or pair.value.HasField("bounded_value")
-            if (
-                is_number
-                and not pair.key.is_diff
-                and pair.key.model_name not in baselines
-                and len(metrics) < MAX_NAMES
-            ):
+            if is_number and not pair.key.is_diff and pair.key.model_name not in baselines and len(metrics) < MAX_NAMES:
                 number = (
-                    pair.value.double_value
-                    if pair.value.HasField("double_value")
-                    else pair.value.bounded_value.value
+                    pair.value.double_value if pair.value.HasField("double_value") else pair.value.bounded_value.value
                 )
                 metrics[_name(pair.key, metrics)] = number.value
     return found

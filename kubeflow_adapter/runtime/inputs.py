@@ -37,14 +37,10 @@ def resolve(run: Run, node: Node) -> tuple[Node, Artifacts]:
         tested = not inputs[key] and any(f'key: "{key}"' in str(condition) for condition in conditions)
         if tested or (len(inputs[key]) < spec.min_count and not node.is_resolver):
             producers = [channel.producer_node_query.id for channel in spec.channels]
-            raise Skip(
-                f"{' and '.join(filter(None, producers)) or 'its Resolver'} gave nothing for its input {key}"
-            )
+            raise Skip(f"{' and '.join(filter(None, producers)) or 'its Resolver'} gave nothing for its input {key}")
     if not all(_evaluate(run, node, condition, inputs) for condition in conditions):
         raise Skip("its condition is false")
-    return _with_placeholders(run, node, inputs), {
-        k: found for k, found in inputs.items() if not specs[k].hidden
-    }
+    return _with_placeholders(run, node, inputs), {k: found for k, found in inputs.items() if not specs[k].hidden}
 
 
 def pin_history(run: Run, node: Node) -> None:
@@ -54,15 +50,13 @@ def pin_history(run: Run, node: Node) -> None:
 
 
 def _candidates(run: Run, node: Node, spec: Any) -> list[Any]:
-    found = {}
+    found: dict[int, Any] = {}
     for channel in spec.channels:
         if _is_within_run(channel):
             members = (run.outputs_of(channel.producer_node_query.id) or {}).get(channel.output_key, ())
         else:
             ids = set(_history(run, channel)).difference(run.hidden_history) | _own(run, node, channel)
-            members = [
-                a for _, a in sorted(artifacts_by_id(run.store, ids).items()) if a.state == mlmd.Artifact.LIVE
-            ]
+            members = [a for _, a in sorted(artifacts_by_id(run.store, ids).items()) if a.state == mlmd.Artifact.LIVE]
         found |= {artifact.id: artifact for artifact in members}
     return list(found.values())
 
@@ -73,9 +67,7 @@ def _is_within_run(channel: Any) -> bool:
 
 def _history(run: Run, channel: Any) -> list[int]:
     kind, producer, key = channel.artifact_query.type.name, channel.producer_node_query.id, channel.output_key
-    queried = (
-        q.name.field_value.string_value for q in channel.context_queries if q.type.name == names.PIPELINE
-    )
+    queried = (q.name.field_value.string_value for q in channel.context_queries if q.type.name == names.PIPELINE)
     pipeline, store = next(queried, run.plan.name), run.store
 
     def look() -> list[int]:
@@ -86,9 +78,7 @@ def _history(run: Run, channel: Any) -> list[int]:
             context = store.find_group(names.NODE, f"{pipeline}.{producer}")
             executions = store.get_executions_by_context(context.id) if context else []
             links = links_of(store, (e.id for e in executions if e.last_known_state in SUCCEEDED)).values()
-            found = [
-                a for link in links for k, members in link.outputs.items() if key in ("", k) for a in members
-            ]
+            found = [a for link in links for k, members in link.outputs.items() if key in ("", k) for a in members]
         kinds = store.get_artifact_types_by_id({artifact.type_id for artifact in found}) if found else []
         wanted = {known.id for known in kinds if known.name == kind}
         return sorted({artifact.id for artifact in found if artifact.type_id in wanted})
@@ -99,24 +89,18 @@ def _history(run: Run, channel: Any) -> list[int]:
 def _own(run: Run, node: Node, channel: Any) -> set[int]:
     """What this run has given so far. Only ancestors count, so that the order of steps cannot matter."""
     producer, key = channel.producer_node_query.id, channel.output_key
-    ancestors = (
-        [producer] if producer in node.ir.upstream_nodes else run.plan.with_ancestors([node.id]) - {node.id}
-    )
+    ancestors = [producer] if producer in node.ir.upstream_nodes else run.plan.with_ancestors([node.id]) - {node.id}
     return {
         artifact.id
         for ancestor in ancestors
         for output, members in (run.outputs_of(ancestor) or {}).items()
         for artifact in members
-        if producer in ("", ancestor)
-        and key in ("", output)
-        and artifact.type == channel.artifact_query.type.name
+        if producer in ("", ancestor) and key in ("", output) and artifact.type == channel.artifact_query.type.name
     }
 
 
 def _with_placeholders(run: Run, node: Node, inputs: Artifacts) -> Node:
-    dynamic = [
-        name for name, holder in node.ir.parameters.parameters.items() if holder.HasField("placeholder")
-    ]
+    dynamic = [name for name, holder in node.ir.parameters.parameters.items() if holder.HasField("placeholder")]
     if not dynamic:
         return node
     ir = copy.deepcopy(node.ir)
@@ -139,8 +123,6 @@ def _evaluate(run: Run, node: Node, expression: Any, inputs: Artifacts) -> Any:
         return work_out()
     # Remembered, so that a reused step needs no TensorFlow. An edit to an artifact moves its update time.
     read = {
-        key: [(a.id, a.last_update_time_since_epoch) for a in found]
-        for key, found in inputs.items()
-        if key in text
+        key: [(a.id, a.last_update_time_since_epoch) for a in found] for key, found in inputs.items() if key in text
     }
     return run.remembered(["placeholder", text, read], work_out)

@@ -47,12 +47,8 @@ class Produced:
 
 def packages_module_file(component: Any) -> bool:
     dependencies = getattr(component, "_pip_dependencies", ())
-    waiting = any(
-        isinstance(dependency, udf_utils.UserModuleFilePipDependency) for dependency in dependencies
-    )
-    return waiting or {"module_file", "module_path"} <= set(
-        getattr(getattr(component, "spec", None), "PARAMETERS", ())
-    )
+    waiting = any(isinstance(dependency, udf_utils.UserModuleFilePipDependency) for dependency in dependencies)
+    return waiting or {"module_file", "module_path"} <= set(getattr(getattr(component, "spec", None), "PARAMETERS", ()))
 
 
 def choose_inputs(store: Store, node: Node, candidates: Artifacts) -> dict[str, list[int]]:
@@ -84,9 +80,7 @@ def evaluate(store: Store, plan: Plan, run_id: str, node: Node, expression: Any,
         pipeline_info=pipeline_pb2.PipelineInfo(id=plan.name),
         pipeline_run_id=run_id,
     )
-    value = placeholder_utils.resolve_placeholder_expression(
-        expression, placeholder_utils.ResolutionContext(info)
-    )
+    value = placeholder_utils.resolve_placeholder_expression(expression, placeholder_utils.ResolutionContext(info))
     return proto_utils.proto_to_json(value) if hasattr(value, "DESCRIPTOR") else value
 
 
@@ -99,13 +93,7 @@ def find_span(base: str, input_config: str, range_config: str | None) -> dict[st
 
 
 def execute(
-    store: Store,
-    plan: Plan,
-    run_id: str,
-    node: Node,
-    module: ModuleType | None,
-    execution_id: int,
-    inputs: Artifacts,
+    store: Store, plan: Plan, run_id: str, node: Node, module: ModuleType | None, execution_id: int, inputs: Artifacts
 ) -> Produced:
     """Run a node's driver and executor. If they fail or are stopped, their output folders are removed."""
     handle = KubeflowMetadataAdapter(store)
@@ -115,21 +103,14 @@ def execute(
     if node.is_importer:
         return Produced(_stored_form(store, _import(handle, node, parameters)))
     spec = pipeline_pb2.PipelineRuntimeSpec()
-    spec.pipeline_root.field_value.string_value, spec.pipeline_run_id.field_value.string_value = (
-        plan.root,
-        run_id,
-    )
+    spec.pipeline_root.field_value.string_value, spec.pipeline_run_id.field_value.string_value = (plan.root, run_id)
     executor, is_local = _with_offline_beam(node.executor)
-    launcher = Launcher(
-        node.ir, handle, pipeline_pb2.PipelineInfo(id=plan.name), spec, executor, None, node.driver
-    )
+    launcher = Launcher(node.ir, handle, pipeline_pb2.PipelineInfo(id=plan.name), spec, executor, None, node.driver)
     if module is not None:
         parameters.pop("module_file")
         parameters["module_path"] = module.__name__
         if not is_local:  # Remote workers get the code as TFX sends it, in a wheel.
-            parameters["module_path"] = udf_utils.package_user_module_file(
-                node.id, module.__file__, plan.root
-            )[1]
+            parameters["module_path"] = udf_utils.package_user_module_file(node.id, module.__file__, plan.root)[1]
 
     folders = launcher._output_resolver
     outputs = folders.generate_output_artifacts(execution_id)
@@ -146,12 +127,8 @@ def execute(
             _give_hyperparameters(given["input_dict"], node.hyperparameters, scratch)
         with _like_a_plain_script():
             if launcher._driver_operator:
-                info = launcher._build_execution_info(
-                    **given, execution_output_uri=os.path.join(scratch, "driver.pb")
-                )
-                launcher._update_with_driver_output(
-                    launcher._driver_operator.run_driver(info), parameters, outputs
-                )
+                info = launcher._build_execution_info(**given, execution_output_uri=os.path.join(scratch, "driver.pb"))
+                launcher._update_with_driver_output(launcher._driver_operator.run_driver(info), parameters, outputs)
             result = launcher._run_executor(
                 launcher._build_execution_info(
                     **given,
@@ -206,9 +183,7 @@ def _typed(store: Store, artifacts: Artifacts) -> dict[str, list[Any]]:
 def _stored_form(store: Store, outputs: Mapping[str, Sequence[Any]]) -> Artifacts:
     stored: dict[str, list[Any]] = {}
     for key, members in outputs.items():
-        for artifact in (
-            member for member in members if member.state != types.artifact.ArtifactState.REFERENCE
-        ):
+        for artifact in (member for member in members if member.state != types.artifact.ArtifactState.REFERENCE):
             artifact.state = types.artifact.ArtifactState.PUBLISHED
             proto = artifact.mlmd_artifact
             proto.type_id, proto.type = store.type_id(artifact.artifact_type), artifact.type_name
@@ -241,9 +216,7 @@ def _with_offline_beam(spec: Any) -> tuple[Any, bool]:
     from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
     literal = [held.value.string_value for held in spec.beam_pipeline_args_placeholders]
-    runner = (
-        PipelineOptions([*spec.beam_pipeline_args, *filter(None, literal)]).view_as(StandardOptions).runner
-    )
+    runner = PipelineOptions([*spec.beam_pipeline_args, *filter(None, literal)]).view_as(StandardOptions).runner
     if (runner or "direct").lower() not in _LOCAL_RUNNERS:
         return spec, False
     spec = copy.deepcopy(spec)

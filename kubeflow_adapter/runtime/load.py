@@ -53,17 +53,13 @@ def load(reference: str, arguments: Mapping[str, Any], sources: Sources) -> tupl
     elif arguments:
         raise BadInput(f"{reference} is not a function, so it takes no arguments. Use --param, or drop them.")
     if not isinstance(found, Pipeline):
-        raise BadInput(
-            f"{reference} gives a {type(found).__name__}. Name a TFX Pipeline, or a function returning one."
-        )
+        raise BadInput(f"{reference} gives a {type(found).__name__}. Name a TFX Pipeline, or a function returning one.")
     return found, str(import_root(module.__file__ or os.path.abspath("pipeline.py")))
 
 
 def callers_folder() -> str:
     """Stands in for the pipeline's folder when we are handed the `Pipeline` itself."""
-    files = (
-        os.path.abspath(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
+    files = (os.path.abspath(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(inspect.currentframe()))
     theirs = next((file for file in files if os.path.isfile(file) and is_editable(file)), None)
     return str(import_root(theirs)) if theirs else os.getcwd()
 
@@ -126,14 +122,9 @@ def _keywords(factory: Any, reference: str, arguments: Mapping[str, Any]) -> dic
         if name not in named and not takes_any:
             raise BadInput(f"{reference} has no argument {name}. {suggest(name, named, 'It takes')}")
     if missing := [name for name, p in named.items() if p.default is p.empty and name not in arguments]:
-        raise BadInput(
-            f"{reference} needs {listing(missing, 100)}. Give each as --arg NAME=VALUE, or in --args-file."
-        )
+        raise BadInput(f"{reference} needs {listing(missing, 100)}. Give each as --arg NAME=VALUE, or in --args-file.")
     hints = {name: _annotation(factory, parameter) for name, parameter in named.items()}
-    return {
-        name: converted(value, hints.get(name, Any), f"The argument {name}")
-        for name, value in arguments.items()
-    }
+    return {name: converted(value, hints.get(name, Any), f"The argument {name}") for name, value in arguments.items()}
 
 
 def _annotation(factory: Any, parameter: inspect.Parameter) -> Any:

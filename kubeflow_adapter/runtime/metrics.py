@@ -40,21 +40,15 @@ def report_metrics(metrics: Mapping[str, Any]) -> None:
 
 def exact_texts(metrics: Mapping[str, Any]) -> dict[str, str]:
     if not isinstance(metrics, Mapping) or len(metrics) > MAX_NAMES:
-        raise BadInput(
-            f"Metrics are a mapping of at most {MAX_NAMES} names to numbers, such as {{'loss': 0.3}}."
-        )
+        raise BadInput(f"Metrics are a mapping of at most {MAX_NAMES} names to numbers, such as {{'loss': 0.3}}.")
     texts = {}
     for name, value in metrics.items():
         if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
-            raise BadInput(
-                f"{name!r:.80} is no metric name. Use 1 to {MAX_NAME_LENGTH} printable characters."
-            )
+            raise BadInput(f"{name!r:.80} is no metric name. Use 1 to {MAX_NAME_LENGTH} printable characters.")
         try:
             texts[name] = str(value) if type(value) is int and abs(value) < 2**1000 else repr(float(value))
         except (TypeError, ValueError, OverflowError):
-            raise BadInput(
-                f"The metric {name} is {value!r:.80}, which is no number. Report one number."
-            ) from None
+            raise BadInput(f"The metric {name} is {value!r:.80}, which is no number. Report one number.") from None
     return texts
 
 
@@ -68,11 +62,8 @@ def collecting(into: dict[str, list[str]], listener: Listener = lambda _: None) 
                 yield
         finally:
             _listeners.pop()
-            count = 0
-            for name, text in (
-                pair for line in spool if line.endswith("\n") for pair in json.loads(line).items()
-            ):
-                count += 1
+            pairs = (pair for line in spool if line.endswith("\n") for pair in json.loads(line).items())
+            for count, (name, text) in enumerate(pairs, 1):
                 if count > MAX_VALUES or (name not in into and len(into) == MAX_NAMES):
                     raise BadInput(
                         f"A step may report {MAX_NAMES:,} metrics and {MAX_VALUES:,} values. Report less often."

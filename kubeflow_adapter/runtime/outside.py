@@ -45,15 +45,14 @@ def at_pinned_span(run: Run, node: Node) -> Node:
 def survey(run: Run, node: Node, inputs: Artifacts, *, pinned: bool) -> Outside:
     """With `pinned`, a trial gets what its experiment first saw, whatever is there now."""
     digests: dict[str, str] = {}
-    uris, notes = [], []
+    uris: list[str] = []
+    notes = []
     own = _own_sources(run, node, pinned)
     for source in own + _imported_sources(run, node, inputs):
         look = functools.partial(_digests, run, source)
         found = run.pinned(["data", source.base, source.patterns], look) if pinned else look()
         if found is None:
-            notes.append(
-                f"{source.base} cannot be checked for changes; if it has changed, use --force {node.id}"
-            )
+            notes.append(f"{source.base} cannot be checked for changes; if it has changed, use --force {node.id}")
         digests |= {run.plan.relative(path): value for path, value in (found or {}).items()}
         if source in own:
             uris += [path.removesuffix("/*") for path in found] if found else [source.base]
@@ -98,9 +97,7 @@ def _patterns(run: Run, node: Node, pinned: bool) -> list[str]:
 def _span(run: Run, node: Node) -> dict[str, Any]:
     """TFX chooses the span. Its choice holds until a file comes or goes, and is remembered until then."""
     question = _question(node)
-    present = data.matching(
-        _base(node), [re.sub(r"\*+", "*", _SPAN_SPEC.sub("*", p)) for p in _written_patterns(node)]
-    )
+    present = data.matching(_base(node), [re.sub(r"\*+", "*", _SPAN_SPEC.sub("*", p)) for p in _written_patterns(node)])
 
     def work_out() -> dict[str, Any]:
         from kubeflow_adapter.runtime import launcher
@@ -116,9 +113,7 @@ def _question(node: Node) -> tuple[str, str, str | None]:
 
 
 def _written_patterns(node: Node) -> list[str]:
-    return [
-        split.get("pattern", "") for split in json.loads(node.plain_parameters()["input_config"])["splits"]
-    ]
+    return [split.get("pattern", "") for split in json.loads(node.plain_parameters()["input_config"])["splits"]]
 
 
 def _base(node: Node) -> str:

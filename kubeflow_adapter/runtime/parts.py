@@ -26,9 +26,7 @@ def parts_of(run: Run, node: Node, inputs: Artifacts, outside: Outside) -> Parts
         "parameters": dict(_parameters(run, node)),
         "code": node.code.entries,
         "data": outside.digests,
-        "environment": {}
-        if node.is_resolver
-        else {name: digest(name, value) for name, value in variables.items()},
+        "environment": {} if node.is_resolver else {name: digest(name, value) for name, value in variables.items()},
         "inputs": {
             _input_name(node, key): ",".join(str(artifact.id) for artifact in members)
             for key, members in inputs.items()
@@ -68,16 +66,12 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, str]]:
 def _shown(value: Any) -> str:
     """Text is bare unless it would read as another value. No two values show alike."""
     is_bare = isinstance(value, str) and (value[:1].isalpha() or value[:1] == "/") and value.isprintable()
-    text = (
-        value if is_bare and value not in ("true", "false", "null", "NaN", "Infinity") else json.dumps(value)
-    )
+    text = value if is_bare and value not in ("true", "false", "null", "NaN", "Infinity") else json.dumps(value)
     return text if len(text) <= _LONGEST_SHOWN else f"{text[:100]}... {digest(text)}"
 
 
 def _input_name(node: Node, key: str) -> str:
-    producers = sorted(
-        {channel.producer_node_query.id for channel in node.ir.inputs.inputs[key].channels} - {""}
-    )
+    producers = sorted({channel.producer_node_query.id for channel in node.ir.inputs.inputs[key].channels} - {""})
     return f"{key} from {' and '.join(producers)}" if producers else key
 
 

@@ -30,7 +30,8 @@ def bindings_for(
     plan: Plan, signatures: Signatures, names: Iterable[str], aliases: Mapping[str, Sequence[str]]
 ) -> list[Binding]:
     """The bindings of these names and of every alias, then those of the other RuntimeParameters."""
-    declared, found = runtime_parameters(plan), {}
+    declared = runtime_parameters(plan)
+    found: dict[Any, Binding] = {}
     for name in dict.fromkeys([*names, *aliases]):
         for target in aliases.get(name, [name]):
             binding = declared.get(target) or _at_path(plan, signatures, target, [*declared, *aliases])
@@ -78,9 +79,7 @@ def _at_path(plan: Plan, signatures: Signatures, target: str, names: Sequence[st
     if holder is not None and not holder.HasField("field_value"):
         raise BadInput(f"{here} is no plain value. Set the RuntimeParameter or the step that gives it.")
     if hasattr(kind, "DESCRIPTOR"):
-        return _in_proto(
-            Binding(target, target, "dict", values.get(name), [node.id], [name]), kind, keys, here
-        )
+        return _in_proto(Binding(target, target, "dict", values.get(name), [node.id], [name]), kind, keys, here)
     if keys and name not in node.json_parameters:
         raise BadInput(f"{here} is one value, and has no {keys[0]}. Write {here}.")
     declared = next((n for n, known in TYPES.items() if known is (typing.get_origin(kind) or kind)), "any")
@@ -121,9 +120,7 @@ def _in_proto(binding: Binding, kind: Any, keys: Sequence[str], here: str) -> Bi
         elif field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED:
             if not remaining:
                 return dataclasses.replace(binding, type="list")
-            binding = _in_json(
-                dataclasses.replace(binding, default=binding.default or []), [remaining.pop(0)], here
-            )
+            binding = _in_json(dataclasses.replace(binding, default=binding.default or []), [remaining.pop(0)], here)
         if field.message_type and field.message_type.file.name == "google/protobuf/wrappers.proto":
             field = field.message_type.fields_by_name["value"]  # In JSON, a wrapper is its value.
             remaining = remaining[1:] if remaining[:1] == ["value"] else remaining

@@ -44,9 +44,7 @@ class Node:
     def plain_parameters(self) -> dict[str, Any]:
         """The parameters that hold a number or text. Protos, lists and booleans are JSON text."""
         values = {name: value.field_value for name, value in self.ir.parameters.parameters.items()}
-        return {
-            name: getattr(v, kind) for name, v in sorted(values.items()) if (kind := v.WhichOneof("value"))
-        }
+        return {name: getattr(v, kind) for name, v in sorted(values.items()) if (kind := v.WhichOneof("value"))}
 
 
 @dataclass(frozen=True)
@@ -87,9 +85,7 @@ class Plan:
             if node.makes(names.PUSHED_MODEL) or node.declared.side_effects:
                 after = dict.fromkeys(self.with_descendants([node.id]), f"it follows {node.id}")
                 does = "it has side effects" if node.declared.side_effects else "it pushes a model"
-                reasons |= {
-                    n: f"{why}, so it waits for promote" for n, why in (after | {node.id: does}).items()
-                }
+                reasons |= {n: f"{why}, so it waits for promote" for n, why in (after | {node.id: does}).items()}
         return reasons
 
     def relative(self, path: str) -> str:

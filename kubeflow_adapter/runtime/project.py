@@ -81,9 +81,7 @@ class Project:
                 module = self._module_at(name, walk)
             if module is not None:
                 walk.add_module(module, _entry_points(executor) or [n for n in vars(module) if n[:2] != "__"])
-            for dotted in filter(
-                None, map(parameters.get, _FUNCTION_PARAMETERS if node.packages_module_file else ())
-            ):
+            for dotted in filter(None, map(parameters.get, _FUNCTION_PARAMETERS if node.packages_module_file else ())):
                 module_name, _, function = dotted.rpartition(".")
                 walk.add_module(importlib.import_module(module_name), [function])
             return walk.finish()

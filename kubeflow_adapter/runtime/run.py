@@ -80,9 +80,7 @@ class Run:
         if node_id not in self.outputs:
             _, execution = self.last_attempt(node_id)
             succeeded = execution is not None and execution.last_known_state in SUCCEEDED
-            self.outputs[node_id] = (
-                links_of(self.store, [execution.id])[execution.id].outputs if succeeded else None
-            )
+            self.outputs[node_id] = links_of(self.store, [execution.id])[execution.id].outputs if succeeded else None
         return self.outputs[node_id]
 
     def remembered(self, subject: Subject, work_out: Callable[[], Any]) -> Any:

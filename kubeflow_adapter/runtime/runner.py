@@ -94,9 +94,7 @@ class LocalDagRunner:
         identity = getattr(setup.store, "identity", None) or Identity.from_environment()
         with setup.open() as project:
             forced = {project.plan.node(node).id for node in ([force] if isinstance(force, str) else force)}
-            plan, bindings, left_out = prepare(
-                project, setup, setup.parameters, in_trial=bool(identity.trial_name)
-            )
+            plan, bindings, left_out = prepare(project, setup, setup.parameters, in_trial=bool(identity.trial_name))
             self.store = self._store_for(setup, project)
             run = Run(
                 plan,
@@ -135,16 +133,10 @@ def prepare(
     left_out = project.plan.left_out(until=setup.until, in_trial=in_trial)
     plan = bind(project.plan, bindings, values, ignoring=left_out)
     check_writable(plan.root)
-    return (
-        project.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out)),
-        bindings,
-        left_out,
-    )
+    return (project.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out)), bindings, left_out)
 
 
-def run_nodes(
-    run: Run, left_out: Mapping[str, str], perform: Callable[[Run, Node], Step] = run_step
-) -> RunResult:
+def run_nodes(run: Run, left_out: Mapping[str, str], perform: Callable[[Run, Node], Step] = run_step) -> RunResult:
     """Take each node in turn. As under stock TFX, nothing runs after a failure."""
     steps: list[Step] = []
     reasons = dict(left_out)
@@ -193,8 +185,7 @@ def stopping_on_sigterm(run: Run) -> Iterator[None]:
 
 def _check_same_run(run: Run, setup: Setup, bindings: Sequence[Binding]) -> None:
     values = {
-        b.target: b.typed(setup.parameters[b.name]) if b.name in setup.parameters else b.default
-        for b in bindings
+        b.target: b.typed(setup.parameters[b.name]) if b.name in setup.parameters else b.default for b in bindings
     }
     for name, value in setup.arguments.items():
         with contextlib.suppress(BadInput):
@@ -210,6 +201,4 @@ def check_writable(root: str) -> None:
     if "://" not in root:
         existing = next(folder for folder in (Path(root), *Path(root).parents) if folder.exists())
         if not (existing.is_dir() and os.access(existing, os.W_OK)):
-            raise BadInput(
-                f"Cannot write outputs under {root}: {existing} is no writable folder. Choose a --root."
-            )
+            raise BadInput(f"Cannot write outputs under {root}: {existing} is no writable folder. Choose a --root.")

@@ -92,6 +92,4 @@ class Setup:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Setup":
         known = {name: value for name, value in record.items() if name in cls.__dataclass_fields__}
-        return cls(
-            **known | {name: conversions.restored(record[name]) for name in ("arguments", "parameters")}
-        )
+        return cls(**known | {name: conversions.restored(record[name]) for name in ("arguments", "parameters")})

@@ -20,6 +20,7 @@ from kubeflow_adapter.cache.index import FREE, LEASE, RESULT, Entry, Holder, Ind
 from kubeflow_adapter.errors import StoreUnavailable
 from kubeflow_adapter.lineage.answers import REUSED, SKIPPED, Step
 from kubeflow_adapter.lineage.steps import author_of, read_steps
+from kubeflow_adapter.lineage.text import who
 from kubeflow_adapter.runtime import compute, inputs, outside
 from kubeflow_adapter.runtime.attempt import Attempt, mark_dead
 from kubeflow_adapter.runtime.load import describe
@@ -134,7 +135,7 @@ class _Job:
 
     def _reuse(self, number: int, previous: Any, computed: Any, outputs: Artifacts) -> Step | None:
         attempt = self._attempt(number, notes=self._outside.notes)
-        if not attempt.reuse(computed, outputs, f"computed by {whom(computed)}"):
+        if not attempt.reuse(computed, outputs, f"computed by {who(author_of(computed))}"):
             return None
         mark_dead(self._run.store, previous, "it never ended, and the run went on without it")
         self._run.outputs[self._node.id] = outputs
@@ -147,9 +148,7 @@ class _Job:
         changes = key.changes(json_of(last, names.KEY_PARTS), self._parts) if last else []
         if head.state == LEASE:
             cause = f"{head.holder} died while computing it"
-        reason = (
-            cause or key.summary(changes) or ("its last attempt failed" if head.generation else "first run")
-        )
+        reason = cause or key.summary(changes) or ("its last attempt failed" if head.generation else "first run")
         attempt = self._attempt(number, reason=reason, changes=changes, notes=node.code.notes)
         holder, token = Holder.here(run.identity), attempt.record.token
         lease, entry = self._index.after(head, LEASE, token=token, attempt=attempt.subject, holder=holder)
@@ -159,15 +158,11 @@ class _Job:
         metrics: dict[str, list[str]] = {}
         try:
             if head.state == LEASE:
-                mark_dead(
-                    store, store.find("execution", [head.attempt])[0], f"it died, and {holder} took over"
-                )
+                mark_dead(store, store.find("execution", [head.attempt])[0], f"it died, and {holder} took over")
             mark_dead(store, previous and store.get_executions_by_id([previous.id])[0], "it never ended")
             run.observer.computing(node.id, reason)
             with self._index.renewing(lease):
-                result = compute.compute(
-                    run, node, self._inputs, self._outside, attempt.execution.id, metrics
-                )
+                result = compute.compute(run, node, self._inputs, self._outside, attempt.execution.id, metrics)
                 attempt.record = dataclasses.replace(attempt.record, notes=[*node.code.notes, *result.doubts])
                 _, entry = self._index.after(
                     lease, FREE if result.doubts else RESULT, execution_id=attempt.execution.id
@@ -199,19 +194,11 @@ class _Job:
         (stored,) = self._run.store.get_executions_by_id([attempt.execution.id])
         # A signal may arrive just after the result was published.
         if stored.last_known_state not in SUCCEEDED:
-            _ = attempt.fail(message, metrics, [self._index.after(lease, FREE)[1]]) or attempt.fail(
-                message, metrics
-            )
+            _ = attempt.fail(message, metrics, [self._index.after(lease, FREE)[1]]) or attempt.fail(message, metrics)
         self._run.outputs[self._node.id] = None
         if isinstance(error, KeyboardInterrupt) or stored.last_known_state in SUCCEEDED:
             raise error
         return attempt.step({})
-
-
-def whom(execution: Any) -> str:
-    author = author_of(execution)
-    who = f"trial {author.trial}" if author.trial else f"run {StepRecord.of(execution).run_id}"
-    return f"{who} in pod {author.pod}" if author.pod else who
 
 
 def _why_never_reused(run: Run, node: Node) -> str | None:

@@ -85,9 +85,7 @@ class Store(ml_metadata.MetadataStore):
         probe = service.GetContextTypeRequest(type_name=names.NOTE)
         with contextlib.suppress(errors.NotFoundError):
             store.connection.call("GetContextType", probe, service.GetContextTypeResponse(), patient=False)
-        stored = store.note(["format"]) or (
-            store.write_note(["format"], names.FORMAT_VERSION) if create else 0
-        )
+        stored = store.note(["format"]) or (store.write_note(["format"], names.FORMAT_VERSION) if create else 0)
         if stored > names.FORMAT_VERSION:
             raise BadInput(
                 f"The store {location} has format {stored}, and this release reads up to "
@@ -106,9 +104,7 @@ class Store(ml_metadata.MetadataStore):
         self, method_name: str, entity_field_name: str, request: Any, list_options: Any = None, **rest: Any
     ) -> list[Any]:
         if list_options is not None:
-            return super()._call_method_with_list_options(
-                method_name, entity_field_name, request, list_options, **rest
-            )
+            return super()._call_method_with_list_options(method_name, entity_field_name, request, list_options, **rest)
         # MLMD's pages of 100 make a long list quadratic, and our replies have no size limit.
         response = getattr(service, f"{method_name}Response")()
         self._call(method_name, request, response)
@@ -130,9 +126,7 @@ class Store(ml_metadata.MetadataStore):
             if stored.id and set(wanted.properties) <= set(stored.properties):
                 self._type_ids[known_as] = stored.id
                 break
-            stored.properties.update(
-                {k: v for k, v in wanted.properties.items() if k not in stored.properties}
-            )
+            stored.properties.update({k: v for k, v in wanted.properties.items() if k not in stored.properties})
             with contextlib.suppress(errors.AlreadyExistsError):
                 getattr(self, f"put_{kind}_type")(stored, can_add_fields=True, can_omit_fields=True)
         return self._type_ids[known_as]
@@ -140,7 +134,7 @@ class Store(ml_metadata.MetadataStore):
     def find(self, kind: str, subjects: Iterable[Subject]) -> list[Any]:
         """The context or execution of each subject, or None in its place."""
         wanted = [external_id(subject) for subject in subjects]
-        found = {}
+        found: dict[str, Any] = {}
         for batch in batches(wanted):
             with contextlib.suppress(errors.NotFoundError):
                 found |= {n.external_id: n for n in getattr(self, f"get_{kind}s_by_external_ids")(batch)}
@@ -165,9 +159,7 @@ class Store(ml_metadata.MetadataStore):
     def new_record(self, type_name: str, subject: Subject, value: Any) -> Any:
         """A context that holds a JSON value. It is not stored yet."""
         name = external_id(subject)
-        context = mlmd.Context(
-            type_id=self.type_id(mlmd.ContextType(name=type_name)), name=name, external_id=name
-        )
+        context = mlmd.Context(type_id=self.type_id(mlmd.ContextType(name=type_name)), name=name, external_id=name)
         set_texts(context, {names.VALUE: to_json(value)})
         return context
 

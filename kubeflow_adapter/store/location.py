@@ -40,9 +40,7 @@ class Location:
         if isinstance(store, Location):
             return store
         if store is None:
-            store = os.environ.get(STORE_VARIABLE) or (
-                _POINTER.read_text() if _POINTER.exists() else _DEFAULT_FILE
-            )
+            store = os.environ.get(STORE_VARIABLE) or (_POINTER.read_text() if _POINTER.exists() else _DEFAULT_FILE)
         return cls(_parse(os.fspath(store)) if isinstance(store, str | os.PathLike) else store)
 
     @classmethod

@@ -124,6 +124,4 @@ class StampingStore(Store):
             return True
         if execution.last_known_state not in _FINISHED:
             return False
-        return any(
-            stored.last_known_state not in _FINISHED for stored in self.get_executions_by_id([execution.id])
-        )
+        return any(stored.last_known_state not in _FINISHED for stored in self.get_executions_by_id([execution.id]))

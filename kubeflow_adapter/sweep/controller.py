@@ -53,12 +53,7 @@ class Controller:
         watcher: Watcher,
     ) -> None:
         self._forks, self._store, self._context, self._experiment = forks, store, context, experiment
-        self._setup, self._survey, self._watcher, self._objective = (
-            setup,
-            survey,
-            watcher,
-            experiment.objective,
-        )
+        self._setup, self._survey, self._watcher, self._objective = (setup, survey, watcher, experiment.objective)
         self._suggester = suggest.Suggester(experiment, seed)
         self._logs = log_folder(survey.root) / experiment.metadata.name
         self._tried: list[suggest.Tried] = []
@@ -77,9 +72,7 @@ class Controller:
                 unfinished.append(_Active(number, context))
             else:
                 stored.append(self._count(number, trials.read_trial(self._store, context, ""), context))
-        self._watcher.began(
-            self._survey.preview, self._objective, self._total(), stored, self._survey.location
-        )
+        self._watcher.began(self._survey.preview, self._objective, self._total(), stored, self._survey.location)
         self._logs.mkdir(parents=True, exist_ok=True)
         while True:
             while len(self._active) < parallelism(self._experiment):
@@ -93,10 +86,7 @@ class Controller:
     def _total(self) -> int | None:
         given = self._experiment.spec
         on_grid = given.algorithm.algorithm_name == "grid"
-        limits = [
-            given.max_trial_count,
-            math.prod(map(rules.grid_length, given.parameters)) if on_grid else None,
-        ]
+        limits = [given.max_trial_count, math.prod(map(rules.grid_length, given.parameters)) if on_grid else None]
         return min(filter(None, limits), default=None)
 
     def _reason_to_end(self) -> tuple[str, bool] | None:
@@ -105,9 +95,7 @@ class Controller:
             return f"{self._goal_reached_by} reached the goal", False
         if self._missing_objective and not self._objective_seen:
             return f"{self._missing_objective} Check objectiveMetricName", True
-        if given.max_failed_trial_count is not None and self._failures >= max(
-            given.max_failed_trial_count, 1
-        ):
+        if given.max_failed_trial_count is not None and self._failures >= max(given.max_failed_trial_count, 1):
             return f"{self._failures} failed, and maxFailedTrialCount is {given.max_failed_trial_count}", True
         if len(self._tried) >= (given.max_trial_count or math.inf):
             return "it reached maxTrialCount", False
@@ -122,9 +110,7 @@ class Controller:
 
     def _orders(self, name: str, values: suggest.Values) -> tuple[Identity, Assignment]:
         metadata, instance = self._experiment.metadata, text_of(self._context, "instance")
-        identity = Identity(
-            namespace=metadata.namespace or None, trial_name=name, experiment_name=metadata.name
-        )
+        identity = Identity(namespace=metadata.namespace or None, trial_name=name, experiment_name=metadata.name)
         return identity, Assignment(instance, self._experiment.digest(), self._objective, values)
 
     def _start(self, active: _Active) -> None:
@@ -162,9 +148,7 @@ class Controller:
         return active.starts < _MAX_STARTS and ended.status in (-signal.SIGKILL, -signal.SIGTERM)
 
     def _close_crashed(self, name: str, active: _Active, status: int) -> None:
-        ending = (
-            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        )
+        ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         error = str(active.outcome or f"its process {ending}")
         for execution in self._store.get_executions_by_context(active.context.id):
             mark_dead(self._store, execution, error)
@@ -184,9 +168,7 @@ class Controller:
         if trial.state == answers.SUCCEEDED and score is not None:
             if self._objective.reached_by(trial.metrics[metric]):
                 self._goal_reached_by = self._goal_reached_by or trial.name
-            early = [
-                float(text) for text in trials.curves_of(context)[metric][: self._stopping("start_step", 4)]
-            ]
+            early = [float(text) for text in trials.curves_of(context)[metric][: self._stopping("start_step", 4)]]
             if self._experiment.spec.early_stopping and all(map(math.isfinite, early)):
                 self._early_means.append(self._objective.score(statistics.fmean(early)))
         return trial

@@ -62,9 +62,7 @@ def survey(send: Send, setup: Setup, experiment: Experiment, dry_run: bool) -> N
         with setup.open() as project:
             shown, location = preview.preview(project, setup, experiment), setup.location(project)
             if location.kind == "memory":
-                raise BadInput(
-                    "Trials are separate processes, and cannot share an in-memory store. Give a --store."
-                )
+                raise BadInput("Trials are separate processes, and cannot share an in-memory store. Give a --store.")
             is_new = location.kind == "sqlite" and not location.path.exists()
             store = Store.open(":memory:" if dry_run or is_new else location)
             point = preview.starting_point(project, setup, experiment, store)
@@ -115,9 +113,7 @@ class _Relay(Observer):
     def reported(self, node: str, metrics: Mapping[str, str]) -> None:
         if self._rule and self._objective and self._objective.metric in metrics:
             self._scores.append(self._objective.score(float(metrics[self._objective.metric])))
-            if len(self._scores) >= self._rule.reports and not any(
-                s >= self._rule.score for s in self._scores
-            ):
+            if len(self._scores) >= self._rule.reports and not any(s >= self._rule.score for s in self._scores):
                 raise trial.StoppedEarly(f"its {self._objective.metric} was worse than the median")
 
     def finished(self, step: Step) -> None:

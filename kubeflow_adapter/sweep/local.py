@@ -55,15 +55,11 @@ def run_sweep(
         context, began_with = _open_experiment(store, checked, survey, seed, restart)
         setup_ = dataclasses.replace(setup_, store=survey.location)
         with _sole_runner(store, context):
-            controller = Controller(
-                forks, store, context, checked, setup_, survey, began_with["seed"], watcher
-            )
+            controller = Controller(forks, store, context, checked, setup_, survey, began_with["seed"], watcher)
             because, failed = controller.run()
     sweep = dataclasses.replace(trials.read_sweep(store, context), ended_because=because)
     if failed or sweep.best is None:
-        raise SweepFailed(
-            sweep, because if failed else f"no trial gave a number for {checked.objective.metric}"
-        )
+        raise SweepFailed(sweep, because if failed else f"no trial gave a number for {checked.objective.metric}")
     return sweep
 
 
@@ -71,9 +67,7 @@ def preview_sweep(setup: Setup, experiment: str | os.PathLike[str] | Mapping[str
     """What `run_sweep` would do. Runs no step and writes nothing."""
     checked = _read(experiment, None)
     for_cluster = ("trialTemplate", "metricsCollectorSpec", "resumePolicy")
-    ignored = [
-        f"spec.{field} is for a cluster" for field in for_cluster if field in checked.document()["spec"]
-    ]
+    ignored = [f"spec.{field} is for a cluster" for field in for_cluster if field in checked.document()["spec"]]
     with _surveyed(setup, checked, dry_run=True) as (_, _, survey):
         return dataclasses.replace(survey.preview, ignored=ignored + suggest.unused_settings(checked))
 
@@ -84,24 +78,19 @@ def _read(experiment: Any, namespace: str | None) -> Experiment:
     given = document.get("spec")
     if isinstance(given, dict) and "trialTemplate" in given:
         document["spec"] = given | {"trialTemplate": {"retain": True}}  # Ignored here, so never at fault.
-    return rules.checked(
-        document, str(experiment) if is_file else "The experiment", suggest.runs_here
-    ).within(namespace)
+    return rules.checked(document, str(experiment) if is_file else "The experiment", suggest.runs_here).within(
+        namespace
+    )
 
 
 @contextlib.contextmanager
-def _surveyed(
-    setup: Setup, experiment: Experiment, dry_run: bool
-) -> Iterator[tuple[Forks, Setup, jobs.Survey]]:
+def _surveyed(setup: Setup, experiment: Experiment, dry_run: bool) -> Iterator[tuple[Forks, Setup, jobs.Survey]]:
     setup = setup.importable()
     if setup.store and setup.store.kind not in ("sqlite", "memory") and not dry_run:
         Store.open(setup.store)  # Tell of a wrong address now, and not after TensorFlow has loaded.
     environment = _thread_limits(experiment) | dict(setup.env)
     for is_last in (False, True):
-        with (
-            contextlib.closing(Forks(environment, _PRELOADED)) as forks,
-            tempfile.NamedTemporaryFile("r") as log,
-        ):
+        with contextlib.closing(Forks(environment, _PRELOADED)) as forks, tempfile.NamedTemporaryFile("r") as log:
             forks.start("survey", log.name, jobs.survey, setup, experiment, dry_run)
             messages = list(iter(lambda: m if not isinstance(m := forks.receive()[1], Ended) else None, None))
             if len(messages) < 2:
@@ -138,9 +127,7 @@ def _open_experiment(
     # Numbered, so that two commands that start together open the same one.
     instance = f"{_LOCAL}{len(earlier) + (restart or not earlier)}"
     identity = Identity(namespace=namespace or None, experiment_name=name)
-    context = ensure_experiment(
-        store, identity, Assignment(instance, experiment.digest(), experiment.objective)
-    )
+    context = ensure_experiment(store, identity, Assignment(instance, experiment.digest(), experiment.objective))
     if seed is None and (state := experiment.spec.algorithm.settings.get("random_state", "")).isdigit():
         seed = int(state)
     began_with = store.write_note(["began", context.id], {"parts": now, "seed": secrets.randbits(32)})
@@ -159,9 +146,7 @@ def _sole_runner(store: Store, experiment: Any) -> Iterator[None]:
         head = index.head()
         status = head.holder.status() if head.state == LEASE else "dead"
         if status != "dead" and (status != "unknown" or time.time() - head.renewed < lease_seconds()):
-            raise BadInput(
-                f"{text_of(experiment, 'name')} is being run by {head.holder}. Wait for it, or stop it."
-            )
+            raise BadInput(f"{text_of(experiment, 'name')} is being run by {head.holder}. Wait for it, or stop it.")
         lease, entry = index.after(head, LEASE, holder=Holder.here(Identity.from_environment()))
         if store.insert(entry):
             break

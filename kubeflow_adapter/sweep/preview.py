@@ -50,9 +50,7 @@ def preview(project: "Project", setup: Setup, experiment: Experiment) -> Preview
     searched = {parameter.name: parameter for parameter in experiment.spec.parameters}
     if both := sorted(set(searched) & set(setup.parameters)):
         raise BadInput(f"{both[0]} is searched, and also fixed by --param. Keep one of the two.")
-    plan, bindings, left_out = prepare(
-        project, setup, {**setup.parameters, **sample(experiment)}, in_trial=True
-    )
+    plan, bindings, left_out = prepare(project, setup, {**setup.parameters, **sample(experiment)}, in_trial=True)
     if setup.cache and not project.pipeline.enable_cache:
         raise BadInput(
             f"{plan.name} has enable_cache=False, so its trials would share nothing. "
@@ -93,12 +91,8 @@ def starting_point(project: "Project", setup: Setup, experiment: Experiment, sto
                 parts = parts_of(run, node, {}, outside.survey(run, node, {}, pinned=False))
             for part in ("code", "parameters", "data", "environment", "tfx"):
                 owner = f" of {node.id}{label}" if part in ("code", "parameters") else ""
-                found.setdefault(part, {}).update(
-                    {name + owner: value for name, value in parts[part].items()}
-                )
-            found.setdefault("pipeline", {})[f"step {node.id}"] = (
-                f"after {', '.join(node.ir.upstream_nodes) or 'none'}"
-            )
+                found.setdefault(part, {}).update({name + owner: value for name, value in parts[part].items()})
+            found.setdefault("pipeline", {})[f"step {node.id}"] = f"after {', '.join(node.ir.upstream_nodes) or 'none'}"
     found["pipeline"] |= {"name": plan.name, "root": plan.root}
     return found
 
@@ -113,19 +107,14 @@ def _variants(project: "Project", setup: Setup, experiment: Experiment) -> Itera
     yield "", first
     bindings = project.bindings(first, setup.aliases)
     for parameter in experiment.spec.parameters:
-        if any(
-            b.name == parameter.name and b.type == "str" and _may_name_file(project.plan, b) for b in bindings
-        ):
+        if any(b.name == parameter.name and b.type == "str" and _may_name_file(project.plan, b) for b in bindings):
             for value in parameter.feasible_space.values[1:]:
                 yield f" with {value}", {**first, parameter.name: value}
 
 
 def _may_name_file(plan: Plan, binding: Binding) -> bool:
     nodes = map(plan.node, binding.nodes)
-    return (
-        any(node.reads or "module_file" in node.ir.parameters.parameters for node in nodes)
-        and not binding.path[1:]
-    )
+    return any(node.reads or "module_file" in node.ir.parameters.parameters for node in nodes) and not binding.path[1:]
 
 
 def _examples(parameter: Parameter) -> list[str]:
@@ -133,21 +122,12 @@ def _examples(parameter: Parameter) -> list[str]:
     if not parameter.is_range:
         return list(space.values)
     low, high = decimal.Decimal(space.min), decimal.Decimal(space.max)
-    return [
-        as_value(parameter, number)
-        for number in (low, high, min(low + decimal.Decimal(space.step or 0), high))
-    ]
+    return [as_value(parameter, number) for number in (low, high, min(low + decimal.Decimal(space.step or 0), high))]
 
 
 def _check_values(parameter: Parameter, bindings: Sequence[Binding]) -> None:
     for binding in bindings:
-        if (
-            binding.type == "int"
-            and parameter.parameter_type == "double"
-            and not parameter.feasible_space.step
-        ):
-            raise BadInput(
-                f"{binding.target} takes a whole number, and is searched as a double. Make it an int."
-            )
+        if binding.type == "int" and parameter.parameter_type == "double" and not parameter.feasible_space.step:
+            raise BadInput(f"{binding.target} takes a whole number, and is searched as a double. Make it an int.")
         for value in _examples(parameter):
             binding.typed(value)

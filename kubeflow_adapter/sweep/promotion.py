@@ -54,9 +54,7 @@ def promote(
         left_out = project.plan.left_out(until=setup.until, in_trial=False)
         plan = bind(project.plan, project.bindings(values, setup.aliases), values, ignoring=left_out)
         promotion = _Promotion(store, plan, chosen)
-        plan = project.with_code(
-            plan, (n.id for n in plan.nodes if n.id not in promotion.kept | set(left_out))
-        )
+        plan = project.with_code(plan, (n.id for n in plan.nodes if n.id not in promotion.kept | set(left_out)))
         run = Run(
             plan,
             store,
@@ -75,9 +73,7 @@ def promote(
         raise RunFailed(result)
     if not left_out and not text_of(chosen, "promoted"):
         update_context(store, chosen.id, {"promoted": run.run_id})
-    return dataclasses.replace(
-        result, warnings=[*_env_warnings(recorded, setup), *_push_warnings(run, result)]
-    )
+    return dataclasses.replace(result, warnings=[*_env_warnings(recorded, setup), *_push_warnings(run, result)])
 
 
 def choose(store: Store, experiment: Any, trial: str | None) -> Any:
@@ -127,9 +123,7 @@ class _Promotion:
         executions = sorted(store.get_executions_by_context(trial.id), key=lambda execution: execution.id)
         self._measured = {StepRecord.of(e).node: e for e in executions if e.last_known_state in SUCCEEDED}
         if {StepRecord.of(execution).pipeline for execution in self._measured.values()} != {plan.name}:
-            raise BadInput(
-                f"{self._trial} was not a run of the pipeline {plan.name}. Name the one that was swept."
-            )
+            raise BadInput(f"{self._trial} was not a run of the pipeline {plan.name}. Name the one that was swept.")
         self._links = links_of(store, (execution.id for execution in self._measured.values()))
         self._moved: set[str] = set()
 
@@ -152,9 +146,7 @@ class _Promotion:
         makers = plan.with_ancestors(
             node.id for node in plan.nodes if node.makes(names.MODEL) and node.id in self._measured
         )
-        self.kept = (
-            set(self._measured) - (plan.with_descendants(self._baselines) - makers)
-        ) - self._baselines
+        self.kept = (set(self._measured) - (plan.with_descendants(self._baselines) - makers)) - self._baselines
         outputs = {node_id: _ids(self._links[e.id].outputs) for node_id, e in self._measured.items()}
         resolved = set().union(*(ids for node_id, ids in outputs.items() if nodes[node_id].is_resolver))
         # A promotion that is resumed must not find its own model as the baseline.

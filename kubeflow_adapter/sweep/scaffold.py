@@ -60,11 +60,7 @@ def _texts_in(folder: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
 def _first_experiment(project: "Project") -> str:
     plan = project.plan
     skipped = plan.left_out(until=None, in_trial=True)
-    found = [
-        b
-        for b in paths.tunables(plan)
-        if set(b.nodes) - set(skipped) and not _NOT_WORTH_TUNING.search(b.name)
-    ]
+    found = [b for b in paths.tunables(plan) if set(b.nodes) - set(skipped) and not _NOT_WORTH_TUNING.search(b.name)]
     # First what the author made a parameter, then what shapes training.
     found.sort(key=lambda b: (b.type not in ("int", "float"), bool(b.path), ".eval_args." in b.name))
     metrics = _metric_names(project)
@@ -89,13 +85,9 @@ def _first_experiment(project: "Project") -> str:
         "    # All that the pipeline sets is listed. The ranges are guesses, around today's values.",
     ]
     for position, binding in enumerate(found):
-        lines += [
-            f"    {'# ' * bool(position)}{line}" for line in documents.dump([_space(binding)]).splitlines()
-        ]
+        lines += [f"    {'# ' * bool(position)}{line}" for line in documents.dump([_space(binding)]).splitlines()]
     for node_id, accepted in project.signatures().items():
-        open_ended = [
-            n for n in (HYPERPARAMETERS, "custom_config") if n in accepted and node_id not in skipped
-        ]
+        open_ended = [n for n in (HYPERPARAMETERS, "custom_config") if n in accepted and node_id not in skipped]
         lines += [
             f"    # Also {node_id}.{n}.NAME, for any NAME that its code reads."
             for n in open_ended
@@ -108,20 +100,12 @@ def _space(binding: Binding) -> dict[str, Any]:
     value = binding.default
     if binding.type in ("int", "float"):
         scaled = (
-            [(value or 1) // 2, (value or 1) * 2]
-            if binding.type == "int"
-            else [(value or 1) / 2, (value or 1) * 2]
+            [(value or 1) // 2, (value or 1) * 2] if binding.type == "int" else [(value or 1) / 2, (value or 1) * 2]
         )
         low, high = sorted(number or 1 for number in scaled)
-        kind, space = (
-            "int" if binding.type == "int" else "double",
-            {"min": as_text(low), "max": as_text(high)},
-        )
+        kind, space = ("int" if binding.type == "int" else "double", {"min": as_text(low), "max": as_text(high)})
     else:
-        kind, space = (
-            "categorical",
-            {"list": ["true", "false"] if binding.type == "bool" else [as_text(value)]},
-        )  # type: ignore[dict-item]
+        kind, space = ("categorical", {"list": ["true", "false"] if binding.type == "bool" else [as_text(value)]})  # type: ignore[dict-item]
     return {"name": binding.name, "parameterType": kind, "feasibleSpace": space}
 
 

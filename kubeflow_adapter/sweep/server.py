@@ -40,15 +40,7 @@ class Forks:
     def __init__(self, environment: Mapping[str, str], modules: Iterable[str]) -> None:
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT.format(path=sys.path, name=__name__), str(theirs.fileno())],
-            env={**os.environ, **environment},
-            stdin=subprocess.DEVNULL,
-            stdout=self._output,
-            stderr=self._output,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends the rest in order.
-        )
+        self._process = _spawn(theirs.fileno(), environment, self._output)
         theirs.close()
         self._line = connection.Connection(ours.detach())
         self._children: dict[str, int] = {}
@@ -102,7 +94,17 @@ class Forks:
         return AdapterError(f"The process that starts trials {cause}. Run the command again to resume.")
 
 
-_BOOT = "import sys; sys.path[:] = {path!r}; from {name} import serve; serve(int(sys.argv.pop()))"
+def _spawn(descriptor: int, environment: Mapping[str, str], output: Any) -> Any:
+    boot = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({descriptor})"
+    return subprocess.Popen(
+        [sys.executable, "-c", boot],
+        env={**os.environ, **environment},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=[descriptor],
+        start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends the rest in order.
+    )
 
 
 def serve(descriptor: int) -> None:
@@ -132,9 +134,7 @@ def _import(modules: Iterable[str]) -> None:
     gc.enable()
 
 
-def _fork(
-    parent: Any, children: dict[Any, Any], name: str, log: str, job: Callable[..., None], arguments: Any
-) -> None:
+def _fork(parent: Any, children: dict[Any, Any], name: str, log: str, job: Callable[..., None], arguments: Any) -> None:
     reading, writing = connection.Pipe(duplex=False)
     if pid := os.fork():
         with contextlib.suppress(OSError):

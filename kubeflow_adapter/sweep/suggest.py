@@ -38,9 +38,7 @@ def runs_here(experiment: Experiment) -> Iterator[Fault]:
     spec, instead = experiment.spec, "Use submit for a cluster."
     name = spec.algorithm.algorithm_name
     if name and name not in HONOURED:
-        yield Fault(
-            "spec.algorithm.algorithmName", f"{name} cannot run here; {', '.join(HONOURED)} can. {instead}"
-        )
+        yield Fault("spec.algorithm.algorithmName", f"{name} cannot run here; {', '.join(HONOURED)} can. {instead}")
     if spec.early_stopping and spec.early_stopping.algorithm_name not in ("medianstop", ""):
         problem = f"{spec.early_stopping.algorithm_name} cannot run here; medianstop can."
         yield Fault("spec.earlyStopping.algorithmName", problem)
@@ -78,10 +76,7 @@ def as_value(parameter: Parameter, number: Any) -> str:
 class Suggester:
     def __init__(self, experiment: Experiment, seed: int) -> None:
         self._parameters, self._seed = experiment.spec.parameters, seed
-        self._name, self._settings = (
-            experiment.spec.algorithm.algorithm_name,
-            experiment.spec.algorithm.settings,
-        )
+        self._name, self._settings = (experiment.spec.algorithm.algorithm_name, experiment.spec.algorithm.settings)
         self._grid = itertools.product(*map(points, self._parameters)) if self._name == "grid" else None
         self._taken: set[tuple[str, ...]] = set()
         self._study: Any = None
@@ -101,9 +96,7 @@ class Suggester:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            asked = (
-                self._ask_in_sequence(tried) if self._name in ("cmaes", "sobol") else self._ask_afresh(tried)
-            )
+            asked = self._ask_in_sequence(tried) if self._name in ("cmaes", "sobol") else self._ask_afresh(tried)
         return self._values(asked)
 
     def _ask_afresh(self, tried: Sequence[Tried]) -> Any:
@@ -119,9 +112,7 @@ class Suggester:
                 options[name] = lambda count, share=float(text): min(max(round(share * count), 1), 25)
             elif name in _TPE[1:]:
                 options[name.lower()] = max(int(text), name != "n_startup_trials")
-        study = optuna.create_study(
-            direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, **options)
-        )
+        study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, **options))
         earlier = (trial for trial in tried[:-_LATEST_KEPT] if trial.score is not None)
         for trial in [*sorted(earlier, key=lambda t: t.score or 0)[-_BEST_KEPT:], *tried[-_LATEST_KEPT:]]:
             if trial.running or trial.score is not None:
@@ -158,9 +149,7 @@ class Suggester:
             if not parameter.is_range:
                 found[parameter.name] = distributions.CategoricalDistribution(space.values)
             elif parameter.parameter_type == "int":
-                low, high, step = (
-                    int(decimal.Decimal(text)) for text in (space.min, space.max, space.step or "1")
-                )
+                low, high, step = (int(decimal.Decimal(text)) for text in (space.min, space.max, space.step or "1"))
                 found[parameter.name] = distributions.IntDistribution(low, high, log, 1 if log else step)
             else:
                 spacing = float(space.step) if space.step and not log else None
@@ -170,10 +159,7 @@ class Suggester:
         return found
 
     def _values(self, asked: Any) -> Values:
-        return {
-            parameter.name: _snapped(parameter, asked.params[parameter.name])
-            for parameter in self._parameters
-        }
+        return {parameter.name: _snapped(parameter, asked.params[parameter.name]) for parameter in self._parameters}
 
     def _frozen(self, trial: Tried) -> Any:
         import optuna
@@ -186,9 +172,7 @@ class Suggester:
                 max(number, distributions[parameter.name].low), distributions[parameter.name].high
             )
         state = optuna.trial.TrialState.RUNNING if trial.running else optuna.trial.TrialState.COMPLETE
-        return optuna.trial.create_trial(
-            state=state, params=params, distributions=distributions, value=trial.score
-        )
+        return optuna.trial.create_trial(state=state, params=params, distributions=distributions, value=trial.score)
 
 
 def _snapped(parameter: Parameter, value: Any) -> str:

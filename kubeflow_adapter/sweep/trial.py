@@ -29,15 +29,11 @@ def run_id_of(identity: Identity, assignment: Assignment) -> str:
     return f"{identity.trial_name}.{digest(identity.namespace, identity.experiment_name, assignment.instance)[:6]}"
 
 
-def run_trial(
-    setup: Setup, observer: Observer, files: Mapping[str, bytes] | None = None
-) -> tuple[Trial, RunResult]:
+def run_trial(setup: Setup, observer: Observer, files: Mapping[str, bytes] | None = None) -> tuple[Trial, RunResult]:
     """Run the trial that the environment describes, and store how it ended. Run again, it resumes."""
     identity, assignment = Identity.from_environment(), Assignment.from_environment()
     with setup.open(files) as project:
-        plan, bindings, left_out = prepare(
-            project, setup, {**setup.parameters, **assignment.parameters}, in_trial=True
-        )
+        plan, bindings, left_out = prepare(project, setup, {**setup.parameters, **assignment.parameters}, in_trial=True)
         store = Store.open(setup.location(project))
         run = Run(
             plan,
@@ -58,14 +54,10 @@ def run_trial(
 
 
 def begin(store: Store, groups: list[Any], setup: Setup, root: str, text_parameters: list[str]) -> None:
-    update_context(
-        store, groups[-1].id, {"state": answers.RUNNING, "text_parameters": to_json(text_parameters)}
-    )
+    update_context(store, groups[-1].id, {"state": answers.RUNNING, "text_parameters": to_json(text_parameters)})
     if store.note(subject := ["setup", groups[0].id]) is None:
         variables = {name: digest(name, value) for name, value in setup.env.items()}
-        store.write_note(
-            subject, setup.record() | {"root": root, "env_digests": variables, "folder": os.getcwd()}
-        )
+        store.write_note(subject, setup.record() | {"root": root, "env_digests": variables, "folder": os.getcwd()})
 
 
 def conclude(store: Store, trial_id: int, assignment: Assignment, result: RunResult, stopped: bool) -> Trial:

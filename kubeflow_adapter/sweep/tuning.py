@@ -61,13 +61,9 @@ def tune(
         BadInput: Nothing was run.
         SweepFailed: No trial gave a result, or too many failed.
     """
-    searched = {
-        n: space for n, space in parameters.items() if isinstance(space, dict) and "feasibleSpace" in space
-    }
+    searched = {n: space for n, space in parameters.items() if isinstance(space, dict) and "feasibleSpace" in space}
     fixed = {n: value for n, value in parameters.items() if n not in searched}
-    setup = Setup(
-        pipeline, arguments or {}, fixed, bind or {}, store, root, env_per_trial or {}, until, cache
-    )
+    setup = Setup(pipeline, arguments or {}, fixed, bind or {}, store, root, env_per_trial or {}, until, cache)
     spec = {
         "objective": {
             "type": objective_type,
@@ -83,10 +79,7 @@ def tune(
         "maxFailedTrialCount": max_failed_trial_count,
     }
     if early_stopping is not None:
-        spec["earlyStopping"] = {
-            "algorithmName": "medianstop",
-            "algorithmSettings": _settings(early_stopping),
-        }
+        spec["earlyStopping"] = {"algorithmName": "medianstop", "algorithmSettings": _settings(early_stopping)}
     experiment = {"apiVersion": API_VERSION, "kind": "Experiment", "metadata": {"name": name}, "spec": spec}
     return run_sweep(setup, experiment, namespace=namespace, seed=seed, restart=restart, watcher=watcher)
 

@@ -31,9 +31,7 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
             keras.layers.Dense(len(SPECIES), activation="softmax"),
         ]
     )
-    model.compile(
-        keras.optimizers.Adam(fn_args.custom_config["learning_rate"]), "sparse_categorical_crossentropy"
-    )
+    model.compile(keras.optimizers.Adam(fn_args.custom_config["learning_rate"]), "sparse_categorical_crossentropy")
     model.fit(batches(fn_args.train_files, transform), steps_per_epoch=fn_args.train_steps, verbose=2)
     export(model, transform, fn_args.serving_model_dir)
 
@@ -59,10 +57,6 @@ def export(model: keras.Model, transform: tft.TFTransformOutput, folder: str) ->
 
     @tf.function(input_signature=serialized)
     def transformed(examples: tf.Tensor) -> dict:
-        return {
-            "probabilities": model(
-                tf.io.parse_example(examples, transform.transformed_feature_spec())["bands"]
-            )
-        }
+        return {"probabilities": model(tf.io.parse_example(examples, transform.transformed_feature_spec())["bands"])}
 
     tf.saved_model.save(served, folder, {"serving_default": serving_default, "transformed": transformed})

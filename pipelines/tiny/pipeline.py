@@ -17,15 +17,11 @@ HERE = Path(__file__).parent
 def Clip(points: InputArtifact[Examples], clipped: OutputArtifact[Examples], limit: Parameter[int]) -> None:
     with open(Path(points.uri, "points.csv")) as file:
         rows = [(float(row["x"]), float(row["y"])) for row in csv.DictReader(file)]
-    Path(clipped.uri, "points.json").write_text(
-        json.dumps([(x, max(-limit, min(y, limit))) for x, y in rows])
-    )
+    Path(clipped.uri, "points.json").write_text(json.dumps([(x, max(-limit, min(y, limit))) for x, y in rows]))
 
 
 @tfx.dsl.components.component
-def Fit(
-    points: InputArtifact[Examples], model: OutputArtifact[Model], learning_rate: Parameter[float]
-) -> None:
+def Fit(points: InputArtifact[Examples], model: OutputArtifact[Model], learning_rate: Parameter[float]) -> None:
     rows, slope = json.loads(Path(points.uri, "points.json").read_text()), 0.0
     for _ in range(10):
         slope -= learning_rate * sum(2 * x * (slope * x - y) for x, y in rows) / len(rows)
@@ -38,11 +34,10 @@ def create_pipeline(
     data: str = str(HERE / "data"), serving: str = str(HERE / "serving"), root: str = ""
 ) -> tfx.dsl.Pipeline:
     points = tfx.dsl.Importer(source_uri=data, artifact_type=Examples).with_id("Points")
-    clip = Clip(points=points.outputs["result"], limit=tfx.dsl.experimental.RuntimeParameter("limit", 5, int))
-    fit = Fit(
-        points=clip.outputs["clipped"],
-        learning_rate=tfx.dsl.experimental.RuntimeParameter("learning_rate", 0.1, float),
-    )
+    limit = tfx.dsl.experimental.RuntimeParameter("limit", default=5, ptype=int)
+    clip = Clip(points=points.outputs["result"], limit=limit)
+    learning_rate = tfx.dsl.experimental.RuntimeParameter("learning_rate", default=0.1, ptype=float)
+    fit = Fit(points=clip.outputs["clipped"], learning_rate=learning_rate)
     pusher = tfx.components.Pusher(
         model=fit.outputs["model"],
         push_destination=tfx.proto.PushDestination(filesystem={"base_directory": serving}),

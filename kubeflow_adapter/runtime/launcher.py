@@ -36,6 +36,7 @@ from kubeflow_adapter.runtime.plan import Node, Plan
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.steps import Artifacts
 
+_OFFLINE_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 _LOCAL_RUNNERS = ("direct", "directrunner", "fnapirunner")
 
 
@@ -217,10 +218,10 @@ def _with_offline_beam(spec: Any) -> tuple[Any, bool]:
 
     literal = [held.value.string_value for held in spec.beam_pipeline_args_placeholders]
     runner = PipelineOptions([*spec.beam_pipeline_args, *filter(None, literal)]).view_as(StandardOptions).runner
-    if (runner or "direct").lower() not in _LOCAL_RUNNERS:
+    if (runner or "direct").rpartition(".")[2].lower() not in _LOCAL_RUNNERS:
         return spec, False
     spec = copy.deepcopy(spec)
-    for flag in ("--runner=FnApiRunner", "--sdk_container_image=unused"):
+    for flag in (f"--runner={_OFFLINE_RUNNER}", "--sdk_container_image=unused"):
         spec.beam_pipeline_args.append(flag)
         spec.beam_pipeline_args_placeholders.add().value.string_value = flag
     return spec, True

@@ -1,0 +1,71 @@
+import contextlib
+import os
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from kubeflow_adapter import identity
+from tests.support import servers
+from tests.support.workspace import Workspace
+from tests.support.zygote import Zygote
+
+os.environ |= {"NO_GCE_CHECK": "true", "GLOG_minloglevel": "3", "KUBECONFIG": os.devnull}
+for name in list(os.environ):
+    if name in identity.VARIABLES or name.startswith(("KUBEFLOW_ADAPTER_", "KUBERNETES_", "METADATA_GRPC_")):
+        del os.environ[name]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SHARED_STORES = ["sqlite", "mysql", "postgresql", "grpc"]
+
+
+@pytest.fixture(scope="session")
+def zygote(tmp_path_factory):
+    with contextlib.closing(Zygote(tmp_path_factory.mktemp("output"))) as started:
+        yield started
+
+
+@pytest.fixture
+def empty(tmp_path, zygote):
+    yield Workspace(tmp_path / "project", zygote)
+    zygote.end_leftovers()
+
+
+@pytest.fixture
+def toy(empty):
+    return empty.with_toy()
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with servers.mysql() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with servers.postgresql() as started:
+        yield started
+
+
+def _empty_store(request, tmp_path):
+    if request.param == "grpc":
+        with servers.grpc_store(tmp_path / "served.sqlite") as (_, url):
+            yield url
+    elif request.param in ("mysql", "postgresql"):
+        yield f"{request.getfixturevalue(request.param)[1]}/test_{uuid.uuid4().hex}"
+    else:
+        yield ":memory:" if request.param == "memory" else str(tmp_path / "store.sqlite")
+
+
+@pytest.fixture(params=SHARED_STORES)
+def shared_store(request, tmp_path):
+    """The URL of an empty store, of each kind that processes can share."""
+    yield from _empty_store(request, tmp_path)
+
+
+@pytest.fixture(params=["memory", *SHARED_STORES])
+def any_store(request, tmp_path):
+    yield from _empty_store(request, tmp_path)

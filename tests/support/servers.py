@@ -1,0 +1,128 @@
+"""Real servers for tests, each on loopback and in a folder of its own."""
+
+import contextlib
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from concurrent import futures
+
+import pytest
+
+from tests.support.zygote import eventually
+
+
+def program(name):
+    """A missing program skips its tests on a user's machine, and fails them in CI."""
+    folders = [os.environ["PATH"], "/usr/sbin", *glob.glob("/usr/lib/postgresql/*/bin")]
+    if found := shutil.which(name, path=os.pathsep.join(folders)):
+        return found
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Server:
+    def __init__(self, command, port, **options):
+        self._command, self.port, self._options = command, port, options
+        self.start()
+
+    def start(self):
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(self._command, stdout=self._log, stderr=self._log, **self._options)
+        eventually(lambda: self.process.poll() is not None or self.port is None or is_open(self.port))
+        assert self.process.poll() is None, (self._log.seek(0), self._log.read())
+
+    def stop(self, number=9):
+        self.process.send_signal(number)
+        self.process.wait()
+        self._log.close()
+
+
+@contextlib.contextmanager
+def mysql():
+    install, daemon, port = program("mariadb-install-db"), program("mariadbd"), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        common = ["--no-defaults", f"--datadir={folder}", *["--user=root"] * (os.geteuid() == 0)]
+        subprocess.run([install, *common, "--auth-root-authentication-method=normal"], check=True, capture_output=True)
+        options = [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder}/socket"]
+        server = Server([daemon, *common, *options, "--innodb-flush-log-at-trx-commit=2"], port)
+        try:
+            yield server, f"mysql://root@127.0.0.1:{port}"
+        finally:
+            server.stop()
+
+
+@contextlib.contextmanager
+def postgresql():
+    initdb, daemon, port = program("initdb"), program("postgres"), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        owner = {"user": "postgres", "cwd": "/"} if os.geteuid() == 0 else {}  # It refuses to run as root.
+        if owner:
+            shutil.chown(folder, "postgres")
+        setup = [initdb, "-A", "trust", "-E", "UTF8", "-U", "postgres", "--no-sync", "-D", folder]
+        subprocess.run(setup, check=True, capture_output=True, **owner)
+        server = Server([daemon, "-D", folder, "-p", str(port), "-h", "127.0.0.1", "-k", folder, "-F"], port, **owner)
+        ready = [program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port)]
+        eventually(lambda: subprocess.run(ready).returncode == 0)
+        try:
+            yield server, f"postgresql://postgres@127.0.0.1:{port}"
+        finally:
+            server.stop(3)
+
+
+@contextlib.contextmanager
+def grpc_store(path):
+    port = free_port()
+    server = Server([sys.executable, "-m", __name__, str(path), str(port)], port, cwd=__file__.split("/tests/")[0])
+    try:
+        yield server, f"grpc://127.0.0.1:{port}"
+    finally:
+        server.stop()
+
+
+def _serve_store(path, port):
+    """No wheel ships ML Metadata's server, so this puts the wheel's own store behind its gRPC methods."""
+    import grpc
+    import ml_metadata
+    from ml_metadata.proto import metadata_store_service_pb2 as service
+
+    from kubeflow_adapter.store.location import Location
+
+    store = ml_metadata.MetadataStore(Location.of(path).config)
+    codes = {code.value[0]: code for code in grpc.StatusCode}
+
+    def handler(method):
+        def call(request, context):
+            response = getattr(service, method.output_type.name)()
+            try:
+                store._call_method(method.name, request, response)
+            except ml_metadata.errors.StatusError as error:
+                context.abort(codes[error.error_code], str(error))
+            return response
+
+        parse = getattr(service, method.input_type.name).FromString
+        return grpc.unary_unary_rpc_method_handler(call, parse, lambda response: response.SerializeToString())
+
+    described = service.DESCRIPTOR.services_by_name["MetadataStoreService"]
+    methods = grpc.method_handlers_generic_handler(described.full_name, {m.name: handler(m) for m in described.methods})
+    server = grpc.server(futures.ThreadPoolExecutor(1), [methods])
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    server.start()
+    server.wait_for_termination()
+
+
+if __name__ == "__main__":
+    _serve_store(*sys.argv[1:])

@@ -148,6 +148,7 @@ def test_legacy_hooks_change_nothing_of_the_callers(adapter, monkeypatch):
         current = adapter._prepare_execution("complete", properties, pipeline, component)
         monkeypatch.setenv("KFP_POD_NAME", "pod-b")
         target = adapter._prepare_execution("complete", properties, pipeline, component)
+        target.id = 7
         before = copy.deepcopy([current, target])
         assert adapter._is_eligible_previous_execution(current, target)
         adapter.store.put_executions([current])

@@ -1,3 +1,6 @@
+import math
+import statistics
+
 import pytest
 
 from kubeflow_adapter import search
@@ -44,8 +47,8 @@ def test_a_grid_gives_each_point_once_and_resumes():
 
 @pytest.mark.parametrize("algorithm", ["tpe", "multivariate-tpe", "cmaes"])
 def test_learning_algorithms_move_toward_higher_scores(algorithm):
-    late = suggestions(algorithm, ["stepped", "logged"], 60)[40:]
-    assert sum(trial.score for trial in late) / len(late) > 0.39
+    tried = suggestions(algorithm, ["stepped", "logged"], 60, score=lambda values: math.log10(float(values["logged"])))
+    assert statistics.median(trial.score for trial in tried[40:]) > -1.5  # By chance it would be -3.
 
 
 def test_settings_reach_optuna():

@@ -28,6 +28,7 @@ class Sources:
 
     def __init__(self, files: Mapping[str, bytes] | None = None) -> None:
         self.files = dict(files or {})
+        self._names: set[str] = set()
         self._beside: dict[str, dict[str, ModuleType]] = {}
 
     def read(self, path: str) -> bytes:
@@ -42,15 +43,16 @@ class Sources:
     def serving(self) -> Iterator[None]:
         """Serve imports. Afterwards they are forgotten, so that a later run sees edits."""
         path_before = list(sys.path)
-        importlib.invalidate_caches()
+        for folder in [folder for folder in sys.path_importer_cache if is_editable(folder + os.sep)]:
+            del sys.path_importer_cache[folder]  # It may not list a file that is new.
         sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
         try:
             yield
         finally:
             sys.meta_path.remove(self)
             sys.path[:] = path_before
-            for name, module in list(sys.modules.items()):
-                if self._served(module):
+            for name in self._names:
+                if self._served(sys.modules.get(name)):
                     del sys.modules[name]
                     parent, _, child = name.rpartition(".")
                     getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
@@ -117,6 +119,7 @@ class _Loader(importlib.machinery.SourceFileLoader):
     def __init__(self, name: str, path: Any, sources: Sources, executes: bool = True) -> None:
         super().__init__(name, path)
         self.sources, self.executes = sources, executes
+        sources._names.add(name)
 
     def get_code(self, fullname: str) -> CodeType:
         source = self.sources.read(self.path)

@@ -45,7 +45,9 @@ class _NeverCached(legacy_driver.BaseDriver, base_driver.BaseDriver):
     """Stock TFX has no such switch for one node, but what a driver returns joins its key."""
 
     def run(self, execution_info: Any) -> Any:
-        return driver_output_pb2.DriverOutput(exec_properties={"nonce": {"string_value": secrets.token_hex(8)}})
+        output = driver_output_pb2.DriverOutput()
+        output.exec_properties["nonce"].string_value = secrets.token_hex(8)
+        return output
 
     def pre_execution(
         self, input_dict: Any, output_dict: Any, exec_properties: Any, driver_args: Any, *rest: Any, **named: Any

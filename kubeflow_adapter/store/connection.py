@@ -33,7 +33,7 @@ class Connection:
         self._lock = threading.RLock()
         self._patience = float(os.environ.get(PATIENCE_VARIABLE) or 120)
         self._client: Any = None
-        self._retrying(self._connect, lambda error: bool(_HALF_MADE.search(str(error))), seconds=20)
+        self._retrying(self._connect, lambda error: bool(_HALF_MADE.search(_cause(error))), seconds=20)
 
     def call(self, method: str, request: Any, response: Any, *, patient: bool = True) -> None:
         """Call the store. A write that is retried may have landed already, so writers expect conflicts."""
@@ -68,7 +68,7 @@ class Connection:
     @staticmethod
     def _may_pass(error: BaseException) -> bool:
         if isinstance(error, errors.InternalError | errors.UnknownError):
-            return bool(_PASSING.search(str(error)))
+            return bool(_PASSING.search(_cause(error)))
         return isinstance(
             error,
             RuntimeError
@@ -93,7 +93,7 @@ class Connection:
             raise self._unavailable(error) from None
 
     def _unavailable(self, error: Exception) -> StoreUnavailable:
-        cause = " ".join(str(error).split())[:200]
+        cause = _cause(error)
         if password := self.location.password:
             cause = cause.replace(password, "***")
         fix = {
@@ -101,7 +101,12 @@ class Connection:
             "mysql": f"Check the server, the user and {PASSWORD_VARIABLE}. MySQL needs mysql_native_password.",
             "postgresql": f"Check the server, the user and {PASSWORD_VARIABLE}.",
         }.get(self.location.kind, "Check that the server is up, and its host and port.")
-        return StoreUnavailable(f"The store {self.location} does not answer ({cause}). {fix}")
+        return StoreUnavailable(f"The store {self.location} does not answer ({cause[:200]}). {fix}")
+
+
+def _cause(error: Exception) -> str:
+    """Without the query that MLMD quotes, which may hold any word."""
+    return " ".join(str(error).split()).removeprefix("Error when executing query: ").partition(" query: ")[0]
 
 
 def _replace_text(message: Any, old: str, new: str) -> None:

@@ -1,0 +1,119 @@
+"""After any edit, a cached run gives what a clean one gives, and reuses what the edit did not touch.
+
+The long form: EDITS=2000 .venv/bin/pytest tests/test_random_edits.py --timeout 0
+"""
+
+import os
+import random
+import shutil
+from pathlib import Path
+
+from kubeflow_adapter import LocalDagRunner, env
+from tests.support.workspace import PRELUDE
+
+PIPELINE = """
+import shared
+from settings import BIAS
+from typing import Dict
+
+Config = Dict[str, int]
+
+def write(artifact, *values):
+    Path(artifact.uri, "value").write_text(repr(values))
+
+def read(artifact):
+    return Path(artifact.uri, "value").read_text()
+
+@component
+def Left(raw: InputArtifact[Examples], out: OutputArtifact[Model]):
+    write(out, read(raw), shared.left({left_body}))  # {comment}
+
+@component
+def Right(out: OutputArtifact[Model], n: Parameter[int]):
+    write(out, n, BIAS, shared.Scaler().apply(1), os.environ.get("DECLARED"))
+
+@component
+def Join(left: InputArtifact[Model], right: InputArtifact[Model], out: OutputArtifact[Model], config: Parameter[Config]):
+    from shared import join
+    write(out, read(left), read(right), config, join(), os.environ["GIVEN"])
+
+def create():
+    raw = tfx.dsl.Importer("{data_folder}", Examples).with_id("Raw")
+    left = Left(raw=raw.outputs["result"])
+    right = declare(Right(n=RuntimeParameter("n", ptype=int)), env=["DECLARED"])
+    join = Join(left=left.outputs["out"], right=right.outputs["out"], config={{"k": {config}}})
+    return pipeline_of(raw, left, right, join)
+"""
+
+SHARED = """{blank}
+COMMON = {common}
+
+def left(x):
+    return x + {left_helper} + COMMON
+
+def join():
+    return {join_helper}
+
+def unused():
+    return {unused}
+
+class Scaler:
+    def apply(self, x):
+        return x * {method} + COMMON
+"""
+
+# What each step's result depends on, directly.
+KNOBS = {
+    "Raw": {"data", "given"},
+    "Left": {"left_body", "left_helper", "common"},
+    "Right": {"n", "bias", "method", "common", "declared", "given"},
+    "Join": {"config", "join_helper"},
+}
+HARMLESS = {"comment", "blank", "unused", "pod", "trial", "checkout", "undeclared"}
+UPSTREAM = {"Raw": [], "Left": ["Raw"], "Right": [], "Join": ["Left", "Right"]}
+
+
+def write_checkout(folder, state):
+    files = {
+        "pipeline.py": PRELUDE + PIPELINE.format(**state, data_folder=folder.parent / "data"),
+        "shared.py": SHARED.format(**state | {"blank": "\n" * state["blank"]}),
+        "settings.py": f"BIAS = {state['bias']}",
+        "../data/value": str(state["data"]),
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+        os.utime(folder / name, (0, 0))  # No edit gives itself away by its time, or by its size.
+
+
+def results(store, root, folder, state):
+    variables = {
+        "DECLARED": str(state["declared"]),
+        "UNDECLARED": str(state["undeclared"]),
+        "KFP_POD_NAME": f"pod-{state['pod']}" * bool(state["pod"]),
+        "KATIB_TRIAL_NAME": f"trial-{random.random()}" * bool(state["trial"]),
+    }
+    with env.applied(variables):
+        run = LocalDagRunner(store, root, env={"GIVEN": str(state["given"])}).run(
+            f"{folder}/pipeline.py:create", {"n": state["n"]}
+        )
+    return {step.node: (step.state, Path(step.made()[0].uri, "value").read_text()) for step in run.steps}
+
+
+def test_cached_runs_equal_clean_runs(tmp_path):
+    chance, knobs = random.Random(20261225), sorted(HARMLESS.union(*KNOBS.values()))
+    state, seen = dict.fromkeys(knobs, 0), set()
+    for edit in range(int(os.environ.get("EDITS", 40))):
+        state[knob := chance.choice(knobs)] = chance.choice([n for n in range(3) if n != state[knob]])
+        folder = tmp_path / f"checkout-{state['checkout']}"
+        write_checkout(folder, state)
+        cached = results(tmp_path / "store.sqlite", tmp_path / "root", folder, state)
+        clean = results(":memory:", tmp_path / "clean", folder, state)
+        shutil.rmtree(tmp_path / "clean")
+
+        causes = {}
+        for node, upstream in UPSTREAM.items():
+            causes[node] = (node, *(state[name] for name in sorted(KNOBS[node])), *map(causes.get, upstream))
+            expected = "reused" if causes[node] in seen else "executed"
+            assert cached[node] == (expected, clean[node][1]), f"edit {edit}, of {knob}: {node}"
+        seen.update(causes.values())

@@ -1,0 +1,169 @@
+"""One suite for the five kinds of store, and the traps of each."""
+
+import collections
+import subprocess
+
+import pytest
+from ml_metadata.proto import metadata_store_pb2 as mlmd
+
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.location import Location
+from tests.support import servers
+from tests.support.workspace import PLAIN
+
+AWKWARD = 'it\'s "quoted" \\" \\\' \\n %s ; -- naïve 🐧'
+
+
+def test_eight_processes_on_an_empty_store_compute_each_step_once(toy, shared_store):
+    toy.edit("pipeline.py", "def plain():", "def plain():\n    probe.enter('Start')")
+    toy.write("hold-Start", "")
+    options = ["--json", "--store", shared_store, "--until", "Train"]
+    racers = [
+        toy.start("run", PLAIN, *options, KATIB_TRIAL_NAME=f"t{n}" * (n % 2), KATIB_EXPERIMENT_NAME="e")
+        for n in range(8)
+    ]
+    toy.pid_in("Start", 8)
+    (toy / "hold-Start").unlink()
+    results = [racer.wait(0) for racer in racers]
+
+    assert toy.calls() == {"Start": 8, "Load": 1, "Prepare": 1, "Train": 1}
+    assert len({str(result.steps["Train"]["outputs"]) for result in results}) == 1
+    store = Store.open(shared_store)
+    for kinds in (store.get_context_types(), store.get_execution_types(), store.get_artifact_types()):
+        assert max(collections.Counter(kind.name for kind in kinds).values()) == 1
+    assert [len(store.get_contexts_by_type(kind)) for kind in ("pipeline", "katib_experiment", "katib_trial")] == [
+        1,
+        1,
+        4,
+    ]
+
+
+def test_two_outputs_of_one_type_and_awkward_text_come_back_right(empty, any_store):
+    empty.pipeline("""
+        @component
+        def Two(a: OutputArtifact[Model], b: OutputArtifact[Model], c: OutputArtifact[Model], text: Parameter[str]):
+            for name, artifact in zip("abc", (a, b, c)):
+                Path(artifact.uri, "name").write_text(name)
+                artifact.set_string_custom_property("text", text)
+            report_metrics({text: -7.53e-05})
+
+        @component
+        def Use(model: InputArtifact[Model], n: Parameter[int], text: Parameter[str]):
+            assert Path(model.uri, "name").read_text() == "b"
+            assert model.get_string_custom_property("text") == text
+
+        def create(text):
+            two = Two(text=text)
+            return pipeline_of(two, Use(model=two.outputs["b"], n=RuntimeParameter("n", ptype=int), text=text))
+    """)
+    empty.python(f"""
+        import pipeline
+        from kubeflow_adapter import Lineage, LocalDagRunner
+
+        runner, text = LocalDagRunner({any_store!r}), {AWKWARD!r}
+        for n in range(6):
+            result = runner.run(pipeline.create(text), {{"n": n}}, run_id=f"{{text}} {{n}}")
+            assert (result["Two"].state, result["Use"].state) == ("reused" if n else "executed", "executed")
+            assert Lineage(runner.store).why(result.run_id, "Two").step.metrics == {{text: ["-7.53e-05"]}}
+    """)
+
+
+def test_names_that_differ_in_case_or_are_very_long_stay_apart(any_store):
+    store = Store.open(any_store)
+    wanted = ["run", "RUN", "run ", "x" * 300, "x" * 299 + "y"]
+    ids = [store.group(names.RUN, name).id for name in wanted]
+    assert len(set(ids)) == len(wanted)
+    assert [store.find_group(names.RUN, name).id for name in wanted] == ids
+    assert store.find_group(names.RUN, "Run") is None
+
+
+def test_a_series_finds_its_last_member_at_any_length(any_store):
+    store = Store.open(any_store)
+    assert store.last_of("context", ["s"]) == (0, None)
+    for number in range(1, 40):
+        store.write_note(["s", number], number)
+        assert store.last_of("context", ["s"])[0] == store.last_of("context", ["s"], known=number - 1)[0] == number
+
+
+def test_a_newer_format_is_refused(any_store):
+    store = Store.open(any_store)
+    assert store.note(["format"]) == 1
+    store.revise_note(["format"], 2)
+    if any_store != ":memory:":
+        with pytest.raises(BadInput, match="has format 2.*Upgrade"):
+            Store.open(any_store)
+
+
+def test_sweep_promote_and_trace_work_on_each_store(toy, shared_store):
+    toy.variables["KUBEFLOW_ADAPTER_STORE"] = shared_store
+    toy.experiment(maxTrialCount=2)
+    best = toy.sweep().json["best"]
+    toy.promote()
+    assert toy.cli("trace", "serving", "--json").json["trial"]["name"] == best
+    assert "answers" in toy.cli("doctor").out
+
+
+def test_more_than_four_megabytes_of_history_behind_grpc(toy, tmp_path):
+    with servers.grpc_store(tmp_path / "served") as (_, url):
+        toy.run("--store", url)
+        store = Store.open(url)
+        kind, pipeline = store.get_artifact_type("Model").id, store.find_group(names.PIPELINE, "toy")
+        for _ in range(6):
+            bulky = mlmd.Artifact(type_id=kind, uri="old", state="LIVE")
+            bulky.custom_properties["bulk"].string_value = "x" * 2**20
+            link = mlmd.Attribution(artifact_id=store.put_artifacts([bulky])[0], context_id=pipeline.id)
+            store.put_attributions_and_associations([link], [])
+        assert toy.run("--store", url).steps["Baseline"]["outputs"]
+        toy.cli("trace", "serving", "--store", url)
+
+
+def test_stock_tfx_and_we_share_a_store(toy):
+    toy.run_stock("plain()")
+    toy.run_stock("plain()")
+    trace = toy.cli("trace", next(toy.folder.glob("serving/*/score")), "--reusers", "--json")
+    assert list(trace.steps) == ["Source", "Load", "Prepare", "Train", "Pusher"]
+    assert trace.json["sources"] == [str(toy / "data")]
+    assert len(trace.steps["Train"]["reused_by"]) == 1
+
+    toy.sweep()
+    toy.promote()
+    toy.edit("pipeline.py", "default=1,", "default=50,")
+    toy.run_stock()
+    judge = toy.lineage.trace(sorted(toy.folder.glob("serving/*"))[-1]).steps[-2]
+    assert judge.inputs["baseline_model"][0].uri == toy.lineage.trials("tuning").best_trial.model
+
+
+def test_a_password_comes_from_the_environment_and_never_shows(toy, mysql):
+    grant = "CREATE USER IF NOT EXISTS ml@localhost IDENTIFIED BY 'p@ss/w0rd'; GRANT ALL ON *.* TO ml@localhost"
+    client = [servers.program("mariadb"), "--no-defaults", "-uroot", "-h127.0.0.1", f"-P{mysql[0].port}", "-e", grant]
+    subprocess.run(client, check=True)
+    url = f"mysql://ml@127.0.0.1:{mysql[0].port}/guarded"
+    toy.run("--store", url, KUBEFLOW_ADAPTER_STORE_PASSWORD="p@ss/w0rd")
+    assert "w0rd" not in toy.cli("doctor", "--store", url.replace("@", ":p%40ss%2Fw0rd@")).out
+    assert "w0rd" not in toy.refusal("trials", "--store", url.replace("@", ":wrong-w0rd@"))
+    assert "w0rd" not in toy.refusal("trials", "--store", url.replace("@", ":p/w0rd@"))
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("sqlite:////tmp/a.db", "/tmp/a.db"),
+        ("sqlite:///tmp/a.db", "/tmp/a.db"),
+        ("mysql://u:p@host/db", "mysql://u@host:3306/db"),
+        ("postgres://u@host:1/db", "postgresql://u@host:1/db"),
+        ("grpc://host", "grpc://host:8080"),
+    ],
+)
+def test_store_urls(url, shown):
+    assert repr(Location.of(url)) == shown
+
+
+def test_doctor_names_a_fix_for_each_problem(toy):
+    options = ["--store", f"grpc://127.0.0.1:{servers.free_port()}", "--root", "helpers.py/root", "--json"]
+    findings = {finding["subject"]: finding for finding in toy.cli("doctor", *options, status=1).json["findings"]}
+    assert [subject for subject, finding in findings.items() if finding["level"] == "problem"] == ["root", "store"]
+    assert findings["root"]["fix"] == "Choose a --root."
+    assert findings["store"]["fix"].startswith("Check that the server is up")
+    assert {"python", "tfx", "glibc"} < set(findings)

@@ -40,7 +40,7 @@ def test_an_edit_reruns_only_the_steps_that_reach_it(toy):
 
 def test_another_checkout_reuses_the_steps(empty, tmp_path, zygote):
     empty.write("data/a.csv", "x\n1\n2\n3\n4\n5\n6\n")
-    empty.write("model.py", "def run_fn(fn_args): pass")
+    empty.write("model.py", "import os\ndef run_fn(fn_args): os.makedirs(fn_args.serving_model_dir)")
     empty.pipeline("""
         def create():
             here = Path(__file__).parent
@@ -68,7 +68,8 @@ def test_two_module_files_of_one_name_keep_their_own_neighbours(empty):
             f"{name}/model.py",
             """
             def run_fn(fn_args):
-                import utils
+                import os, utils
+                os.makedirs(fn_args.serving_model_dir)
                 open("trained", "a").write(utils.NAME)
         """,
         )

@@ -104,7 +104,8 @@ def test_cached_runs_equal_clean_runs(tmp_path):
     chance, knobs = random.Random(20261225), sorted(HARMLESS.union(*KNOBS.values()))
     state, seen = dict.fromkeys(knobs, 0), set()
     for edit in range(int(os.environ.get("EDITS", 40))):
-        state[knob := chance.choice(knobs)] = chance.choice([n for n in range(3) if n != state[knob]])
+        knob = chance.choice(knobs)
+        state[knob] = chance.choice([n for n in range(3) if n != state[knob]])
         folder = tmp_path / f"checkout-{state['checkout']}"
         write_checkout(folder, state)
         cached = results(tmp_path / "store.sqlite", tmp_path / "root", folder, state)

@@ -92,7 +92,7 @@ def test_a_newer_format_is_refused(any_store):
     assert store.note(["format"]) == 1
     store.revise_note(["format"], 2)
     if any_store != ":memory:":
-        with pytest.raises(BadInput, match="has format 2.*Upgrade"):
+        with pytest.raises(BadInput, match=r"has format 2.*Upgrade"):
             Store.open(any_store)
 
 

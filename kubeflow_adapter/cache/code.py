@@ -64,6 +64,7 @@ class Walk:
         self._pending: list[tuple[str, Any, _Namespace]] = []
         self._home: _Namespace = {}
         self._objects = 0
+        self._reads_docstrings = False
 
     def add_executor(self, executor: type) -> None:
         file = _namespace_of(executor).get("__file__")
@@ -101,6 +102,9 @@ class Walk:
                 self._entries[label] = digest(describe())
             except RecursionError:
                 self._entries[label] = digest(self._widen(f"{label} is too large to follow"))
+        if self._reads_docstrings:
+            self._notes.append("it reads docstrings, so every byte of its files counts")
+            self._entries["docstrings"] = digest(sorted(digest_bytes(self._sources.read(f)) for f in self._files))
         return Code(dict(sorted(self._entries.items())), list(dict.fromkeys(self._notes)), sorted(self._files))
 
     def _entry(self, known_as: Any, name: str, home: _Namespace, describe: Any, value: Any = None) -> str:
@@ -198,6 +202,7 @@ class Walk:
         reached = []
         for reference in syntax.references(code):
             name, attributes = reference.name, reference.attributes
+            self._reads_docstrings |= bool({"__doc__", "getdoc"} & {name, *attributes})
             for holder, member in local.get(name, ()):
                 reached.append(self._global(holder, member, attributes))
             if not reference.is_global:

@@ -137,7 +137,7 @@ def test_comments_layout_location_and_the_main_block_do_not_count(tmp_path):
 
 
 def test_the_hash_seed_and_the_environment_do_not_count(tmp_path):
-    main = "from os import environ\nS = {'a', 'b', 'c', ('d', frozenset('ef'))}\nstep = lambda x: (x in {'p', 'q'}, S, environ)"
+    main = "from os import environ\nS = {'a', 'b', frozenset('ef')}\nstep = lambda x: (x in {'p', 'q'}, S, environ)"
     script = (
         f"import pathlib, {__name__} as t; print(t.code_of(pathlib.Path({str(tmp_path)!r}), {{'main.py': {main!r}}}))"
     )

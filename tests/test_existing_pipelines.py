@@ -41,12 +41,13 @@ PIPELINE = """
     def create(more: bool = False):
         data = tfx.dsl.Importer("data", Examples, properties={"split_names": '["train", "eval"]'}).with_id("Data")
         examples = data.outputs["result"]
+        n = RuntimeParameter("n", default=1, ptype=int)
         trainer = tfx.components.Trainer(
             examples=examples,
             module_file="model.py",
             train_args=tfx.proto.TrainArgs(num_steps=10),
             eval_args={"num_steps": RuntimeParameter("eval_steps", default=2, ptype=int)},
-            custom_config={"rate": 0.5, "name": "a", "layers": [8, 4], "n": RuntimeParameter("n", default=1, ptype=int)},
+            custom_config={"rate": 0.5, "name": "a", "layers": [8, 4], "n": n},
         )
         schema = tfx.components.ImportSchemaGen("schema.pbtxt")
         transform = tfx.components.Transform(examples, schema.outputs["schema"], module_file="model.py")
@@ -135,7 +136,7 @@ def test_paths_reach_protos_custom_config_and_nested_runtime_parameters(existing
     result = existing.run(*options, "--bind", "steps=Trainer.train_args.num_steps")
     config = '{"layers": [8, 2], "n": 4, "name": "007", "new": {"depth": 0.001}, "rate": 1.0}'
     assert seen(output_of(result.steps["Trainer"], "model")) == f"[20, 3, {config}, null]"
-    assert "train_args.num_steps  10" in existing.cli("why", result.json["run_id"], "Trainer").out
+    assert "train_args.num_steps 10 20" in " ".join(existing.cli("why", result.json["run_id"], "Trainer").out.split())
     assert not existing.run(
         "--param", "Trainer.train_args.num_steps=10", "--param", "Trainer.custom_config.rate=.5"
     ).computed

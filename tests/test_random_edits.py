@@ -33,15 +33,15 @@ def Right(out: OutputArtifact[Model], n: Parameter[int]):
     write(out, n, BIAS, shared.Scaler().apply(1), os.environ.get("DECLARED"))
 
 @component
-def Join(left: InputArtifact[Model], right: InputArtifact[Model], out: OutputArtifact[Model], config: Parameter[Config]):
+def Join(left: InputArtifact[Model], right: InputArtifact[Model], out: OutputArtifact[Model], c: Parameter[Config]):
     from shared import join
-    write(out, read(left), read(right), config, join(), os.environ["GIVEN"])
+    write(out, read(left), read(right), c, join(), os.environ["GIVEN"])
 
 def create():
     raw = tfx.dsl.Importer("{data_folder}", Examples).with_id("Raw")
     left = Left(raw=raw.outputs["result"])
     right = declare(Right(n=RuntimeParameter("n", ptype=int)), env=["DECLARED"])
-    join = Join(left=left.outputs["out"], right=right.outputs["out"], config={{"k": {config}}})
+    join = Join(left=left.outputs["out"], right=right.outputs["out"], c={{"k": {config}}})
     return pipeline_of(raw, left, right, join)
 """
 

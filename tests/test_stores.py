@@ -131,7 +131,7 @@ def test_stock_tfx_and_we_share_a_store(toy):
     toy.promote()
     toy.edit("pipeline.py", "default=1,", "default=50,")
     toy.run_stock()
-    judge = toy.lineage.trace(sorted(toy.folder.glob("serving/*"))[-1]).steps[-2]
+    judge = toy.lineage.trace(toy.store.get_artifacts()[0].id).steps[-2]
     assert judge.inputs["baseline_model"][0].uri == toy.lineage.trials("tuning").best_trial.model
 
 

@@ -33,7 +33,7 @@ MODULE = """
             def run_trial(self, trial):
                 return trial.hyperparameters.Choice("units", [4, 8]) + trial.hyperparameters.Fixed("depth", 1)
 
-        return TunerFnResult(Tuner(directory=fn_args.working_dir), {})
+        return TunerFnResult(Tuner(max_trials=2, directory=fn_args.working_dir), {})
 """
 
 COMMON = """
@@ -74,7 +74,8 @@ VALIDATED = """
         examples = source.outputs["examples"]
         statistics, schema = parts.StatisticsGen(examples), parts.ImportSchemaGen(os.path.abspath("schema.pbtxt"))
         validator = parts.ExampleValidator(statistics.outputs["statistics"], schema.outputs["schema"])
-        cache = tfx.dsl.Resolver(strategy_class=Newest, cache=tfx.dsl.Channel(type=kinds.TransformCache)).with_id("Cache")
+        caches = tfx.dsl.Channel(type=kinds.TransformCache)
+        cache = tfx.dsl.Resolver(strategy_class=Newest, cache=caches).with_id("Cache")
         transform = parts.Transform(
             examples, schema.outputs["schema"], os.path.abspath("model.py"),
             analyzer_cache=cache.outputs["cache"], disable_statistics=True,

@@ -29,12 +29,17 @@ def find_artifact(store: Store, reference: int | str | os.PathLike[str]) -> Any:
             return found[int(text)]
         if not os.path.exists(text):
             raise NotFound(f"There is no artifact {text} in {store.location}. `trials` lists models' paths.")
+    versions = [name for name in os.listdir(text) if name.isdigit()] if os.path.isdir(text) else []
+    # A serving folder stands for its highest version, as it does for TensorFlow Serving.
+    newest = os.path.abspath(os.path.join(text, max(versions, key=int))) if versions else None
+    if newest and (pushed := store.note(["pushed", newest])):
+        return artifacts_by_id(store, [pushed])[pushed]
     paths = list(enclosing(text))
     for path, pushed in zip(paths, store.notes(["pushed", path] for path in paths), strict=True):
         stored = [a.id for form in (path, path + "/") for a in store.get_artifacts_by_uri(form)]
         if pushed or stored:
             return artifacts_by_id(store, [found_id := pushed or max(stored)])[found_id]
-    # Stock TFX notes no destination, and a serving folder holds many versions.
+    # Stock TFX leaves no note of a destination.
     for artifact in _pushed_models(store):
         destination = text_of(artifact, names.PUSHED_DESTINATION)
         if destination and (destination in paths or os.path.dirname(destination) == paths[0]):
@@ -153,6 +158,6 @@ def _fed_first(steps: Sequence[Step]) -> list[Step]:
 
 def _pushed_models(store: Store) -> list[Any]:
     try:
-        return store.get_artifacts_by_type(names.PUSHED_MODEL)
+        return sorted(store.get_artifacts_by_type(names.PUSHED_MODEL), key=lambda artifact: -artifact.id)
     except errors.NotFoundError:
         return []

@@ -1,5 +1,7 @@
 """Have TFX compute a step, and check that what it read is still what the key says."""
 
+import json
+import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,8 +37,7 @@ def compute(
         _doubts_about_data(run, node, inputs, keyed)
     project = run.project()
     if node.makes(names.PUSHED_MODEL):
-        # Pusher names a version by the second, and copies nothing if that folder exists.
-        time.sleep(1 - time.time() % 1)
+        _wait_for_a_free_version(run, node)
 
     def listen(values: Mapping[str, str]) -> None:
         try:
@@ -64,6 +65,18 @@ def compute(
     # A destination may be a service's name for the model, which is not ours to check.
     checkable = (p for p in paths if p and (not data.is_remote(p) or p.startswith(("gs://", "s3://", run.plan.root))))
     return Result(produced.outputs, data.inventory(checkable), produced.properties, doubts)
+
+
+def _wait_for_a_free_version(run: Run, node: Node) -> None:
+    """Pusher names a version by the second. If that folder exists it copies nothing, and reports success."""
+    written = node.plain_parameters().get("push_destination") if "push_destination" in node.json_parameters else None
+    destination = json.loads(written or "{}")
+    while folder := destination.get("filesystem", {}).get("base_directory"):
+        now = int(time.time())
+        claims = [run.store.new_record(names.NOTE, ["version", folder, now + later], run.run_id) for later in (0, 1)]
+        if not data.exists(os.path.join(folder, str(now))) and run.store.insert(*claims):
+            return
+        time.sleep(1 - time.time() % 1)
 
 
 def _doubts_about_data(run: Run, node: Node, inputs: Artifacts, keyed: outside.Outside) -> list[str]:

@@ -106,7 +106,9 @@ def execute(
     spec = pipeline_pb2.PipelineRuntimeSpec()
     spec.pipeline_root.field_value.string_value, spec.pipeline_run_id.field_value.string_value = (plan.root, run_id)
     executor, is_local = _with_offline_beam(node.executor)
-    launcher = Launcher(node.ir, handle, pipeline_pb2.PipelineInfo(id=plan.name), spec, executor, None, node.driver)
+    launcher = Launcher(
+        node.ir, handle, pipeline_pb2.PipelineInfo(id=plan.name), spec, executor, custom_driver_spec=node.driver
+    )
     if module is not None:
         parameters.pop("module_file")
         parameters["module_path"] = module.__name__

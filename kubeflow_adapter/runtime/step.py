@@ -38,7 +38,6 @@ def run_step(run: Run, node: Node) -> Step:
     started = time.time()
     try:
         node, taken = inputs.resolve(run, node)
-        node = outside.at_pinned_span(run, node)
         job = _Job(run, node, taken, started)
     except inputs.Skip as skipped:
         return skip(run, node, str(skipped))
@@ -89,9 +88,10 @@ class _Job:
     """One node with its inputs, on its way to a result. Each round ends in a `Step`, or in a lost race."""
 
     def __init__(self, run: Run, node: Node, taken: Artifacts, started: float) -> None:
-        self._run, self._node, self._inputs, self._started = run, node, taken, started
-        self._outside = outside.survey(run, node, taken, pinned=True)
-        self._parts = parts_of(run, node, taken, self._outside)
+        self._run, self._inputs, self._started = run, taken, started
+        self._node = outside.at_pinned_span(run, node)
+        self._outside = outside.survey(run, self._node, taken, pinned=True)
+        self._parts = parts_of(run, node, taken, self._outside)  # The span shows in its data, not as a parameter.
         self._key = digest(self._parts)
         self._forced = node.id in run.force
         self._unshared = _why_never_reused(run, node)

@@ -1,6 +1,7 @@
 """Steps as they are stored: an execution, its events, and our record of how it went."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -107,6 +108,8 @@ def links_of(store: Store, execution_ids: Iterable[int]) -> Mapping[int, Links]:
             of_execution = links[event.execution_id]
             side = of_execution.inputs if event.type in INPUT_EVENTS else of_execution.outputs
             side.setdefault(key, []).append(artifacts[artifact_id])
+    for resolver in {event.execution_id for event in events if event.type == mlmd.Event.INTERNAL_OUTPUT}:
+        links[resolver].inputs.update(links[resolver].outputs)  # Stock TFX records only what one hands on.
     return links
 
 
@@ -136,4 +139,6 @@ def note_producer(store: Store, execution_id: int, outputs: Artifacts) -> None:
         store.insert(*(store.new_record(names.NOTE, ["producer", i], execution_id) for i in made))
     for artifact in made.values():
         if destination := text_of(artifact, names.PUSHED_DESTINATION):
-            store.revise_note(["pushed", destination], artifact.id)
+            store.revise_note(
+                ["pushed", destination if "://" in destination else os.path.abspath(destination)], artifact.id
+            )

@@ -61,7 +61,7 @@ class Process:
     def wait(self, status=None):
         ended = self._zygote.next_from(self._name)
         result = Result(ended.status, Path(f"{self._stem}.out").read_text(), self.err)
-        assert status is None or result.status == status, result.err[-4000:] + result.out[-1500:]
+        assert status is None or result.status == status, result.err[-4000:]
         return result
 
 

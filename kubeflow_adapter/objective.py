@@ -22,11 +22,13 @@ class Objective:
     additional: Sequence[str] = ()
     strategies: Mapping[str, str] = field(default_factory=dict)
 
+    def strategy(self, name: str) -> str:
+        by_direction = "max" if self.type == "maximize" else "min"
+        return self.strategies.get(name, by_direction if name in (self.metric, *self.additional) else "latest")
+
     def reduce(self, name: str, values: Sequence[float]) -> float:
         """One number for all that a trial reported under a name: its min, max or latest."""
-        by_direction = {"maximize": "max", "minimize": "min"}[self.type]
-        declared = name == self.metric or name in self.additional
-        strategy = self.strategies.get(name, by_direction if declared else "latest")
+        strategy = self.strategy(name)
         numbers = [value for value in values if math.isfinite(value)]
         if strategy == "latest" or not numbers:
             return values[-1]

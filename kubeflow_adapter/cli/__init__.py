@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from kubeflow_adapter import __version__
-from kubeflow_adapter.cli import asking, output, running
+from kubeflow_adapter.cli import asking, cluster, output, running
 from kubeflow_adapter.errors import AdapterError
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -18,7 +18,9 @@ class _InOrder(click.Group):
         return list(self.commands)
 
 
-@click.group(cls=_InOrder, commands=[*running.COMMANDS, *asking.COMMANDS], context_settings=_SETTINGS)
+@click.group(
+    cls=_InOrder, commands=[*running.COMMANDS, *cluster.COMMANDS, *asking.COMMANDS], context_settings=_SETTINGS
+)
 @click.version_option(__version__)
 def commands() -> None:
     """Tune a whole TFX pipeline with Katib, compute shared steps once, and trace every model.

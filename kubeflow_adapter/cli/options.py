@@ -8,6 +8,7 @@ import click
 from kubeflow_adapter.errors import BadInput
 
 if TYPE_CHECKING:
+    from kubeflow_adapter.cluster import Cluster
     from kubeflow_adapter.runtime.setup import Setup
 
 Decorator = Callable[[Any], Any]
@@ -49,6 +50,53 @@ pipeline = together(
 )
 # A question takes these too, so that one line of options serves every command.
 question = together(store, click.option("--root", hidden=True, expose_value=False), namespace, as_json)
+
+
+def pods(required: bool) -> Decorator:
+    resource = "For every step, or with NODE= for one."
+    return together(
+        click.option("--image", required=required, metavar="I", help="An image with the pipeline's code."),
+        click.option("--volume", multiple=True, metavar="CLAIM:PATH", help="Mount a PersistentVolumeClaim."),
+        click.option("--secret", multiple=True, metavar="K=SECRET/KEY", help="A variable from a Secret."),
+        click.option("--store-password-secret", metavar="SECRET/KEY", help="Where the store's password is."),
+        click.option("--cpu", multiple=True, metavar="[NODE=]N", help=resource),
+        click.option("--memory", multiple=True, metavar="[NODE=]SIZE", help=resource),
+        click.option("--gpu", multiple=True, metavar="[NODE=]N", help=resource),
+        click.option("--node-selector", multiple=True, metavar="K=V", help="Run only on nodes with this label."),
+        click.option("--label", multiple=True, metavar="K=V", help="A label for each pod."),
+        click.option("--image-pull-secret", metavar="SECRET", help="For a private registry."),
+        click.option("--retries", type=click.IntRange(0), metavar="N", help="For a failed task, or a killed trial."),
+    )
+
+
+trial_pods = together(
+    click.option("--trial-kind", type=click.Choice(["job", "kfp"]), help="One pod, the default, or one KFP run."),
+    click.option("--service-account", metavar="NAME", help="For each trial's Job."),
+    click.option("--deadline", type=click.IntRange(1), metavar="SECONDS", help="End a trial that runs longer."),
+    click.option("--retain", is_flag=True, help="Keep finished Jobs, and so their logs."),
+    click.option("--istio", is_flag=True, help="Let Istio add its sidecar."),
+    click.option("--kfp-endpoint", metavar="URL", help="KFP's API, as pods reach it."),
+    click.option("--db-manager", metavar="HOST:PORT", help="Katib's DB manager, as pods reach it."),
+)
+
+
+def cluster_from(given: dict[str, Any]) -> "Cluster":
+    from kubeflow_adapter.cluster import Cluster
+
+    resources: dict[str, dict[str, str]] = {}
+    for kind in ("cpu", "memory", "gpu"):
+        for node, _, amount in (entry.rpartition("=") for entry in given[kind]):
+            resources.setdefault(node, {})[kind] = amount
+    same_name = {
+        n: v for n, v in given.items() if n in Cluster.__dataclass_fields__ and v is not None and v is not False
+    }
+    return Cluster(
+        **same_name | {"node_selector": dict(pairs("--node-selector", given["node_selector"]))},
+        volumes={claim: path for claim, _, path in (entry.partition(":") for entry in given["volume"])},
+        secrets=dict(pairs("--secret", given["secret"])),
+        labels=dict(pairs("--label", given["label"])),
+        resources=resources,
+    )
 
 
 def setup_from(reference: str, given: dict[str, Any]) -> "Setup":

@@ -1,5 +1,6 @@
 """Show a run or a sweep as it goes: live in a terminal, and as plain lines in a pipe."""
 
+import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from kubeflow_adapter.cli import output
+from kubeflow_adapter.katib.collectors import Collector
 from kubeflow_adapter.lineage import answers, text
 from kubeflow_adapter.lineage.answers import Step, Trial
 from kubeflow_adapter.objective import Objective
@@ -33,6 +35,19 @@ class RunProgress(Observer):
         output.tell(printable(f"{node}: waiting for {holder}"))
 
 
+class JobProgress(RunProgress):
+    def __init__(self, diversion: output.Diversion, collector: Collector) -> None:
+        super().__init__(diversion, remember_store=False)
+        self._collector = collector
+
+    def reported(self, node: str, metrics: Mapping[str, str]) -> None:
+        self._collector.send_live(metrics)
+
+    def finished(self, step: Step) -> None:
+        # With no `=`, which Katib's collector would read as a metric.
+        output.tell(printable(text.step_line(step)).replace("=", ": "))
+
+
 class SweepProgress(Watcher):
     def __init__(self, remember_store: bool) -> None:
         self.computed = self.reused = 0
@@ -48,7 +63,13 @@ class SweepProgress(Watcher):
             from rich.spinner import Spinner
 
             self._spinner = Spinner("dots")
-            self._live = Live(console=Console(stderr=True), get_renderable=self._status, transient=True)
+            self._live = Live(
+                console=Console(file=open(os.dup(2), "w")),
+                get_renderable=self._status,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
             self._live.start()
         return self
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -87,15 +87,22 @@ def sweep(pipeline: str, file: str, seed: int | None, restart: bool, dry_run: bo
 @click.argument("pipeline")
 @click.argument("experiment")
 @click.option("--trial", metavar="NAME", help="Promote this trial, and not the best.")
+@options.pods(required=False)
 @options.pipeline
 @options.verbose
 def promote(pipeline: str, experiment: str, trial: str | None, **given: Any) -> None:
-    """Run the rest of the pipeline for the best trial, and so push its model."""
+    """Run the rest of the pipeline for the best trial, and so push its model. With --image, on the cluster."""
     from kubeflow_adapter.sweep import promotion
 
-    setup = vars(options.setup_from(pipeline, given))
-    how = {"experiment": experiment, "trial": trial, "namespace": given["namespace"]}
-    show_run(lambda observer: promotion.promote(**setup, **how, observer=observer), given)
+    setup, which = options.setup_from(pipeline, given), {"trial": trial, "namespace": given["namespace"]}
+    if given["image"]:
+        from kubeflow_adapter.sweep.remote import promote_on_cluster
+
+        show_run(lambda _: promote_on_cluster(setup, experiment, options.cluster_from(given), **which), given)
+    else:
+        show_run(
+            lambda observer: promotion.promote(**vars(setup), experiment=experiment, observer=observer, **which), given
+        )
 
 
 def show_run(work: Callable[[Any], "RunResult"], given: dict[str, Any]) -> None:
@@ -114,7 +121,9 @@ def show_run(work: Callable[[Any], "RunResult"], given: dict[str, Any]) -> None:
         output.tell(f"Warning: {warning}.")
 
 
-def show_sweep(work: Callable[["Watcher"], "Sweep"], pipeline: str, given: dict[str, Any]) -> None:
+def show_sweep(
+    work: Callable[["Watcher"], "Sweep"], pipeline: str, given: dict[str, Any], more: Sequence[str] = ()
+) -> None:
     from kubeflow_adapter.cli.progress import SweepProgress
     from kubeflow_adapter.lineage import text
     from kubeflow_adapter.store.location import Location
@@ -130,8 +139,8 @@ def show_sweep(work: Callable[["Watcher"], "Sweep"], pipeline: str, given: dict[
     store = ["--store", text.path(repr(Location.of(given["store"])))] if given["store"] else []
     lines = [
         *text.sweep_lines(result, models=False),
-        f"Ended because {result.ended_because}. {text.tally(progress.computed, progress.reused)}.",
-        f"Next: {shlex.join(['kubeflow-adapter', 'promote', pipeline, result.experiment, *store])}",
+        f"Ended because {result.ended_because}." + f" {text.tally(progress.computed, progress.reused)}." * (not more),
+        f"Next: {shlex.join(['kubeflow-adapter', 'promote', pipeline, result.experiment, *store, *more])}",
     ]
     output.answer(given["as_json"], result.to_json(), lines)
 

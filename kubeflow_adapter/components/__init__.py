@@ -3,11 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-_HOMES = {"ReportEvaluation": "tfx", "TrialContext": "tfx", "TrialInfo": "tfx"}
+_HOMES = {
+    "ReportEvaluation": "tfx",
+    "TrialContext": "tfx",
+    "TrialInfo": "tfx",
+    "read_identity": "kfp",
+    "report_metric": "kfp",
+}
 
-__all__ = ["ReportEvaluation", "TrialContext", "TrialInfo"]
+__all__ = ["ReportEvaluation", "TrialContext", "TrialInfo", "read_identity", "report_metric"]
 
 if TYPE_CHECKING:
+    from kubeflow_adapter.components.kfp import read_identity, report_metric
     from kubeflow_adapter.components.tfx import ReportEvaluation, TrialContext, TrialInfo
 
 

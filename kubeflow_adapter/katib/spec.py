@@ -167,7 +167,14 @@ class Experiment(_Model):
         return {"apiVersion": self.api_version, "kind": self.kind, **whole}
 
 
-def read_document(path: str | Path) -> dict[str, Any]:
+def document_of(experiment: Any) -> tuple[dict[str, Any], str]:
+    """An Experiment given as a file or as a mapping, and what to call it in a message."""
+    if isinstance(experiment, Mapping):
+        return dict(experiment), "The experiment"
+    return _read_document(experiment), str(experiment)
+
+
+def _read_document(path: str | Path) -> dict[str, Any]:
     """The one Experiment in a file, which may hold other objects too."""
     found = [d for d in documents.parse(read_text(path), path) if isinstance(d, dict)]
     found = [item for d in found for item in (d["items"] if isinstance(d.get("items"), list) else [d])]

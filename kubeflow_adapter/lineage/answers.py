@@ -178,6 +178,11 @@ def ranked(trials: Sequence[Trial], objective: Objective | None) -> list[Trial]:
     return sorted(trials, key=lambda t: (t.state != SUCCEEDED, scores[t.name] is None, -(scores[t.name] or 0)))
 
 
+def best_of(trials: Sequence[Trial], objective: Objective | None) -> str | None:
+    winners = (t for t in ranked(trials, objective) if t.state == SUCCEEDED and score_of(t, objective) is not None)
+    return next((trial.name for trial in winners), None)
+
+
 def _dataframe(rows: Sequence[Answer]) -> Any:
     try:
         import pandas

@@ -67,7 +67,9 @@ def trial_line(trial: Trial, metric: str, namespace: str | None = None) -> str:
         log = logs(trial, namespace)
         return f"{trial.name} failed{where}: {trial.error}{f' Log: {log}' if log else ''}"
     result = f": {metric}={shown(trial.metrics[metric])}" if metric in trial.metrics else ""
-    return f"{trial.name} {trial.state.replace('_', ' ')}{result} ({tally(trial.computed, trial.reused)})"
+    return f"{trial.name} {trial.state.replace('_', ' ')}{result}" + f" ({tally(trial.computed, trial.reused)})" * bool(
+        trial.computed + trial.reused
+    )
 
 
 def sweep_lines(sweep: Sweep, models: bool = True) -> Iterator[str]:

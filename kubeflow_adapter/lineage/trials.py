@@ -68,11 +68,9 @@ def read_sweep(store: Store, experiment: Any) -> Sweep:
     name = text_of(experiment, "name")
     trials = [read_trial(store, context, name) for context in contexts]
     objective = next(filter(None, map(objective_of, [experiment, *contexts])), None)
-    first = answers.ranked(trials, objective)[:1]
-    winners = [t.name for t in first if t.state == answers.SUCCEEDED and answers.score_of(t, objective) is not None]
     return Sweep(
         experiment=name,
-        best=winners[0] if winners else None,
+        best=answers.best_of(trials, objective),
         trials=trials,
         objective=objective,
         namespace=text_of(experiment, "namespace"),

@@ -26,7 +26,7 @@ class Result:
 
 
 def compute(
-    run: Run, node: Node, inputs: Artifacts, keyed: outside.Outside, execution_id: int, reported: dict[str, list[str]]
+    run: Run, node: Node, inputs: Artifacts, keyed: outside.Outside, execution_id: int, reported: metrics.Reported
 ) -> Result:
     """Run the node. Its metrics go into `reported`, even if it fails."""
     if node.is_resolver:
@@ -37,7 +37,7 @@ def compute(
         _doubts_about_data(run, node, inputs, keyed)
     project = run.project()
     if node.makes(names.PUSHED_MODEL):
-        _wait_for_a_free_version(run, node)
+        _wait_for_a_free_version(run, node, execution_id)
 
     def listen(values: Mapping[str, str]) -> None:
         try:
@@ -55,7 +55,7 @@ def compute(
             from kubeflow_adapter.runtime.evaluation import candidate_metrics
 
             overall = metrics.exact_texts(candidate_metrics(artifact.uri).get((), {}))
-            reported |= {name: [text] for name, text in overall.items() if name not in reported}
+            reported.metrics |= {name: [text] for name, text in overall.items() if name not in reported.metrics}
 
     doubts = _doubts_about_data(run, node, inputs, keyed)
     if _reads_code_from_disk(node) and (edited := list(filter(project.sources.is_edited, node.code.files))):
@@ -67,14 +67,14 @@ def compute(
     return Result(produced.outputs, data.inventory(checkable), produced.properties, doubts)
 
 
-def _wait_for_a_free_version(run: Run, node: Node) -> None:
+def _wait_for_a_free_version(run: Run, node: Node, execution_id: int) -> None:
     """Pusher names a version by the second. If that folder exists it copies nothing, and reports success."""
     written = node.plain_parameters().get("push_destination") if "push_destination" in node.json_parameters else None
     destination = json.loads(written or "{}")
     while folder := destination.get("filesystem", {}).get("base_directory"):
         now = int(time.time())
-        claims = [run.store.new_record(names.NOTE, ["version", folder, now + later], run.run_id) for later in (0, 1)]
-        if not data.exists(os.path.join(folder, str(now))) and run.store.insert(*claims):
+        claims = (run.store.write_note(["version", folder, now + later], execution_id) for later in (0, 1))
+        if not data.exists(os.path.join(folder, str(now))) and all(claim == execution_id for claim in claims):
             return
         time.sleep(1 - time.time() % 1)
 

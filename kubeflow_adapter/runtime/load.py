@@ -1,6 +1,7 @@
 """From `file.py:name` or `module:name` to a TFX `Pipeline`."""
 
 import contextlib
+import importlib.machinery
 import importlib.util
 import inspect
 import os
@@ -55,6 +56,25 @@ def load(reference: str, arguments: Mapping[str, Any], sources: Sources) -> tupl
     if not isinstance(found, Pipeline):
         raise BadInput(f"{reference} gives a {type(found).__name__}. Name a TFX Pipeline, or a function returning one.")
     return found, str(import_root(module.__file__ or os.path.abspath("pipeline.py")))
+
+
+def project_of(reference: str | None) -> str:
+    """Where a pod's image keeps the project, found without importing any of it."""
+    where = (reference or "").rpartition(":")[0]
+    if not where:
+        return os.getcwd()
+    if is_file(where):
+        file: str | None = os.path.abspath(where) if os.path.isfile(where) else None
+    else:
+        top = where.partition(".")[0]
+        spec = importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)
+        file = spec and (spec.origin or os.path.join(os.getcwd(), "namespace"))  # type: ignore[assignment]
+    if not file:
+        raise BadInput(
+            f"This image lacks the pipeline's code: there is no {where} in {os.getcwd()}. "
+            "Copy the project into the image's working folder, as the Dockerfile from `init` does."
+        )
+    return str(import_root(file))
 
 
 def callers_folder() -> str:

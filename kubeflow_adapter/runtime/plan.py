@@ -37,6 +37,10 @@ class Node:
     def is_importer(self) -> bool:
         return self.ir.node_info.type.name == names.IMPORTER
 
+    @property
+    def executor_path(self) -> str:
+        return getattr(self.executor, "python_executor_spec", self.executor).class_path
+
     def makes(self, artifact_type: str) -> bool:
         types = (output.artifact_spec.type.name for output in self.ir.outputs.outputs.values())
         return not self.is_resolver and artifact_type in types

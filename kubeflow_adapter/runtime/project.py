@@ -1,42 +1,25 @@
-"""The user's pipeline, loaded, with the code that each of its steps will run."""
+"""The user's pipeline, loaded and compiled."""
 
-import contextlib
-import dataclasses
 import importlib
 import inspect
-import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import ModuleType
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfx.dsl.io import fileio
-
-from kubeflow_adapter.cache.code import Code, Walk
 from kubeflow_adapter.cache.sources import Sources
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.runtime import compiler, paths
 from kubeflow_adapter.runtime.bind import Binding
+from kubeflow_adapter.runtime.codebase import Codebase
 from kubeflow_adapter.runtime.load import users_code
-from kubeflow_adapter.runtime.plan import Node, Plan
-from kubeflow_adapter.values import digest_bytes
-
-# What each of TFX's executors calls in a module file. Each may also be a parameter, naming a function.
-_ENTRY_POINTS = {
-    "transform": ("preprocessing_fn", "stats_options_updater_fn"),
-    "trainer": ("run_fn", "trainer_fn"),
-    "tuner": ("tuner_fn",),
-    "evaluator": ("custom_eval_shared_model", "custom_extractors"),
-}
-_FUNCTION_PARAMETERS = tuple(name for names in _ENTRY_POINTS.values() for name in names)
+from kubeflow_adapter.runtime.plan import Node
 
 
-class Project:
+class Project(Codebase):
     def __init__(self, pipeline: Any, folder: str, sources: Sources, root: str | None) -> None:
-        self.pipeline, self.sources = pipeline, sources
+        super().__init__(sources)
+        self.pipeline = pipeline
         self.plan = compiler.plan_of(pipeline, folder, root)
         self._components = {component.id: component for component in pipeline.components}
-        self._downloads: dict[str, str] = {}
 
     def signatures(self) -> paths.Signatures:
         return {node_id: compiler.signature_of(component) for node_id, component in self._components.items()}
@@ -49,59 +32,6 @@ class Project:
             if binding.name in wanted and len(binding.nodes) == 1 and _only_in_config(node, binding):
                 self._check_receives_config(node, binding)
         return found
-
-    def with_code(self, plan: Plan, node_ids: Iterable[str]) -> Plan:
-        """Digest these nodes' code. Done before any step runs, since steps may change their globals."""
-        wanted = set(node_ids)
-        nodes = (dataclasses.replace(n, code=self._code_of(n)) if n.id in wanted else n for n in plan.nodes)
-        return plan.with_nodes(nodes)
-
-    @contextlib.contextmanager
-    def module_file(self, node: Node) -> Iterator[ModuleType | None]:
-        """The node's module file, imported, if TFX would have packaged it."""
-        path = node.plain_parameters().get("module_file")
-        if not (path and node.packages_module_file):
-            yield None
-            return
-        with contextlib.ExitStack() as stack:
-            with users_code(f"Importing {node.id}'s module_file"):
-                module = stack.enter_context(self.sources.module_file(self._local_copy(node, path)))
-            yield module
-
-    def _code_of(self, node: Node) -> Code:
-        if node.executor is None:
-            return Code()
-        walk, parameters = Walk(self.sources), node.plain_parameters()
-        executor = self._components[node.id].executor_spec.executor_class
-        with self.module_file(node) as module, users_code(f"Reading {node.id}'s code"):
-            walk.add_executor(executor)
-            if module is None and (path := parameters.get("module_file")):
-                walk.add_file(self._local_copy(node, path))
-            if module is None and node.packages_module_file and (name := parameters.get("module_path")):
-                module = self._module_at(name, walk)
-            if module is not None:
-                walk.add_module(module, _entry_points(executor) or [n for n in vars(module) if n[:2] != "__"])
-            for dotted in filter(None, map(parameters.get, _FUNCTION_PARAMETERS if node.packages_module_file else ())):
-                module_name, _, function = dotted.rpartition(".")
-                walk.add_module(importlib.import_module(module_name), [function])
-            return walk.finish()
-
-    def _module_at(self, module_path: str, walk: Walk) -> ModuleType | None:
-        """Stock TFX leaves `module@wheel` in a component that it has run."""
-        name, _, wheel = module_path.partition("@")
-        if wheel:
-            with fileio.open(wheel, "rb") as file:
-                walk.add_opaque(os.path.basename(wheel), digest_bytes(file.read()))
-            return None
-        return importlib.import_module(name)
-
-    def _local_copy(self, node: Node, path: str) -> str:
-        if not (os.path.abspath(path) in self.sources.files or fileio.exists(path)):
-            raise BadInput(f"{node.id}'s module_file {path} does not exist. Check the path.")
-        if "://" in path and path not in self._downloads:
-            self._downloads[path] = os.path.join(tempfile.mkdtemp(), os.path.basename(path))
-            fileio.copy(path, self._downloads[path])
-        return self._downloads.get(path) or os.path.abspath(path)
 
     def _check_receives_config(self, node: Node, binding: Binding) -> None:
         if "preprocessing_fn" not in compiler.signature_of(self._components[node.id]):
@@ -120,9 +50,3 @@ class Project:
 def _only_in_config(node: Node, binding: Binding) -> bool:
     holders = [key for key, holder in node.ir.parameters.parameters.items() if binding.target in str(holder)]
     return (list(binding.path[:1]) or holders) == ["custom_config"]
-
-
-def _entry_points(executor: type) -> Sequence[str]:
-    """Empty for an executor that is not TFX's, which may call anything."""
-    parts = executor.__module__.split(".")
-    return _ENTRY_POINTS.get(parts[2], ()) if parts[:2] == ["tfx", "components"] else ()

@@ -1,6 +1,8 @@
 """What the steps of one run share."""
 
+import datetime
 import functools
+import secrets
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +16,16 @@ from kubeflow_adapter.store.client import Store, Subject
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.steps import SUCCEEDED, Artifacts, attempts_of, links_of
 from kubeflow_adapter.store.trials import ensure_groups
+from kubeflow_adapter.values import digest
+
+
+def new_run_id() -> str:
+    return f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def trial_run_id(identity: Identity, assignment: Assignment) -> str:
+    # Katib's trial names can recur, in another namespace or another instance.
+    return f"{identity.trial_name}.{digest(identity.namespace, identity.experiment_name, assignment.instance)[:6]}"
 
 
 class Observer:
@@ -36,12 +48,16 @@ class Stopped(BaseException):
     """Ends a step from outside. No `except Exception` in the user's code can swallow it."""
 
 
+class MustCompute(Exception):
+    pass
+
+
 @dataclass
 class Run:
     plan: Plan
     store: Store
     run_id: str
-    project: Callable[[], Any]  # Gives the `Project`. Called only when the user's code is needed.
+    project: Callable[[], Any]  # Gives the `Codebase`. Called only when the user's code is needed.
     identity: Identity = field(default_factory=Identity.from_environment)
     assignment: Assignment = field(default_factory=Assignment.from_environment)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -51,6 +67,8 @@ class Run:
     log: str | None = None
     promoted_trial_id: int | None = None
     hidden_history: Collection[int] = ()  # Artifacts that its Resolvers must not find.
+    only_reuse: bool = False  # Raise `MustCompute` in place of computing.
+    db_manager: str | None = None  # Where a step asked for its metrics to be pushed.
     stopped: Stopped | None = None
     outputs: dict[str, Artifacts | None] = field(default_factory=dict)  # None for a node that gave nothing.
 

@@ -1,9 +1,7 @@
 """Run a whole pipeline in this process."""
 
 import contextlib
-import datetime
 import os
-import secrets
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.katib.collectors import Collector
 from kubeflow_adapter.lineage.answers import FAILED, RunResult, Step
+from kubeflow_adapter.lineage.steps import metrics_of_run
 from kubeflow_adapter.runtime import arguments as conversions
 from kubeflow_adapter.runtime import inputs, outside
 from kubeflow_adapter.runtime.bind import Binding, bind
 from kubeflow_adapter.runtime.plan import Node, Plan
-from kubeflow_adapter.runtime.run import Observer, Run, Stopped
+from kubeflow_adapter.runtime.run import Observer, Run, Stopped, new_run_id
 from kubeflow_adapter.runtime.setup import Setup
 from kubeflow_adapter.runtime.step import run_step, skip
 from kubeflow_adapter.store.client import Store
@@ -95,6 +95,7 @@ class LocalDagRunner:
         with setup.open() as project:
             forced = {project.plan.node(node).id for node in ([force] if isinstance(force, str) else force)}
             plan, bindings, left_out = prepare(project, setup, setup.parameters, in_trial=bool(identity.trial_name))
+            check_writable(plan.root)
             self.store = self._store_for(setup, project)
             run = Run(
                 plan,
@@ -111,6 +112,7 @@ class LocalDagRunner:
             result = run_nodes(run, left_out)
         if result.failure:
             raise RunFailed(result)
+        Collector(identity, run.assignment, run.db_manager).send(metrics_of_run(result.steps))
         return result
 
     def _store_for(self, setup: Setup, project: "Project") -> Store:
@@ -121,10 +123,6 @@ class LocalDagRunner:
         return Store.open(self.store if keeps_memory else location)
 
 
-def new_run_id() -> str:
-    return f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-
-
 def prepare(
     project: "Project", setup: Setup, values: Mapping[str, Any], *, in_trial: bool
 ) -> tuple[Plan, list[Binding], dict[str, str]]:
@@ -132,7 +130,6 @@ def prepare(
     bindings = project.bindings(values, setup.aliases)
     left_out = project.plan.left_out(until=setup.until, in_trial=in_trial)
     plan = bind(project.plan, bindings, values, ignoring=left_out)
-    check_writable(plan.root)
     return (project.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out)), bindings, left_out)
 
 

@@ -77,6 +77,15 @@ class Setup:
         plain = Setup.from_record(dataclasses.replace(self, pipeline=reference).record())
         return dataclasses.replace(plain, store=self.store and Location.of(self.store), env=self.env)
 
+    def for_pods(self, project: str) -> "Setup":
+        """An image has the working folder's files in its own, so a file within it is named from there."""
+        where, name = load.split(self.pipeline)
+        if project != "/" and load.is_file(where) and not os.path.relpath(where).startswith(".."):
+            where = os.path.relpath(where)
+        elif load.is_file(where):
+            where = os.path.abspath(where)
+        return dataclasses.replace(self, pipeline=f"{where}:{name}")
+
     def record(self) -> dict[str, Any]:
         """What a later command needs of it, as JSON. The store and `env` may hold secrets, and are left out."""
         return {

@@ -24,9 +24,10 @@ from kubeflow_adapter.lineage.text import who
 from kubeflow_adapter.runtime import compute, inputs, outside
 from kubeflow_adapter.runtime.attempt import Attempt, mark_dead
 from kubeflow_adapter.runtime.load import describe
+from kubeflow_adapter.runtime.metrics import Reported
 from kubeflow_adapter.runtime.parts import parts_of
 from kubeflow_adapter.runtime.plan import Node
-from kubeflow_adapter.runtime.run import Run, Stopped
+from kubeflow_adapter.runtime.run import MustCompute, Run, Stopped
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of, text_of
 from kubeflow_adapter.store.steps import SUCCEEDED, Artifacts, StepRecord, links_of, note_producer
@@ -41,7 +42,7 @@ def run_step(run: Run, node: Node) -> Step:
         job = _Job(run, node, taken, started)
     except inputs.Skip as skipped:
         return skip(run, node, str(skipped))
-    except StoreUnavailable:
+    except (StoreUnavailable, MustCompute):
         raise
     except Exception as error:
         _log(run, error)
@@ -81,6 +82,7 @@ def resumed(run: Run, execution: Any, outputs: Artifacts) -> Step:
     """A step that this run finished earlier. Nothing is written."""
     (step,) = read_steps(run.store, [execution])
     run.outputs[step.node] = outputs
+    run.db_manager = StepRecord.of(computed_for(run.store, execution)).db_manager or run.db_manager
     return dataclasses.replace(step, state=REUSED, reason="this run had already finished it")
 
 
@@ -119,6 +121,8 @@ class _Job:
             outputs, cause = usable_outputs(run.store, computed)
             if not cause:
                 return self._reuse(number + 1, previous, computed, outputs)
+        if run.only_reuse:
+            raise MustCompute
         return self._compute(number + 1, previous, head, cause)
 
     def _result_id(self, head: Entry) -> int | None:
@@ -139,6 +143,7 @@ class _Job:
             return None
         mark_dead(self._run.store, previous, "it never ended, and the run went on without it")
         self._run.outputs[self._node.id] = outputs
+        self._run.db_manager = StepRecord.of(computed).db_manager or self._run.db_manager
         return attempt.step(outputs, computed)
 
     def _compute(self, number: int, previous: Any, head: Entry, cause: str | None) -> Step | None:
@@ -155,15 +160,19 @@ class _Job:
         if not attempt.begin(entry):
             return None
 
-        metrics: dict[str, list[str]] = {}
+        reported = Reported()
+        metrics = reported.metrics
         try:
             if head.state == LEASE:
                 mark_dead(store, store.find("execution", [head.attempt])[0], f"it died, and {holder} took over")
             mark_dead(store, previous and store.get_executions_by_id([previous.id])[0], "it never ended")
             run.observer.computing(node.id, reason)
             with self._index.renewing(lease):
-                result = compute.compute(run, node, self._inputs, self._outside, attempt.execution.id, metrics)
-                attempt.record = dataclasses.replace(attempt.record, notes=[*node.code.notes, *result.doubts])
+                result = compute.compute(run, node, self._inputs, self._outside, attempt.execution.id, reported)
+                attempt.record = dataclasses.replace(
+                    attempt.record, notes=[*node.code.notes, *result.doubts], db_manager=reported.address
+                )
+                run.db_manager = reported.address or run.db_manager
                 _, entry = self._index.after(
                     lease, FREE if result.doubts else RESULT, execution_id=attempt.execution.id
                 )

@@ -48,6 +48,13 @@ class Location:
         """The store of a run: the one given, the environment's, the pipeline's own, or the default."""
         return cls.of(given or os.environ.get(STORE_VARIABLE) or own or _DEFAULT_FILE)
 
+    @classmethod
+    def named_by_environment(cls) -> "Location | None":
+        """Our variable's store, or else the one that KFP tells its pods of."""
+        host, port = os.environ.get("METADATA_GRPC_SERVICE_HOST"), os.environ.get("METADATA_GRPC_SERVICE_PORT") or 8080
+        url = os.environ.get(STORE_VARIABLE) or (host and f"grpc://{host}:{port}")
+        return cls.of(url) if url else None
+
     def remember(self) -> None:
         """Let later commands in this folder find a store that only the pipeline names."""
         if repr(self) == os.path.abspath(_DEFAULT_FILE):

@@ -57,6 +57,7 @@ class StepRecord:
     error: str | None = None
     dead: bool = False
     log: str | None = None
+    db_manager: str | None = None  # Where the step asked for its metrics to be pushed.
 
     @classmethod
     def of(cls, execution: Any) -> "StepRecord":

@@ -15,7 +15,7 @@ from kubeflow_adapter import identity as identities
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, external_id, set_texts
+from kubeflow_adapter.store.client import Store, external_id, json_of, set_texts
 from kubeflow_adapter.store.connection import Connection
 from kubeflow_adapter.values import to_json
 
@@ -81,6 +81,14 @@ def update_context(store: Store, context_id: int, texts: Mapping[str, str]) -> A
     set_texts(context, texts)
     store.put_contexts([context])
     return context
+
+
+def append_metrics(store: Store, identity: Identity, assignment: Assignment, series: Mapping[str, list[str]]) -> None:
+    """For metrics that belong to no step."""
+    trial = ensure_groups(store, identity, assignment)[-1]
+    earlier = json_of(trial, "metrics", {})
+    joined = earlier | {name: [*earlier.get(name, ()), *values] for name, values in series.items()}
+    update_context(store, trial.id, {"metrics": to_json(joined)})
 
 
 def _objective_text(assignment: Assignment) -> dict[str, str]:

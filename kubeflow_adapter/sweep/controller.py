@@ -111,7 +111,7 @@ class Controller:
     def _orders(self, name: str, values: suggest.Values) -> tuple[Identity, Assignment]:
         metadata, instance = self._experiment.metadata, text_of(self._context, "instance")
         identity = Identity(namespace=metadata.namespace or None, trial_name=name, experiment_name=metadata.name)
-        return identity, Assignment(instance, self._experiment.digest(), self._objective, values)
+        return identity, Assignment(instance, self._experiment.digest(), self._objective, values, {"kind": "None"})
 
     def _start(self, active: _Active) -> None:
         name, values = text_of(active.context, "name"), self._tried[active.number].values

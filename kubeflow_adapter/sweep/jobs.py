@@ -15,7 +15,7 @@ from kubeflow_adapter.lineage.answers import Step
 from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.runtime.load import describe
 from kubeflow_adapter.runtime.run import Observer
-from kubeflow_adapter.runtime.runner import Terminated
+from kubeflow_adapter.runtime.runner import Terminated, check_writable, run_nodes
 from kubeflow_adapter.runtime.setup import Setup
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
@@ -63,6 +63,7 @@ def survey(send: Send, setup: Setup, experiment: Experiment, dry_run: bool) -> N
             shown, location = preview.preview(project, setup, experiment), setup.location(project)
             if location.kind == "memory":
                 raise BadInput("Trials are separate processes, and cannot share an in-memory store. Give a --store.")
+            check_writable(project.plan.root)
             is_new = location.kind == "sqlite" and not location.path.exists()
             store = Store.open(":memory:" if dry_run or is_new else location)
             point = preview.starting_point(project, setup, experiment, store)
@@ -85,7 +86,9 @@ def run_trial(
     modules = set(sys.modules)
     os.environ.update(variables)
     try:
-        outcome: object = trial.run_trial(setup, _Relay(send, rule, log), files)[0]
+        with trial.opened(setup, _Relay(send, rule, log), files) as (run, left_out):
+            result = run_nodes(run, left_out)
+        outcome: object = trial.conclude(run, result)
     except Terminated:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)

@@ -73,14 +73,11 @@ def preview_sweep(setup: Setup, experiment: str | os.PathLike[str] | Mapping[str
 
 
 def _read(experiment: Any, namespace: str | None) -> Experiment:
-    is_file = not isinstance(experiment, Mapping)
-    document = spec.read_document(experiment) if is_file else dict(experiment)
+    document, source = spec.document_of(experiment)
     given = document.get("spec")
     if isinstance(given, dict) and "trialTemplate" in given:
         document["spec"] = given | {"trialTemplate": {"retain": True}}  # Ignored here, so never at fault.
-    return rules.checked(document, str(experiment) if is_file else "The experiment", suggest.runs_here).within(
-        namespace
-    )
+    return rules.checked(document, source, suggest.runs_here).within(namespace)
 
 
 @contextlib.contextmanager

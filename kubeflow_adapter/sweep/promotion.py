@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kubeflow_adapter.errors import AdapterError, BadInput, NotFound, suggest
@@ -58,7 +58,7 @@ def promote(
         run = Run(
             plan,
             store,
-            f"promote-{chosen.name}",
+            run_id_of(chosen),
             lambda: project,
             dataclasses.replace(Identity.from_environment(), trial_name=None, experiment_name=None),
             Assignment(),
@@ -73,7 +73,11 @@ def promote(
         raise RunFailed(result)
     if not left_out and not text_of(chosen, "promoted"):
         update_context(store, chosen.id, {"promoted": run.run_id})
-    return dataclasses.replace(result, warnings=[*_env_warnings(recorded, setup), *_push_warnings(run, result)])
+    return dataclasses.replace(result, warnings=warnings_of(recorded, setup, result.steps))
+
+
+def run_id_of(trial: Any) -> str:
+    return f"promote-{trial.name}"
 
 
 def choose(store: Store, experiment: Any, trial: str | None) -> Any:
@@ -185,30 +189,17 @@ def _ids(artifacts: Artifacts) -> set[int]:
     return {artifact.id for members in artifacts.values() for artifact in members}
 
 
-def _env_warnings(recorded: Mapping[str, Any], setup: Setup) -> list[str]:
-    return [
+def warnings_of(recorded: Mapping[str, Any], setup: Setup, done: Sequence[Step]) -> list[str]:
+    warnings = [
         f"the sweep ran with --env {name}, which is {'different' if name in setup.env else 'not given'} now"
         for name, was in recorded.get("env_digests", {}).items()
         if digest(name, setup.env.get(name)) != was
     ]
-
-
-def _push_warnings(run: Run, result: RunResult) -> list[str]:
-    warnings = []
-    for step in result.steps:
-        pushed = [
-            a
-            for members in (run.outputs.get(step.node) or {}).values()
-            for a in members
-            if a.type == names.PUSHED_MODEL
-        ]
-        if pushed and not any(
-            a.custom_properties["pushed"].int_value for a in pushed if "pushed" in a.custom_properties
-        ):
+    for step in done:
+        pushed = [artifact for artifact in step.made() if artifact.type == names.PUSHED_MODEL]
+        if pushed and not any(artifact.pushed_to for artifact in pushed):
             warnings.append(f"{step.node} pushed nothing, because the model was not blessed")
         models, baselines = step.inputs.get("model"), step.inputs.get("baseline_model")
         if models and baselines and baselines[0].id > models[0].id:
-            warnings.append(
-                f"the baseline {baselines[0].uri} is newer than this model, so TFX's Resolver will go on choosing it"
-            )
+            warnings.append(f"the baseline {baselines[0].uri} is newer, so TFX's Resolver will go on choosing it")
     return warnings

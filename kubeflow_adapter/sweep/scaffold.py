@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kubeflow_adapter import documents
+from kubeflow_adapter.cache import libraries
 from kubeflow_adapter.errors import BadInput, listing, suggest
 from kubeflow_adapter.files import write_text
 from kubeflow_adapter.katib.rules import MAX_NAME
@@ -38,7 +39,19 @@ def init(folder: str | Path, example: str = "penguins", *, pipeline: Setup | Non
     else:
         with pipeline.open() as project:
             files = {"experiment.yaml": _first_experiment(project)}
+    if pipeline is None or not Path(folder, "Dockerfile").exists():
+        files["Dockerfile"] = _dockerfile(shipped.joinpath("Dockerfile").read_text())
+    if not Path(folder, ".dockerignore").exists():
+        files[".dockerignore"] = ".git\n.kubeflow-adapter\n.venv\nserving\n"
     return _write(Path(folder), files)
+
+
+def _dockerfile(template: str) -> str:
+    """With the versions installed here, so that what this machine computed is reused in the pods."""
+    versions = {name: libraries.version_of(name) for name in ("tfx", *libraries.ENGINE)}
+    pins = "".join(f" \\\n    {name}=={version}" for name, version in versions.items() if version != "absent")
+    python = libraries.platform()["python"]
+    return template.replace("PYTHON_VERSION", python).replace(" PINNED_LIBRARIES", pins)
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> list[Path]:

@@ -1,9 +1,11 @@
 """`tune`: a sweep described in Python, with the argument names of Katib's SDK."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kubeflow_adapter.cluster import ALL_STEPS, Cluster
 from kubeflow_adapter.katib.spec import API_VERSION
 from kubeflow_adapter.lineage.answers import Sweep
 from kubeflow_adapter.runtime.setup import Setup
@@ -39,6 +41,13 @@ def tune(
     seed: int | None = None,
     restart: bool = False,
     watcher: Watcher | None = None,
+    base_image: str | None = None,
+    cluster: Cluster | None = None,
+    resources_per_trial: Mapping[str, Any] | None = None,
+    retain_trials: bool | None = None,
+    trial_active_deadline_seconds: int | None = None,
+    metrics_collector_config: Mapping[str, Any] | None = None,
+    wait: bool = True,
 ) -> Sweep:
     """Tune a pipeline, and return its trials. Called again, it resumes.
 
@@ -54,6 +63,7 @@ def tune(
         pipeline: `file.py:name`, `module:name`, or a top-level function that returns the pipeline.
         parameters: For each RuntimeParameter or path, a space from `search`, or a value to hold fixed.
         early_stopping: Settings for Katib's `medianstop`. `{}` turns it on with its defaults.
+        base_image: With this or `cluster`, the sweep runs on the cluster of your kubeconfig, and not here.
 
     The arguments from `arguments` to `cache` are those of `Setup`.
 
@@ -81,6 +91,22 @@ def tune(
     if early_stopping is not None:
         spec["earlyStopping"] = {"algorithmName": "medianstop", "algorithmSettings": _settings(early_stopping)}
     experiment = {"apiVersion": API_VERSION, "kind": "Experiment", "metadata": {"name": name}, "spec": spec}
+    if metrics_collector_config:
+        spec["metricsCollectorSpec"] = {"collector": {"kind": metrics_collector_config.get("kind")}}
+    if cluster := cluster or (Cluster(base_image) if base_image else None):
+        from kubeflow_adapter.sweep.remote import submit
+
+        resources = resources_per_trial and {**cluster.resources, ALL_STEPS: resources_per_trial}
+        given = {
+            "image": base_image,
+            "resources": resources,
+            "retain": retain_trials,
+            "deadline": trial_active_deadline_seconds,
+        }
+        changes: dict[str, Any] = {field: value for field, value in given.items() if value}
+        return submit(
+            setup, experiment, dataclasses.replace(cluster, **changes), namespace=namespace, wait=wait, watcher=watcher
+        )
     return run_sweep(setup, experiment, namespace=namespace, seed=seed, restart=restart, watcher=watcher)
 
 

@@ -1,0 +1,134 @@
+"""Commands that write a workload for a cluster, or create one there."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+
+from kubeflow_adapter.cli import options, output, running
+
+_output = click.option("-o", "--output", "out", metavar="OUT", help="The file to write. By default, standard output.")
+
+
+@click.command(name="compile")
+@click.argument("pipeline")
+@_output
+@options.pods(required=True)
+@click.option("--exit-handler", metavar="NODE", help="An unconnected node to run last, even after a failure.")
+@options.pipeline
+def compile_(pipeline: str, out: str | None, exit_handler: str | None, **given: Any) -> None:
+    """Write a KFP v2 pipeline, with one task for each node."""
+    setup, cluster = options.setup_from(pipeline, given).importable(), options.cluster_from(given)
+    with output.diverted():
+        from kubeflow_adapter.kfp.compiler import build
+        from kubeflow_adapter.kfp.tasks import tasks_of
+
+        compiled = build(tasks_of(setup, cluster, exit_handler), cluster, setup.env)
+    _deliver(compiled.yaml, compiled.warnings, out, given["as_json"], {"parameters": compiled.parameters})
+
+
+@click.command()
+@click.argument("pipeline")
+@click.argument("file")
+@_output
+@options.pods(required=True)
+@options.trial_pods
+@options.pipeline
+def manifest(pipeline: str, file: str, out: str | None, **given: Any) -> None:
+    """Write the Katib Experiment in FILE, with a trial template that runs the pipeline."""
+    from kubeflow_adapter.sweep.manifest import manifest
+
+    setup, cluster = options.setup_from(pipeline, given), options.cluster_from(given)
+    with output.diverted():
+        written = manifest(setup, file, cluster, namespace=given["namespace"])
+    _deliver(written.yaml, written.warnings, out, given["as_json"], written.document)
+
+
+@click.command()
+@click.argument("pipeline")
+@click.argument("file")
+@click.option("--wait", is_flag=True, help="Follow it to its end, and show the best trial.")
+@options.pods(required=True)
+@options.trial_pods
+@options.pipeline
+def submit(pipeline: str, file: str, wait: bool, **given: Any) -> None:
+    """Create that Experiment on the cluster of your kubeconfig."""
+    from kubeflow_adapter.cli.progress import SweepProgress
+    from kubeflow_adapter.sweep.remote import submit
+
+    setup, cluster = options.setup_from(pipeline, given), options.cluster_from(given)
+
+    def work(watcher: Any) -> Any:
+        with output.diverted():
+            return submit(setup, file, cluster, namespace=given["namespace"], wait=wait, watcher=watcher)
+
+    if wait:
+        running.show_sweep(work, pipeline, given, ["--image", cluster.image])
+        return
+    sweep = work(SweepProgress(remember_store=False))
+    lines = [f"Created {sweep.experiment} in {sweep.namespace}. See: kubectl get trials -n {sweep.namespace}"]
+    output.answer(given["as_json"], sweep.to_json(), lines)
+
+
+@click.command()
+@click.argument("file", metavar="MANIFEST")
+@_output
+@options.environment
+@options.question
+def inject(file: str, out: str | None, env: list[str], env_file: list[str], store: str | None, **given: Any) -> None:
+    """Add --env and identity to your own workload or Experiment. `-` reads standard input."""
+    from kubeflow_adapter import env as environments
+    from kubeflow_adapter.files import read_text
+    from kubeflow_adapter.katib.injection import inject
+
+    injected = inject(read_text(file), environments.parse(env, env_file), store=store, source=file)
+    _deliver(injected.yaml, injected.warnings, out, given["as_json"], {"yaml": injected.yaml})
+
+
+@click.command()
+@click.option("-n", "--namespace", required=True, metavar="NAME", help="Where sweeps will run.")
+def rbac(namespace: str) -> None:
+    """Print the roles that `submit` and its trials need."""
+    from kubeflow_adapter.katib.manifests import rbac
+
+    sys.stdout.write(rbac(namespace))
+
+
+@click.command(hidden=True)
+def job() -> None:
+    """What the Job of a trial or a promotion runs. Manifests name it, so it stays."""
+    from kubeflow_adapter.cli.progress import JobProgress
+    from kubeflow_adapter.identity import Identity
+    from kubeflow_adapter.katib import collectors
+    from kubeflow_adapter.objective import Assignment
+    from kubeflow_adapter.runtime.runner import Terminated
+    from kubeflow_adapter.sweep.pod import run_job
+
+    assignment = Assignment.from_environment()
+    collector = collectors.Collector(Identity.from_environment(), assignment)
+    try:
+        # Katib's StdOut collector would take any `name=1` that a step prints for a metric.
+        with output.diverted(verbose=assignment.collector.get("kind") != collectors.STDOUT) as diversion:
+            run_job(JobProgress(diversion, collector), collector)
+    except Terminated:
+        os._exit(128 + signal.SIGTERM)
+
+
+def _deliver(text: str, warnings: Iterable[str], out: str | None, as_json: bool, document: Mapping[str, Any]) -> None:
+    from kubeflow_adapter.files import write_text
+
+    for warning in warnings:
+        output.tell(f"Warning: {warning}.")
+    if out not in (None, "-"):
+        write_text(str(out), text)
+        output.answer(as_json, {**document, "file": out} if "kind" not in document else document, [f"Wrote {out}"])
+    elif as_json:
+        output.answer(True, document if "kind" in document else {**document, "yaml": text}, [])
+    else:
+        sys.stdout.buffer.write(text.encode())
+
+
+COMMANDS = [compile_, manifest, submit, inject, rbac, job]

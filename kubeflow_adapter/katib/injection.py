@@ -1,0 +1,124 @@
+"""`inject`: add variables and identity to the user's own manifest, and leave the rest as they wrote it."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from kubeflow_adapter import documents, workloads
+from kubeflow_adapter import env as environments
+from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.katib import admission, collectors, manifests, rules
+from kubeflow_adapter.objective import Assignment
+from kubeflow_adapter.store.location import STORE_VARIABLE, Location
+
+
+@dataclass(frozen=True)
+class Injected:
+    yaml: str
+    warnings: Sequence[str]
+
+
+def inject(
+    manifest: str, env: Mapping[str, str] | None = None, *, store: Any = None, source: str = "The manifest"
+) -> Injected:
+    """Take a manifest's text, and return it with `env` and identity in every workload. Twice gives the same.
+
+    Args:
+        store: Where `record_step` and `report_metrics` are to write. It is not opened.
+    """
+    env = environments.checked(env or {})
+    if store and (location := Location.of(store)):
+        if location.password:
+            raise BadInput(f"The password of {location} would be readable in the manifest. Take it from a Secret.")
+        env[STORE_VARIABLE] = repr(location)
+    checked = documents.parse(manifest, source)
+    if manifest.lstrip().startswith("{"):
+        manifest = documents.dump(*map(documents.plain, checked))
+    editor = _editor_like(manifest)
+    try:
+        loaded = [document for document in editor.load_all(manifest) if document is not None]
+    except YAMLError as error:
+        raise BadInput(f"{source} is not valid YAML: {' '.join(str(error).split())[:200]}") from None
+    warnings: list[str] = []
+    pairs = [
+        pair
+        for edited, read in zip(loaded, checked, strict=True)
+        for pair in zip(_objects(edited), _objects(read), strict=True)
+    ]
+    if not sum(_inject_one(edited, read, env, warnings) for edited, read in pairs):
+        kinds = listing(["Experiment", *workloads.KINDS])
+        raise BadInput(
+            " ".join(
+                [f"{source} has no workload to inject into.", *(f"{w}." for w in warnings), f"Known kinds: {kinds}."]
+            )
+        )
+    written = io.StringIO()
+    editor.dump_all(loaded, written)
+    return Injected(written.getvalue(), warnings)
+
+
+def _objects(document: Any) -> list[Any]:
+    is_list = isinstance(document, dict) and document.get("kind") == "List"
+    return list(workloads.mappings_at(document, *(("items", "*") if is_list else ())))
+
+
+def _inject_one(edited: Any, read: Any, env: Mapping[str, str], warnings: list[str]) -> bool:
+    is_experiment = edited.get("kind") == "Experiment"
+    template = next(workloads.mappings_at(edited, "spec", "trialTemplate"), {})
+    workload = next(workloads.mappings_at(template, "trialSpec"), {}) if is_experiment else edited
+    name = f"{edited.get('kind')} {next(workloads.mappings_at(edited, 'metadata'), {}).get('name', '')}".strip()
+    if not workloads.containers(workload):
+        has = (
+            f"has a trial template of the kind {workload.get('kind', 'ConfigMap')}"
+            if is_experiment
+            else "is no workload that we know"
+        )
+        warnings.append(f"{name} {has}, and was left as it is")
+        return False
+    for_primary = {}
+    if is_experiment:
+        checks = (
+            admission.search_faults,
+            admission.template_faults,
+            admission.collector_faults,
+            admission.value_faults,
+        )
+        experiment, faults = rules.examined(read, *checks)
+        warnings += [f"{name}: {fault}".rstrip(".") for fault in faults]
+        told = admission.collector_of(experiment, default=collectors.STDOUT)
+        # We write only Katib's own format, so under a filter the user's code goes on printing its metrics.
+        speaks = told["kind"] in (collectors.PUSH, collectors.STDOUT, collectors.FILE) and not admission.filters_of(
+            experiment
+        )
+        assignment = Assignment(
+            instance=f"injected-{experiment.digest()[:8]}",
+            digest=experiment.digest(),
+            objective=experiment.objective if experiment.objective.type in ("maximize", "minimize") else None,
+            collector=told if speaks else {"kind": collectors.NONE},
+            early_stopping=experiment.spec.early_stopping is not None,
+        )
+        if experiment.spec.parameters and not template.get("trialParameters"):
+            template["trialParameters"] = []
+        # Values that would corrupt the trial's JSON are passed on by nobody.
+        unsafe = experiment.spec.nas_config or list(admission.value_faults(experiment))
+        searched = (
+            experiment.model_copy(update={"spec": experiment.spec.model_copy(update={"parameters": []})})
+            if unsafe
+            else experiment
+        )
+        primary = str(template.get("primaryContainerName"))
+        for_primary[primary] = manifests.trial_variables(searched, assignment, template.get("trialParameters", []))
+    workloads.set_variables(workload, [*manifests.literals(env, is_experiment), *workloads.pod_identity()], for_primary)
+    return True
+
+
+def _editor_like(text: str) -> Any:
+    editor = YAML()
+    editor.preserve_quotes, editor.width = True, 2**20
+    if re.search(r"^( *)[\w.-]+: *\n\1 +- ", text, re.MULTILINE):  # Its lists are indented under their keys.
+        editor.indent(mapping=2, sequence=4, offset=2)
+    return editor

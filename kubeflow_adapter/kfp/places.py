@@ -1,0 +1,58 @@
+"""Whether pods can reach the store, the root and the paths that a pipeline names. None of them is opened."""
+
+import os
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from kubeflow_adapter.cluster import Cluster, is_within
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.runtime import paths
+from kubeflow_adapter.runtime.plan import Plan
+from kubeflow_adapter.store.location import Location
+
+
+def store_for_pods(given: Any, own: Any, cluster: Cluster, mounts: Collection[str]) -> Location | None:
+    """None stands for the cluster's own service. So does a pipeline's SQLite file that no volume backs."""
+    location = Location.of(given or own) if given or own else None
+    if location is None:
+        return None
+    if location.kind == "memory":
+        raise BadInput("Each pod would have an in-memory store of its own, and see no other's steps. Give a --store.")
+    if not given and location.kind == "sqlite" and not is_within(str(location.path), mounts):
+        return None
+    if location.password and not cluster.store_password_secret:
+        raise BadInput(
+            f"The password of {location} would be readable in the YAML. "
+            "Put it in a Secret, and give --store-password-secret SECRET/KEY."
+        )
+    return location
+
+
+def check_root(root: str) -> None:
+    if "://" in root and not root.startswith("gs://"):
+        scheme = root.partition("://")[0]
+        raise BadInput(f"TensorFlow has no file system for {scheme}://. Give a --root on a shared volume, or on gs://.")
+
+
+def unshared(root: str, store: Location | None, mounts: Collection[str]) -> Iterator[str]:
+    local = {"root": root} | ({"store": str(store.path)} if store and store.kind == "sqlite" else {})
+    for what, path in local.items():
+        if "://" not in path and not is_within(path, mounts):
+            yield f"no volume backs the {what} {path}, so pods cannot share it"
+
+
+def unbacked(plan: Plan, mounts: Collection[str]) -> Iterator[str]:
+    """Paths in the project are read from the image. What is written there goes with the pod."""
+    for found in paths.tunables(plan):
+        path, is_written = found.default, found.name.endswith("base_directory")
+        is_path = is_written or found.path[-1:] in (
+            ("input_base",),
+            ("artifact_uri",),
+            ("schema_file",),
+            ("module_file",),
+        )
+        if is_path and isinstance(path, str) and "://" not in path and not is_within(path, mounts):
+            if is_written:
+                yield f"no volume backs {path}, so what {found.nodes[0]} pushes there is lost with its pod"
+            elif not is_within(os.path.abspath(path), [plan.project]):
+                yield f"no volume backs {path}, so {found.nodes[0]} will find it only if the image has it"

@@ -1,0 +1,82 @@
+"""`KubeflowDagRunner`, under the names of the runner that TFX removed."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import logging
+
+from kubeflow_adapter.cluster import Cluster
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import write_text
+from kubeflow_adapter.kfp.compiler import build
+from kubeflow_adapter.kfp.tasks import tasks_of
+from kubeflow_adapter.runtime.setup import Setup
+
+
+class KubeflowDagRunnerConfig:
+    """
+    Args:
+        pipeline_operator_funcs: Each is called with every KFP `PipelineTask`.
+        tfx_image: Has kubeflow-adapter, TFX, and the pipeline's code in its working folder.
+        kubeflow_metadata_config: A store URL or MLMD configuration. By default, the cluster's service.
+        **pods: The fields of `Cluster`, such as `volumes` and `resources`.
+    """
+
+    def __init__(
+        self,
+        pipeline_operator_funcs: Sequence[Callable[[Any], Any]] | None = None,
+        tfx_image: str | None = None,
+        kubeflow_metadata_config: Any = None,
+        **pods: Any,
+    ) -> None:
+        if not tfx_image:
+            raise BadInput("No public image has your code, so tfx_image has no default. `init` writes a Dockerfile.")
+        if unknown := sorted(set(pods) - {field.name for field in dataclasses.fields(Cluster)}):
+            raise BadInput(f"{unknown[0]} means nothing under KFP v2. Remove it.")
+        self.pipeline_operator_funcs = list(pipeline_operator_funcs or ())
+        self.tfx_image, self.kubeflow_metadata_config = tfx_image, kubeflow_metadata_config
+        self.cluster = Cluster(tfx_image, **pods)
+
+
+class KubeflowDagRunner:
+    """Compiles a TFX pipeline for open-source KFP v2. It opens neither the store nor the root.
+
+    config = KubeflowDagRunnerConfig(tfx_image="registry/penguins:1", volumes={"shared": "/mnt/shared"})
+    KubeflowDagRunner(config=config).run("pipeline.py:create_pipeline", root="/mnt/shared/root")
+    """
+
+    def __init__(
+        self,
+        output_dir: str | os.PathLike[str] | None = None,
+        output_filename: str | None = None,
+        config: KubeflowDagRunnerConfig | None = None,
+        pod_labels_to_attach: Mapping[str, str] | None = None,
+    ) -> None:
+        self._folder, self._file = Path(output_dir or "."), output_filename
+        self._config = config or KubeflowDagRunnerConfig()
+        cluster = self._config.cluster
+        self._cluster = dataclasses.replace(cluster, labels={**cluster.labels, **(pod_labels_to_attach or {})})
+        self._exit_handler: Any = None
+        if self._file and not self._file.endswith((".yaml", ".yml")):
+            raise BadInput(f"KFP v2 takes YAML, not {self._file}. Name a .yaml file.")
+
+    def set_exit_handler(self, exit_handler: Any) -> None:
+        """Run a component, or an unconnected node of this id, after all others, even if one fails."""
+        self._exit_handler = exit_handler
+
+    def run(self, pipeline: Any, **options: Any) -> Path:
+        """Write the YAML, and return its path. `pipeline` and `options` are those of `Setup`.
+
+        Given `file.py:name`, and not the `Pipeline` itself, a task that is reused never loads TensorFlow.
+        """
+        setup = Setup(pipeline, **{"store": self._config.kubeflow_metadata_config, **options})
+        setup = setup.importable() if callable(pipeline) else setup
+        tasks = tasks_of(setup, self._cluster, self._exit_handler)
+        compiled = build(tasks, self._cluster, setup.env, self._config.pipeline_operator_funcs)
+        for warning in compiled.warnings:
+            logging.warning("%s", warning)
+        write_text(path := self._folder / (self._file or f"{tasks.plan.name}.yaml"), compiled.yaml)
+        return path

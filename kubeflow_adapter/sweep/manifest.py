@@ -1,0 +1,113 @@
+"""`manifest`: the user's Experiment, with a trial template that runs their pipeline."""
+
+import dataclasses
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kubeflow_adapter import documents, workloads
+from kubeflow_adapter.cluster import Cluster, is_within
+from kubeflow_adapter.errors import BadInput, suggest
+from kubeflow_adapter.katib import admission, collectors, manifests, rules, spec
+from kubeflow_adapter.katib.spec import Experiment, Fault
+from kubeflow_adapter.kfp import client, payload, places
+from kubeflow_adapter.objective import Assignment
+from kubeflow_adapter.runtime.setup import Setup
+from kubeflow_adapter.sweep.preview import Preview, preview
+
+CLUSTER_STORE = "grpc://metadata-grpc-service.kubeflow:8080"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    document: dict[str, Any]
+    warnings: Sequence[str]
+    preview: Preview
+    assignment: Assignment
+
+    @property
+    def yaml(self) -> str:
+        return documents.dump(self.document)
+
+
+def manifest(
+    setup: Setup,
+    experiment: str | os.PathLike[str] | Mapping[str, Any],
+    cluster: Cluster,
+    *,
+    namespace: str | None = None,
+) -> Manifest:
+    """Write a new instance of an Experiment for a cluster. It opens neither the store nor the root.
+
+    Raises:
+        BadInput: With every fault that Katib would refuse or fail on, each with its field's path.
+    """
+    setup, (document, source) = setup.importable(), spec.document_of(experiment)
+    given, faults = rules.examined(document, admission.search_faults, admission.value_faults, _fits_a_pipeline)
+    given = given.within(namespace)
+    job, primary, warnings = manifests.base_job(given)
+    if primary not in (names := [name for name, _ in workloads.containers(job)]):
+        problem = f"names no container. {suggest(primary, names, 'Containers')}"
+        rules.refuse([*faults, Fault("spec.trialTemplate.primaryContainerName", problem)], source)
+    if cluster.trial_kind == "job" and any(cluster.resources):
+        raise BadInput("One pod runs all of a trial's steps. Give resources without a node, or --trial-kind kfp.")
+    job = manifests.with_pod_settings(job, primary, cluster)
+    told = admission.collector_of(given, default=collectors.STDOUT if given.spec.early_stopping else collectors.PUSH)
+    told |= {"address": cluster.db_manager} if cluster.db_manager else {}
+    assignment = Assignment(
+        secrets.token_hex(6), given.digest(), given.objective, {}, told, bool(given.spec.early_stopping)
+    )
+
+    def written(orders: Mapping[str, Any]) -> dict[str, Any]:
+        working = manifests.with_work(job, primary, orders, setup.env)
+        if cluster.trial_kind == "kfp" and client.TOKEN_FOLDER not in str(working):
+            token = {"serviceAccountToken": {"audience": client.TOKEN_AUDIENCE, "path": "token"}}
+            manifests.add_volume(
+                working, primary, "kfp-token", {"projected": {"sources": [token]}}, client.TOKEN_FOLDER
+            )
+        return manifests.around(given, working, primary, assignment, cluster.retain)
+
+    # A draft first, so that every fault of the file is told at once, and before TensorFlow loads.
+    draft, _ = spec.parse(written({}))
+    rules.refuse([*faults, *admission.template_faults(draft), *admission.collector_faults(draft)], source)
+    warnings += ["the collector's filter was replaced by Katib's own format"] * bool(admission.filters_of(given))
+    orders, shown = _orders(setup, given, cluster, manifests.mounts_of(job, primary), warnings)
+    pod, dropped = manifests.without_values(job, primary)
+    return Manifest(written(orders | {"pod": pod, "primary": primary, "dropped": dropped}), warnings, shown, assignment)
+
+
+def _orders(
+    setup: Setup, experiment: Experiment, cluster: Cluster, mounts: Mapping[str, str | None], warnings: list[str]
+) -> tuple[dict[str, Any], Preview]:
+    if cluster.trial_kind == "kfp":  # Its tasks are pods of their own, and can mount only claims.
+        cluster = dataclasses.replace(cluster, volumes={claim: path for path, claim in mounts.items() if claim})
+        mounts = {path: claim for claim, path in cluster.volumes.items()}
+    with setup.open() as project:
+        shown, plan = preview(project, setup, experiment), project.plan
+        store = places.store_for_pods(setup.store, project.pipeline.metadata_connection_config, cluster, mounts)
+    places.check_root(plan.root)
+    for problem in places.unshared(plan.root, store, mounts):
+        raise BadInput(f"{problem[0].upper()}{problem[1:]}. Add --volume CLAIM:PATH, or use gs:// and a database.")
+    warnings += places.unbacked(plan, mounts)
+    warnings += [f"trials will use the cluster's store, {CLUSTER_STORE}"] * (store is None)
+    warnings += ["SQLite on a volume is safe only if its locks work"] * bool(store and store.kind == "sqlite")
+    folder = "/" if is_within(plan.project, mounts) else plan.project
+    record = payload.portable(setup.for_pods(folder).record(), folder) | {"root": plan.root}
+    orders = {"do": cluster.trial_kind, "setup": record, "store": repr(store) if store else CLUSTER_STORE}
+    if cluster.trial_kind == "kfp":
+        from kubeflow_adapter.kfp.compiler import build
+        from kubeflow_adapter.kfp.tasks import tasks_of
+
+        searched = [parameter.name for parameter in experiment.spec.parameters]
+        build(tasks_of(setup, cluster, searched=searched), cluster, setup.env)  # Each trial will, so it must work.
+        orders["cluster"] = dataclasses.asdict(cluster)
+    return orders, shown
+
+
+def _fits_a_pipeline(experiment: Experiment) -> list[Fault]:
+    kinds = [collectors.PUSH, collectors.STDOUT, collectors.FILE]
+    kind = admission.collector_of(experiment, default=collectors.PUSH)["kind"]
+    faults = list(rules.choice("spec.metricsCollectorSpec.collector.kind", kind, kinds))
+    return faults + [Fault("spec.nasConfig", "tunes no pipeline. Use `inject`.")] * bool(experiment.spec.nas_config)

@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadgroup
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" scripts/demo demo
 
-test: $(VENV)/.installed
+test: $(VENV)/.installed .venv-peers/.installed
 	$(PYTEST)
 
 test-slow: $(VENV)/.installed
@@ -27,4 +27,8 @@ lock: $(VENV)/.installed
 
 $(VENV)/.installed: $(wildcard requirements/*.txt)
 	@scripts/make-venv $(VENV)
+	@touch $@
+
+.venv-peers/.installed: scripts/make-peers setup.cfg | $(VENV)/.installed
+	@scripts/make-peers $(BIN)/uv .venv-peers
 	@touch $@

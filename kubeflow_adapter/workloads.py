@@ -81,6 +81,11 @@ def mappings_at(value: Any, *path: str) -> Iterator[Any]:
         yield from (found for key in keys for found in mappings_at(value[key], *path[1:]))
 
 
+def mapping_at(value: Any, *path: str) -> Any:
+    """The first of those, or an empty one."""
+    return next(mappings_at(value, *path), {})
+
+
 def _all_containers(workload: Any) -> list[Any]:
     templates = {
         "Pod": (),

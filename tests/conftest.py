@@ -1,12 +1,14 @@
 import contextlib
 import os
+import sys
 import uuid
 
 import pytest
 from hypothesis import settings
 
 from kubeflow_adapter import identity
-from tests.support import servers
+from tests.support import servers, warm
+from tests.support.katib import DbManager
 from tests.support.workspace import Workspace
 from tests.support.zygote import Zygote
 
@@ -36,6 +38,23 @@ def empty(tmp_path, zygote):
 @pytest.fixture
 def toy(empty):
     return empty.with_toy()
+
+
+@pytest.fixture
+def python3(empty, tmp_path):
+    """The interpreter of a pod's image. It has TFX imported already."""
+    address, shim = uuid.uuid4().hex, tmp_path / "bin" / "python3"
+    empty.start_python(f"from tests.support import warm; warm.serve({address!r})")
+    shim.parent.mkdir()
+    shim.write_text(f'#!/bin/sh\nexec {sys.executable} -IS {warm.__file__} {address} "$@"\n')
+    shim.chmod(0o755)
+    return shim
+
+
+@pytest.fixture
+def db_manager():
+    with contextlib.closing(DbManager()) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

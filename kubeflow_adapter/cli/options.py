@@ -87,11 +87,11 @@ def cluster_from(given: dict[str, Any]) -> "Cluster":
     for kind in ("cpu", "memory", "gpu"):
         for node, _, amount in (entry.rpartition("=") for entry in given[kind]):
             resources.setdefault(node, {})[kind] = amount
-    same_name = {
-        n: v for n, v in given.items() if n in Cluster.__dataclass_fields__ and v is not None and v is not False
-    }
+    same_name = {name: given.get(name) for name in Cluster.__dataclass_fields__ if name != "node_selector"}
+    chosen: dict[str, Any] = {name: v for name, v in same_name.items() if v is not None and v is not False}
     return Cluster(
-        **same_name | {"node_selector": dict(pairs("--node-selector", given["node_selector"]))},
+        **chosen,
+        node_selector=dict(pairs("--node-selector", given["node_selector"])),
         volumes={claim: path for claim, _, path in (entry.partition(":") for entry in given["volume"])},
         secrets=dict(pairs("--secret", given["secret"])),
         labels=dict(pairs("--label", given["label"])),

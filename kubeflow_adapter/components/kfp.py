@@ -27,10 +27,10 @@ def _task(function: Any, image: str, **inputs: Any) -> Any:
 
 
 # KFP copies the source of these two into the pod, so each imports what it needs.
-def identity(run_id: str, trial_name: str, experiment_name: str) -> NamedTuple(
-    "Identity", pod_name=str, run_id=str, trial_name=str, experiment_name=str
-):  # type: ignore[valid-type]
-    from kubeflow_adapter import Identity
+def identity(run_id: str, trial_name: str, experiment_name: str) -> NamedTuple(  # type: ignore[valid-type]
+    "Identity", [("pod_name", str), ("run_id", str), ("trial_name", str), ("experiment_name", str)]
+):
+    from kubeflow_adapter.identity import Identity
 
     found = Identity.from_environment()
     trial, experiment = trial_name or found.trial_name, experiment_name or found.experiment_name
@@ -48,7 +48,8 @@ def metric(
 ) -> None:
     import os
 
-    from kubeflow_adapter import record_step, report_metrics
+    from kubeflow_adapter.runtime.metrics import report_metrics
+    from kubeflow_adapter.runtime.recording import record_step
 
     given = {"KFP_RUN_ID": run_id, "KATIB_TRIAL_NAME": trial_name, "KATIB_EXPERIMENT_NAME": experiment_name}
     os.environ.update({variable: text for variable, text in given.items() if text})

@@ -110,13 +110,16 @@ def value_faults(experiment: Experiment) -> Iterator[Fault]:
                 yield Fault(f"spec.parameters[{index}].feasibleSpace.list", problem)
 
 
+RULES = (search_faults, template_faults, collector_faults, value_faults)
+
+
 def collector_of(experiment: Experiment, default: str) -> dict[str, str]:
     """With Katib's defaults filled in."""
     given = experiment.spec.metrics_collector_spec
     kind = (given and given.collector and given.collector.kind) or default
     if kind != collectors.FILE:
         return {"kind": kind}
-    file = next(workloads.mappings_at(given and given.source, "fileSystemPath"), {})
+    file = workloads.mapping_at(given and given.source, "fileSystemPath")
     return {
         "kind": kind,
         "path": str(file.get("path") or "/var/log/katib/metrics.log"),
@@ -146,7 +149,7 @@ def _trial_parameters(experiment: Experiment, template: TrialTemplate) -> Iterat
     path, declared = "spec.trialTemplate.trialParameters", template.trial_parameters
     searched = [parameter.name for parameter in experiment.spec.parameters]
     used = set(PLACEHOLDER.findall(json.dumps(template.trial_spec, ensure_ascii=False)))
-    metadata = next(workloads.mappings_at(template.trial_spec, "metadata"), {})
+    metadata = workloads.mapping_at(template.trial_spec, "metadata")
     for field in ("name", "reference"):
         for twice in rules.repeated(getattr(entry, field) for entry in declared):
             yield Fault(path, f"has the {field} {twice} twice. Keep one.")

@@ -15,6 +15,7 @@ from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.workloads import EXPERIMENT_LABEL
 
 _KATIB = ("kubeflow.org", "v1beta1")
+_BATCH = ("batch", "v1")  # Read untyped too: the client that TFX pins cannot parse a podFailurePolicy.
 _INJECTION = "katib.kubeflow.org/metrics-collector-injection"
 _SECONDS = 30
 
@@ -50,7 +51,7 @@ class Kubernetes:
             raise BadInput(f"No cluster is configured ({error}). Set KUBECONFIG, as for kubectl.") from None
         settings.retries = 0
         self.namespace, self._api = namespace or default or "default", client.ApiClient(settings)
-        self._objects, self._jobs = client.CustomObjectsApi(self._api), client.BatchV1Api(self._api)
+        self._objects = client.CustomObjectsApi(self._api)
 
     def create_experiment(self, document: Mapping[str, Any]) -> None:
         with self._explained("list", "experiments"):
@@ -85,7 +86,10 @@ class Kubernetes:
     def run_job(self, job: Mapping[str, Any]) -> tuple[str, bool]:
         """Create a Job and wait for it. Returns its name, and whether it succeeded."""
         with self._explained("create", "jobs"):
-            name = self._jobs.create_namespaced_job(self.namespace, job, _request_timeout=_SECONDS).metadata.name
+            made = self._objects.create_namespaced_custom_object(
+                *_BATCH, self.namespace, "jobs", job, _request_timeout=_SECONDS
+            )
+        name = made["metadata"]["name"]
         while not (ended := self._job_conditions(name) & {"Complete", "Failed"}):
             time.sleep(1)
         return name, "Complete" in ended
@@ -93,8 +97,10 @@ class Kubernetes:
     @_patiently
     def _job_conditions(self, name: str) -> set[str]:
         with self._explained("get", "jobs", name):
-            job = self._jobs.read_namespaced_job(name, self.namespace, _request_timeout=_SECONDS)
-        return {condition.type for condition in job.status.conditions or () if condition.status == "True"}
+            job = self._objects.get_namespaced_custom_object(
+                *_BATCH, self.namespace, "jobs", name, _request_timeout=_SECONDS
+            )
+        return {condition["type"] for condition in job["status"].get("conditions", ()) if condition["status"] == "True"}
 
     @_patiently
     def _read(self, name: str) -> tuple[Any, list[Any]]:
@@ -128,7 +134,7 @@ class Kubernetes:
 
     @contextlib.contextmanager
     def _explained(self, verb: str, kind: str, name: str = "") -> Iterator[None]:
-        here = f"-n {self.namespace}"
+        here, roles = f"-n {self.namespace}", f"kubeflow-adapter rbac -n {self.namespace}"
         try:
             yield
         except urllib3.exceptions.HTTPError:
@@ -145,7 +151,7 @@ class Kubernetes:
                 raise Unreachable(f"The cluster cannot {verb} {kind} now: {said}. Try again.") from None
             messages = {
                 401: "The cluster does not accept your credentials. Log in again, as for kubectl.",
-                403: f"You may not {verb} {kind} in {self.namespace}. Have an admin apply: kubeflow-adapter rbac {here}",
+                403: f"You may not {verb} {kind} in {self.namespace}. Have an admin apply: {roles}",
                 404: f"The cluster has no {kind}.kubeflow.org CRD. Install Katib." if verb == "list" else said,
                 409: f"{name} exists already. Rename yours, or run: kubectl delete {kind} {name} {here}",
             }

@@ -19,6 +19,7 @@ from kubeflow_adapter.objective import Assignment
 
 DB_MANAGER = "katib-db-manager.kubeflow:6789"
 PUSH, STDOUT, FILE, NONE = "Push", "StdOut", "File", "None"
+KINDS = (PUSH, STDOUT, FILE)  # Those that we can write for.
 
 Row = tuple[str, str, str]
 """A time, a name and a value."""

@@ -12,6 +12,7 @@ from kubeflow_adapter import documents, workloads
 from kubeflow_adapter import env as environments
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.katib import admission, collectors, manifests, rules
+from kubeflow_adapter.katib.spec import Experiment
 from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.store.location import STORE_VARIABLE, Location
 
@@ -50,12 +51,8 @@ def inject(
         for pair in zip(_objects(edited), _objects(read), strict=True)
     ]
     if not sum(_inject_one(edited, read, env, warnings) for edited, read in pairs):
-        kinds = listing(["Experiment", *workloads.KINDS])
-        raise BadInput(
-            " ".join(
-                [f"{source} has no workload to inject into.", *(f"{w}." for w in warnings), f"Known kinds: {kinds}."]
-            )
-        )
+        kinds, causes = listing(["Experiment", *workloads.KINDS]), "".join(f" {warning}." for warning in warnings)
+        raise BadInput(f"{source} has no workload to inject into.{causes} Known kinds: {kinds}.")
     written = io.StringIO()
     editor.dump_all(loaded, written)
     return Injected(written.getvalue(), warnings)
@@ -68,52 +65,39 @@ def _objects(document: Any) -> list[Any]:
 
 def _inject_one(edited: Any, read: Any, env: Mapping[str, str], warnings: list[str]) -> bool:
     is_experiment = edited.get("kind") == "Experiment"
-    template = next(workloads.mappings_at(edited, "spec", "trialTemplate"), {})
-    workload = next(workloads.mappings_at(template, "trialSpec"), {}) if is_experiment else edited
-    name = f"{edited.get('kind')} {next(workloads.mappings_at(edited, 'metadata'), {}).get('name', '')}".strip()
+    template = workloads.mapping_at(edited, "spec", "trialTemplate")
+    workload = workloads.mapping_at(template, "trialSpec") if is_experiment else edited
+    name = f"{edited.get('kind')} {workloads.mapping_at(edited, 'metadata').get('name', '')}".strip()
     if not workloads.containers(workload):
-        has = (
-            f"has a trial template of the kind {workload.get('kind', 'ConfigMap')}"
-            if is_experiment
-            else "is no workload that we know"
-        )
-        warnings.append(f"{name} {has}, and was left as it is")
+        of_template = f"has a trial template of the kind {workload.get('kind', 'ConfigMap')}"
+        warnings.append(f"{name} {of_template if is_experiment else 'is no workload that we know'}, and is unchanged")
         return False
     for_primary = {}
     if is_experiment:
-        checks = (
-            admission.search_faults,
-            admission.template_faults,
-            admission.collector_faults,
-            admission.value_faults,
-        )
-        experiment, faults = rules.examined(read, *checks)
+        experiment, faults = rules.examined(read, *admission.RULES)
         warnings += [f"{name}: {fault}".rstrip(".") for fault in faults]
-        told = admission.collector_of(experiment, default=collectors.STDOUT)
-        # We write only Katib's own format, so under a filter the user's code goes on printing its metrics.
-        speaks = told["kind"] in (collectors.PUSH, collectors.STDOUT, collectors.FILE) and not admission.filters_of(
-            experiment
-        )
-        assignment = Assignment(
-            instance=f"injected-{experiment.digest()[:8]}",
-            digest=experiment.digest(),
-            objective=experiment.objective if experiment.objective.type in ("maximize", "minimize") else None,
-            collector=told if speaks else {"kind": collectors.NONE},
-            early_stopping=experiment.spec.early_stopping is not None,
-        )
-        if experiment.spec.parameters and not template.get("trialParameters"):
-            template["trialParameters"] = []
-        # Values that would corrupt the trial's JSON are passed on by nobody.
-        unsafe = experiment.spec.nas_config or list(admission.value_faults(experiment))
-        searched = (
-            experiment.model_copy(update={"spec": experiment.spec.model_copy(update={"parameters": []})})
-            if unsafe
-            else experiment
-        )
-        primary = str(template.get("primaryContainerName"))
-        for_primary[primary] = manifests.trial_variables(searched, assignment, template.get("trialParameters", []))
+        for_primary[str(template.get("primaryContainerName"))] = _trial_variables(experiment, template)
     workloads.set_variables(workload, [*manifests.literals(env, is_experiment), *workloads.pod_identity()], for_primary)
     return True
+
+
+def _trial_variables(experiment: Experiment, template: Any) -> list[workloads.Entry]:
+    told = admission.collector_of(experiment, default=collectors.STDOUT)
+    # We write only Katib's own format, so under a filter the user's code goes on printing its metrics.
+    is_ours = told["kind"] in collectors.KINDS and not admission.filters_of(experiment)
+    assignment = Assignment(
+        instance=f"injected-{experiment.digest()[:8]}",
+        digest=experiment.digest(),
+        objective=experiment.objective if experiment.objective.type in ("maximize", "minimize") else None,
+        collector=told if is_ours else {"kind": collectors.NONE},
+        early_stopping=experiment.spec.early_stopping is not None,
+    )
+    # Values that would corrupt the trial's JSON are not passed on.
+    is_unsafe = experiment.spec.nas_config or any(admission.value_faults(experiment))
+    names = [] if is_unsafe else [parameter.name for parameter in experiment.spec.parameters]
+    if names and not template.get("trialParameters"):
+        template["trialParameters"] = []
+    return manifests.trial_variables(names, assignment, template.get("trialParameters", []))
 
 
 def _editor_like(text: str) -> Any:

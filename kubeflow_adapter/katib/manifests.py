@@ -98,14 +98,11 @@ def around(
 ) -> dict[str, Any]:
     """The user's Experiment, with this Job as its trial template and Katib's defaults written out."""
     document, template = experiment.document(), experiment.spec.trial_template
-    spec, searched = document["spec"], {parameter.name for parameter in experiment.spec.parameters}
+    spec, searched = document["spec"], [parameter.name for parameter in experiment.spec.parameters]
     used = set(admission.PLACEHOLDER.findall(json.dumps(job, ensure_ascii=False)))
-    kept = [
-        e
-        for e in spec.get("trialTemplate", {}).get("trialParameters", ())
-        if e.get("name") in used or e.get("reference") in searched
-    ]
-    set_primary(job, primary, trial_variables(experiment, assignment, kept))
+    declared = spec.get("trialTemplate", {}).get("trialParameters", ())
+    kept = [entry for entry in declared if entry.get("name") in used or entry.get("reference") in searched]
+    set_primary(job, primary, trial_variables(searched, assignment, kept))
     retain = template and template.retain if retain is None else retain  # type: ignore[assignment]
     spec["trialTemplate"] = {
         **({"retain": True} if retain else {}),
@@ -126,17 +123,17 @@ def around(
     return document
 
 
-def trial_variables(experiment: Experiment, assignment: Assignment, declared: list[Any]) -> list[Entry]:
+def trial_variables(searched: Sequence[str], assignment: Assignment, declared: list[Any]) -> list[Entry]:
     """A trial's identity and orders. Adds to `declared` a trialParameter for each parameter that has none."""
     placeholders = {}
-    for parameter in experiment.spec.parameters:
-        name = next((entry.get("name") for entry in declared if entry.get("reference") == parameter.name), None)
+    for parameter in searched:
+        name = next((entry.get("name") for entry in declared if entry.get("reference") == parameter), None)
         if name is None:
-            name = re.sub(r"\W", "_", parameter.name, flags=re.ASCII)
+            name = re.sub(r"\W", "_", parameter, flags=re.ASCII)
             while any(entry.get("name") == name for entry in declared):
                 name += "_"
-            declared.append({"name": name, "reference": parameter.name})
-        placeholders[parameter.name] = f"${{trialParameters.{name}}}"
+            declared.append({"name": name, "reference": parameter})
+        placeholders[parameter] = f"${{trialParameters.{name}}}"
     variables = replace(assignment, parameters=placeholders).environment()
     variables[EXPERIMENT_VARIABLE] = _inert(variables[EXPERIMENT_VARIABLE])
     return [*workloads.trial_identity(), *({"name": name, "value": value} for name, value in variables.items())]

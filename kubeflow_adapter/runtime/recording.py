@@ -17,10 +17,10 @@ from kubeflow_adapter.runtime import metrics
 from kubeflow_adapter.runtime.load import describe
 from kubeflow_adapter.runtime.run import new_run_id, trial_run_id
 from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, set_texts
+from kubeflow_adapter.store.client import Store, json_of, set_texts
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.steps import StepRecord, events_for, links_of, note_producer
-from kubeflow_adapter.store.trials import ensure_groups, stamp
+from kubeflow_adapter.store.trials import ensure_groups, stamp, update_context
 from kubeflow_adapter.values import as_text, to_json
 
 Place = str | os.PathLike[str]
@@ -69,8 +69,9 @@ def record_step(
     opened = Store.open(store or Location.named_by_environment())
     identity, assignment = Identity.from_environment(), Assignment.from_environment()
     texts = {key: as_text(value) for key, value in (parameters or {}).items()}
-    # A trial that was not told its parameters has at least these.
-    groups = ensure_groups(opened, identity, dataclasses.replace(assignment, parameters=assignment.parameters or texts))
+    groups = ensure_groups(opened, identity, assignment)
+    if identity.trial_name and texts and not assignment.parameters:  # It was not told its own, so these stand in.
+        update_context(opened, groups[-1].id, {"parameters": to_json(json_of(groups[-1], "parameters") | texts)})
     run_id = trial_run_id(identity, assignment) if identity.trial_name else identity.run_id or _this_process_run_id()
     contexts = [run := opened.group(names.RUN, run_id), *groups]
     step, reported, collector = RecordedStep(), metrics.Reported(), Collector(identity, assignment)

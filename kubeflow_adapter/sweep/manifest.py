@@ -107,7 +107,6 @@ def _orders(
 
 
 def _fits_a_pipeline(experiment: Experiment) -> list[Fault]:
-    kinds = [collectors.PUSH, collectors.STDOUT, collectors.FILE]
     kind = admission.collector_of(experiment, default=collectors.PUSH)["kind"]
-    faults = list(rules.choice("spec.metricsCollectorSpec.collector.kind", kind, kinds))
+    faults = list(rules.choice("spec.metricsCollectorSpec.collector.kind", kind, collectors.KINDS))
     return faults + [Fault("spec.nasConfig", "tunes no pipeline. Use `inject`.")] * bool(experiment.spec.nas_config)

@@ -119,7 +119,8 @@ def _trial_of(item: Any, sweep: Sweep, objective: Objective) -> Trial:
         value = natural(observed.get(objective.strategy(observed["name"]), ""))
         if not isinstance(value, str):
             metrics[observed["name"]] = float(value)
-    cause = f"{ending.get('message') or ending.get('type')}. For the step and its error: kubeflow-adapter trials {sweep.experiment}"
+    said = (ending.get("message") or ending.get("type", "")).rstrip(".")
+    cause = f"{said}. For the step and its error: kubeflow-adapter trials {sweep.experiment}"
     parameters = {given["name"]: natural(given["value"]) for given in item["spec"].get("parameterAssignments", ())}
     return Trial(name, state, parameters, metrics, sweep.experiment, error=cause if state == answers.FAILED else None)
 

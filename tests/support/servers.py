@@ -9,10 +9,13 @@ import subprocess
 import sys
 import tempfile
 from concurrent import futures
+from pathlib import Path
 
 import pytest
 
 from tests.support.zygote import eventually
+
+REPOSITORY = Path(__file__).parents[2]
 
 
 def program(name):
@@ -20,7 +23,17 @@ def program(name):
     folders = [os.environ["PATH"], "/usr/sbin", *glob.glob("/usr/lib/postgresql/*/bin")]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return _missing(f"{name} is not installed")
+
+
+def peer(name):
+    """The Python of an environment that `make test` sets up beside ours: base, kfp or katib."""
+    python = REPOSITORY / ".venv-peers" / name / "bin" / "python"
+    return str(python) if python.exists() else _missing(f"{python} is missing; `make test` makes it")
+
+
+def _missing(cause):
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(cause)
 
 
 def free_port():
@@ -86,7 +99,7 @@ def postgresql():
 @contextlib.contextmanager
 def grpc_store(path):
     port = free_port()
-    server = Server([sys.executable, "-m", __name__, str(path), str(port)], port, cwd=__file__.split("/tests/")[0])
+    server = Server([sys.executable, "-m", __name__, str(path), str(port)], port, cwd=REPOSITORY)
     try:
         yield server, f"grpc://127.0.0.1:{port}"
     finally:

@@ -96,8 +96,15 @@ class Workspace:
         assert not result.out
         return result.err
 
+    def start_python(self, code, **variables):
+        return self._zygote.start(textwrap.dedent(code), self.folder, self.variables | variables)
+
     def python(self, code, status=0, **variables):
-        return self._zygote.start(textwrap.dedent(code), self.folder, self.variables | variables).wait(status)
+        return self.start_python(code, **variables).wait(status)
+
+    def image(self):
+        """A copy of the project at another path, as a container has."""
+        return Workspace(shutil.copytree(self.folder, self.folder.with_name("image")), self._zygote)
 
     def run(self, *options, pipeline=TOY, **rest):
         return self.cli("run", pipeline, "--json", *options, **rest)

@@ -19,6 +19,8 @@ PRELOADED = [
     "kubeflow_adapter.runtime.evaluation",
     "kubeflow_adapter.sweep.local",
     "kubeflow_adapter.cli",
+    "kubeflow_adapter.kfp.compiler",
+    "kubeflow_adapter.sweep.remote",
     "optuna",
     __name__,
 ]

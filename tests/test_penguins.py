@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import browser
 from tests.support.workspace import Workspace, output_of
 
 PIPELINE = "pipeline.py:create_pipeline"
@@ -60,6 +61,36 @@ def test_the_pushed_model_predicts_the_eval_split_as_the_trial_measured(demo):
     assert float(printed.out) >= 0.9
     assert float(printed.out) == pytest.approx(trace.trial.metrics["accuracy"])
     assert (trace.trial.name, trace.sources) == (demo.swept.json["best"], [str(demo / "data/penguins.csv")])
+
+
+def test_impact_of_the_csv_lists_every_trials_model_and_the_pushed_one(demo):
+    found = demo.cli("impact", "data/penguins.csv", "--json").json
+    assert {model["uri"] for model in found["models"]} == {trial["model"] for trial in demo.swept.json["trials"]}
+    assert [model["pushed_to"] for model in found["pushed_models"]] == list(map(str, demo.folder.glob("serving/*")))
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_report_draws_every_plot_and_answers_clicks_offline(demo, width):
+    demo.cli("report", "penguins", "-o", "report.html")
+    sweep = demo.lineage.trials("penguins")
+    worst = sweep.ranked()[-1]
+    with browser.opened(demo / "report.html", width) as page:
+        assert browser.drawn(page) == browser.PLOTS
+        assert f"promote {PIPELINE} penguins --trial {sweep.best}" in page.inner_text("#best")
+        assert {"CsvExampleGen ×1", "Transform ×2", "Trainer ×6", "Pusher ×1"} <= set(browser.texts(page, ".graph li"))
+
+        page.click(f"#trials th:text('{worst.name}')")
+        lit = {int(box.get_attribute("data-box")) for box in page.locator(".box.lit").all()}
+        nodes = ("CsvExampleGen", "StatisticsGen", "SchemaGen", "Transform", "Trainer", "Baseline", "Evaluator")
+        steps = [demo.lineage.why(worst.name, node).step for node in nodes]
+        assert lit == {step.computed_by.execution_id for step in steps}
+        assert all(step.reason in page.inner_text("#steps") for step in steps)
+        assert worst.model in page.inner_text("#facts")
+
+        for rates in (["0.0003", "0.003", "0.03"], ["0.03", "0.003", "0.0003"]):
+            assert browser.sorted_by(page, "Trainer.custom_config.learning_rate")[::2] == rates
+        page.fill("#filter", "0.0003")
+        assert page.locator("#trials tbody tr:visible").count() == 2
 
 
 def test_run_again_it_computes_nothing(demo):

@@ -1,47 +1,98 @@
 """Commands that question a store. None loads TensorFlow."""
 
+from typing import Any
+
 import click
 
-from kubeflow_adapter.cli import options, output
+from kubeflow_adapter.cli import completing, options, output
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.values import printable
 
 
 @click.command()
-@click.argument("experiment", required=False)
+@click.argument("experiment", shell_complete=completing.experiments, required=False)
+@click.option("--csv", type=options.PATH, is_flag=False, flag_value="-", metavar="[FILE]", help="Write them as CSV.")
 @options.question
-def trials(experiment: str | None, store: str | None, namespace: str | None, as_json: bool) -> None:
+def trials(experiment: str | None, csv: str | None, store: str | None, namespace: str | None, as_json: bool) -> None:
     """Show an experiment's trials, best first. Without one, list the experiments."""
     from kubeflow_adapter.lineage import Lineage, text
 
     if experiment is None:
+        if csv:
+            raise BadInput("CSV is written for one experiment. Name it first: trials EXPERIMENT --csv [FILE].")
         sweeps = [sweep for sweep in Lineage(store).experiments() if namespace in (None, sweep.namespace)]
         output.answer(as_json, {"experiments": [s.to_json() for s in sweeps]}, text.experiment_lines(sweeps))
         return
     sweep = Lineage(store).trials(experiment, namespace)
-    output.answer(as_json, sweep.to_json(), text.sweep_lines(sweep))
+    if csv:
+        output.deliver(sweep.to_csv(), csv, as_json, sweep.to_json())
+    else:
+        output.answer(as_json, sweep.to_json(), text.sweep_lines(sweep))
 
 
 @click.command()
-@click.argument("artifact")
+@click.argument("artifact", type=options.PATH)
 @click.option("--reusers", is_flag=True, help="List all who reused each step.")
+@click.option("--format", "form", type=click.Choice(["tree", "mermaid", "dot"]), default="tree", help="How to draw it.")
+@options.output
 @options.question
-def trace(artifact: str, reusers: bool, store: str | None, namespace: str | None, as_json: bool) -> None:
+def trace(artifact: str, reusers: bool, form: str, out: str | None, **given: Any) -> None:
     """Go back from an artifact's id or path to its trial, pods and data."""
     from kubeflow_adapter.lineage import Lineage, text
 
-    found = Lineage(store).trace(artifact, reusers=reusers)
-    output.answer(as_json, found.to_json(), text.trace_lines(found))
+    found = Lineage(given["store"]).trace(artifact, reusers=reusers)
+    tree = "".join(f"{printable(line)}\n" for line in text.trace_lines(found))
+    drawn = tree if form == "tree" else found.to_mermaid() if form == "mermaid" else found.to_dot()
+    output.deliver(drawn, out, given["as_json"], found.to_json())
 
 
 @click.command()
-@click.argument("run_or_trial")
+@click.argument("artifact", type=options.PATH, required=False)
+@click.option("--pod", metavar="NAME", help="Start from what this pod ran.")
+@options.question
+def impact(artifact: str | None, pod: str | None, store: str | None, namespace: str | None, as_json: bool) -> None:
+    """Go forward from an artifact, a data or code file, or a pod, to all that depends on it."""
+    from kubeflow_adapter.lineage import Lineage, text
+
+    found = Lineage(store).impact(artifact, pod=pod, namespace=namespace)
+    output.answer(as_json, found.to_json(), text.impact_lines(found))
+
+
+@click.command()
+@click.argument("run_or_trial", shell_complete=completing.trials)
 @click.argument("node")
 @options.question
 def why(run_or_trial: str, node: str, store: str | None, namespace: str | None, as_json: bool) -> None:
     """Say why a step ran, or whose result it reused."""
     from kubeflow_adapter.lineage import Lineage, text
 
-    found = Lineage(store).why(run_or_trial, node)
+    found = Lineage(store).why(run_or_trial, node, namespace)
     output.answer(as_json, found.to_json(), text.why_lines(found))
+
+
+@click.command()
+@click.argument("first", metavar="TRIAL", shell_complete=completing.trials)
+@click.argument("second", metavar="TRIAL", shell_complete=completing.trials)
+@options.question
+def compare(first: str, second: str, store: str | None, namespace: str | None, as_json: bool) -> None:
+    """Set two trials side by side, and find the first step at which they part."""
+    from kubeflow_adapter.lineage import Lineage, text
+
+    found = Lineage(store).compare(first, second, namespace)
+    output.answer(as_json, found.to_json(), text.comparison_lines(found))
+
+
+@click.command()
+@click.argument("experiment", shell_complete=completing.experiments)
+@click.option(
+    "-o", "--output", "out", type=options.PATH, default="report.html", metavar="OUT", help="By default, report.html."
+)
+@options.question
+def report(experiment: str, out: str, store: str | None, namespace: str | None, as_json: bool) -> None:
+    """Write an experiment's plots, lineage and trials as one HTML page."""
+    from kubeflow_adapter.lineage import Lineage
+
+    output.deliver(Lineage(store).report(experiment, namespace=namespace), out, as_json, {"file": out})
 
 
 @click.command()
@@ -61,4 +112,4 @@ def doctor(store: str | None, root: str | None, as_json: bool) -> int:
     return int(any(finding.level == doctor.PROBLEM for finding in findings))
 
 
-COMMANDS = [trials, trace, why, doctor]
+COMMANDS = [trials, trace, impact, why, compare, report, doctor, completing.completion]

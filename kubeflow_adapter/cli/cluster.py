@@ -9,13 +9,12 @@ from typing import Any
 import click
 
 from kubeflow_adapter.cli import options, output, running
-
-_output = click.option("-o", "--output", "out", metavar="OUT", help="The file to write. By default, standard output.")
+from kubeflow_adapter.files import read_text
 
 
 @click.command(name="compile")
-@click.argument("pipeline")
-@_output
+@click.argument("pipeline", type=options.PATH)
+@options.output
 @options.pods(required=True)
 @click.option("--exit-handler", metavar="NODE", help="An unconnected node to run last, even after a failure.")
 @options.pipeline
@@ -31,9 +30,9 @@ def compile_(pipeline: str, out: str | None, exit_handler: str | None, **given: 
 
 
 @click.command()
-@click.argument("pipeline")
-@click.argument("file")
-@_output
+@click.argument("pipeline", type=options.PATH)
+@click.argument("file", type=options.PATH)
+@options.output
 @options.pods(required=True)
 @options.trial_pods
 @options.pipeline
@@ -48,8 +47,8 @@ def manifest(pipeline: str, file: str, out: str | None, **given: Any) -> None:
 
 
 @click.command()
-@click.argument("pipeline")
-@click.argument("file")
+@click.argument("pipeline", type=options.PATH)
+@click.argument("file", type=options.PATH)
 @click.option("--wait", is_flag=True, help="Follow it to its end, and show the best trial.")
 @options.pods(required=True)
 @options.trial_pods
@@ -74,14 +73,13 @@ def submit(pipeline: str, file: str, wait: bool, **given: Any) -> None:
 
 
 @click.command()
-@click.argument("file", metavar="MANIFEST")
-@_output
+@click.argument("file", type=options.PATH, metavar="MANIFEST")
+@options.output
 @options.environment
 @options.question
 def inject(file: str, out: str | None, env: list[str], env_file: list[str], store: str | None, **given: Any) -> None:
     """Add --env and identity to your own workload or Experiment. `-` reads standard input."""
     from kubeflow_adapter import env as environments
-    from kubeflow_adapter.files import read_text
     from kubeflow_adapter.katib.injection import inject
 
     injected = inject(read_text(file), environments.parse(env, env_file), store=store, source=file)
@@ -118,17 +116,10 @@ def job() -> None:
 
 
 def _deliver(text: str, warnings: Iterable[str], out: str | None, as_json: bool, document: Mapping[str, Any]) -> None:
-    from kubeflow_adapter.files import write_text
-
     for warning in warnings:
         output.tell(f"Warning: {warning}.")
-    if out not in (None, "-"):
-        write_text(str(out), text)
-        output.answer(as_json, {**document, "file": out} if "kind" not in document else document, [f"Wrote {out}"])
-    elif as_json:
-        output.answer(True, document if "kind" in document else {**document, "yaml": text}, [])
-    else:
-        sys.stdout.buffer.write(text.encode())
+    more = {} if "kind" in document else {"yaml": text} if out in (None, "-") else {"file": out}
+    output.deliver(text, out, as_json, {**document, **more})
 
 
 COMMANDS = [compile_, manifest, submit, inject, rbac, job]

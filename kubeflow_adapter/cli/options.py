@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 
 
+PATH = click.Path(readable=False)  # Checks nothing. It makes a shell complete file names.
+
+
 def together(*options: Decorator) -> Decorator:
     def decorate(command: Any) -> Any:
         for option in reversed(options):
@@ -23,18 +26,23 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
-store = click.option("--store", metavar="URL", help="A SQLite path, or a mysql://, postgresql:// or grpc:// URL.")
-root = click.option("--root", metavar="DIR", help="The folder for outputs, in place of the pipeline's own.")
+store = click.option(
+    "--store", type=PATH, metavar="URL", help="A SQLite path, or a mysql://, postgresql:// or grpc:// URL."
+)
+root = click.option("--root", type=PATH, metavar="DIR", help="The folder for outputs, in place of the pipeline's own.")
 namespace = click.option("-n", "--namespace", metavar="NAME", help="The experiment's Kubernetes namespace.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
+output = click.option("-o", "--output", "out", type=PATH, metavar="OUT", help="A file, in place of standard output.")
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show the steps' own output, in place of a log file.")
 environment = together(
     click.option("--env", multiple=True, metavar="K=V", help="A variable for every step. Repeatable."),
-    click.option("--env-file", multiple=True, metavar="FILE", help="Variables from a file. --env wins over it."),
+    click.option(
+        "--env-file", type=PATH, multiple=True, metavar="FILE", help="Variables from a file. --env wins over it."
+    ),
 )
 factory = together(
     click.option("--arg", multiple=True, metavar="N=V", help="An argument for the pipeline's function. Repeatable."),
-    click.option("--args-file", metavar="FILE", help="Its arguments, as a YAML or JSON mapping."),
+    click.option("--args-file", type=PATH, metavar="FILE", help="Its arguments, as a YAML or JSON mapping."),
 )
 pipeline = together(
     factory,

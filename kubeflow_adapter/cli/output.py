@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from kubeflow_adapter.files import write_text
 from kubeflow_adapter.values import printable
 
 _real_stderr: list[TextIO] = []
@@ -20,6 +21,17 @@ def answer(as_json: bool, document: Any, lines: Iterable[str]) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, errors="replace"))
     sys.stdout.flush()
+
+
+def deliver(text: str, out: str | None, as_json: bool, document: Any) -> None:
+    """Write a text to a file, or else to stdout, where JSON takes its place if that was asked for."""
+    if out not in (None, "-"):
+        write_text(str(out), text)
+        answer(as_json, document, [f"Wrote {out}"])
+    elif as_json:
+        answer(True, document, [])
+    else:
+        sys.stdout.buffer.write(text.encode())
 
 
 def tell(message: str) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubeflow_adapter.cli import options, output
+from kubeflow_adapter.cli import completing, options, output
 
 if TYPE_CHECKING:
     from kubeflow_adapter.lineage.answers import RunResult, Sweep
@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR")
+@click.argument("folder", type=options.PATH, metavar="DIR")
 @click.option("--example", default="penguins", metavar="NAME", help="penguins, or tiny, which runs in a moment.")
-@click.option("--from", "source", metavar="PIPELINE", help="Write only an Experiment, for this pipeline.")
+@click.option(
+    "--from", "source", type=options.PATH, metavar="PIPELINE", help="Write only an Experiment, for this pipeline."
+)
 @options.factory
 @options.environment
 @options.as_json
@@ -44,7 +46,7 @@ def init(folder: str, example: str, source: str | None, as_json: bool, **given: 
 
 
 @click.command()
-@click.argument("pipeline")
+@click.argument("pipeline", type=options.PATH)
 @click.option("--run-id", metavar="ID", help="Name the run. A name used before resumes that run.")
 @click.option("--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored.")
 @options.pipeline
@@ -64,8 +66,8 @@ def run(pipeline: str, run_id: str | None, force: tuple[str, ...], **given: Any)
 
 
 @click.command()
-@click.argument("pipeline")
-@click.argument("file")
+@click.argument("pipeline", type=options.PATH)
+@click.argument("file", type=options.PATH)
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Make the suggestions repeatable.")
 @click.option("--restart", is_flag=True, help="Start anew under the same name. Earlier trials are kept.")
 @click.option("--dry-run", is_flag=True, help="Show what would run. Runs no step, and writes nothing.")
@@ -84,9 +86,9 @@ def sweep(pipeline: str, file: str, seed: int | None, restart: bool, dry_run: bo
 
 
 @click.command()
-@click.argument("pipeline")
-@click.argument("experiment")
-@click.option("--trial", metavar="NAME", help="Promote this trial, and not the best.")
+@click.argument("pipeline", type=options.PATH)
+@click.argument("experiment", shell_complete=completing.experiments)
+@click.option("--trial", shell_complete=completing.trials, metavar="NAME", help="Promote this trial, and not the best.")
 @options.pods(required=False)
 @options.pipeline
 @options.verbose

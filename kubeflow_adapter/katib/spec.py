@@ -19,6 +19,8 @@ API_VERSION = "kubeflow.org/v1beta1"
 
 # Katib wants its numbers in quotes. Without them they mean the same.
 Text = Annotated[str, pydantic.BeforeValidator(lambda v: str(as_text(v)) if isinstance(v, str | int | float) else v)]
+_NO_BOOLEAN = pydantic.BeforeValidator(lambda v: as_text(v) if isinstance(v, bool) else v)  # It would count as 1.
+Count = Annotated[int, _NO_BOOLEAN]
 Free = Annotated[dict[str, Any], pydantic.BeforeValidator(documents.plain)]
 
 
@@ -48,7 +50,7 @@ class Setting(_Model):
 
 class ObjectiveSpec(_Model):
     type: Text = ""
-    goal: pydantic.FiniteFloat | None = None
+    goal: Annotated[pydantic.FiniteFloat, _NO_BOOLEAN] | None = None
     objective_metric_name: Text = ""
     additional_metric_names: list[Text] = []
     metric_strategies: list[Setting] = []
@@ -113,9 +115,9 @@ class Spec(_Model):
     algorithm: Algorithm = pydantic.Field(default_factory=lambda: Algorithm.model_validate({}))
     parameters: list[Parameter] = []
     early_stopping: Algorithm | None = None
-    max_trial_count: int | None = None
-    parallel_trial_count: int | None = None
-    max_failed_trial_count: int | None = None
+    max_trial_count: Count | None = None
+    parallel_trial_count: Count | None = None
+    max_failed_trial_count: Count | None = None
     trial_template: TrialTemplate | None = None
     metrics_collector_spec: MetricsCollector | None = None
     nas_config: Free | None = None

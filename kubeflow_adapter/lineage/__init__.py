@@ -3,8 +3,10 @@
 import os
 from typing import Any
 
-from kubeflow_adapter.lineage import backward, trials
-from kubeflow_adapter.lineage.answers import Sweep, Trace, Why
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import write_text
+from kubeflow_adapter.lineage import backward, forward, trials
+from kubeflow_adapter.lineage.answers import Comparison, Impact, Sweep, Trace, Why
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store
 
@@ -39,6 +41,40 @@ class Lineage:
         """
         return backward.trace(self._store, backward.find_artifact(self._store, artifact), reusers)
 
-    def why(self, run_or_trial: str, node: str) -> Why:
+    def impact(
+        self,
+        artifact: int | str | os.PathLike[str] | None = None,
+        *,
+        pod: str | None = None,
+        namespace: str | None = None,
+    ) -> Impact:
+        """All that depends on an artifact, a data or code file, or a pod's work, through reuse too.
+
+        For a path or a pod, this reads each execution in the store once.
+        """
+        if pod is not None and artifact is None:
+            return forward.of_pod(self._store, pod, namespace)
+        if pod is not None or artifact in (None, ""):
+            raise BadInput("Name an artifact's id or a path, or else a pod with --pod, and not both.")
+        return forward.of_artifact(self._store, str(artifact))
+
+    def why(self, run_or_trial: str, node: str, namespace: str | None = None) -> Why:
         """What had changed since the node was last computed, or whose result it reused."""
-        return backward.why(self._store, run_or_trial, node)
+        return backward.why(self._store, run_or_trial, node, namespace)
+
+    def compare(self, first: str, second: str, namespace: str | None = None) -> Comparison:
+        """Two trials, of one experiment or of two, and the first step at which they part."""
+        return trials.compare(
+            self._store, *(trials.find_trial(self._store, name, namespace) for name in (first, second))
+        )
+
+    def report(
+        self, experiment: str, output: str | os.PathLike[str] | None = None, namespace: str | None = None
+    ) -> str:
+        """An experiment as one HTML page that opens offline. With `output`, it is also written there."""
+        from kubeflow_adapter.lineage import report
+
+        page = report.page(self._store, trials.find_experiment(self._store, experiment, namespace))
+        if output is not None:
+            write_text(os.fspath(output), page)
+        return page

@@ -1,6 +1,7 @@
 """What a run, a sweep or a question returns. The command line's JSON is these, field for field."""
 
 import dataclasses
+import importlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,8 @@ class Author(Answer):
     pod: str | None = None
     trial: str | None = None
     run_id: str | None = None
+    namespace: str | None = None
+    log: str | None = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,14 @@ class Sweep(Answer):
     def ranked(self) -> list[Trial]:
         return ranked(self.trials, self.objective)
 
+    def metric_names(self) -> list[str]:
+        """The objective's first, then the additional ones, then the rest by name."""
+        declared = [self.objective.metric, *self.objective.additional] if self.objective else []
+        return list(dict.fromkeys([*declared, *sorted({name for trial in self.trials for name in trial.metrics})]))
+
+    def to_csv(self) -> str:
+        return _export().to_csv(self)
+
     def to_dataframe(self) -> Any:
         """A row for each trial, with columns such as `parameters.learning_rate`."""
         return _dataframe(self.ranked())
@@ -156,14 +167,51 @@ class Trace(Answer):
     steps: Sequence[Step]
     sources: Sequence[str]
 
+    def to_mermaid(self) -> str:
+        return _export().to_mermaid(self)
+
+    def to_dot(self) -> str:
+        return _export().to_dot(self)
+
     def to_dataframe(self) -> Any:
         return _dataframe(self.steps)
+
+
+@dataclass(frozen=True)
+class Impact(Answer):
+    """All that depends on something. `models` and `pushed_models` are among the `artifacts`."""
+
+    subject: str
+    trials: Sequence[Trial]
+    models: Sequence[Artifact]
+    pushed_models: Sequence[Artifact]
+    artifacts: Sequence[Artifact]
+    steps: Sequence[Step]
+
+    def to_dataframe(self) -> Any:
+        return _dataframe(self.artifacts)
+
+
+@dataclass(frozen=True)
+class Comparison(Answer):
+    """Two trials. `changes` are what differs in the key of the first step that they do not share."""
+
+    trials: Sequence[Trial]
+    shared: Sequence[str]
+    parts_at: str | None
+    changes: Sequence[Change]
+
+    def to_dataframe(self) -> Any:
+        return _dataframe(self.trials)
 
 
 @dataclass(frozen=True)
 class Why(Answer):
     step: Step
     changes: Sequence[Change]
+
+    def to_dataframe(self) -> Any:
+        return _dataframe(self.changes)
 
 
 def score_of(trial: Trial, objective: Objective | None) -> float | None:
@@ -183,12 +231,16 @@ def best_of(trials: Sequence[Trial], objective: Objective | None) -> str | None:
     return next((trial.name for trial in winners), None)
 
 
-def _dataframe(rows: Sequence[Answer]) -> Any:
+def _export() -> Any:
+    return importlib.import_module("kubeflow_adapter.lineage.export")  # It imports this module.
+
+
+def _dataframe(rows: Sequence[Any]) -> Any:
     try:
         import pandas
     except ImportError:
         raise BadInput("A DataFrame needs pandas. Install it: pip install pandas") from None
-    return pandas.json_normalize([row.to_json() for row in rows])
+    return pandas.json_normalize(list(map(_plain, rows)))
 
 
 def _plain(value: Any) -> Any:

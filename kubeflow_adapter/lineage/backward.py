@@ -24,7 +24,7 @@ SIDE_INPUTS = ("baseline_model", "analyzer_cache")
 def find_artifact(store: Store, reference: int | str | os.PathLike[str]) -> Any:
     """By id, or by a path in or under an artifact or a pushed model. Of several at one path, the newest."""
     text = str(reference)
-    if text.isascii() and text.isdigit() and len(text) < 19:
+    if is_id(text):
         if found := artifacts_by_id(store, [int(text)]):
             return found[int(text)]
         if not os.path.exists(text):
@@ -45,6 +45,10 @@ def find_artifact(store: Store, reference: int | str | os.PathLike[str]) -> Any:
         if destination and (destination in paths or os.path.dirname(destination) == paths[0]):
             return artifacts_by_id(store, [artifact.id])[artifact.id]
     raise NotFound(f"{text} is in no artifact of {store.location}. Check the path, and --store.")
+
+
+def is_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 19
 
 
 def enclosing(path: str) -> Iterable[str]:
@@ -87,9 +91,11 @@ def trace(store: Store, artifact: Any, reusers: bool) -> Trace:
     return Trace(artifact_of(artifact), trial, ordered, list(dict.fromkeys(sources)))
 
 
-def why(store: Store, run_or_trial: str, node: str) -> Why:
-    found = trials.named(store, names.TRIAL, run_or_trial)
-    context = found[-1] if found else store.find_group(names.RUN, run_or_trial)
+def why(store: Store, run_or_trial: str, node: str, namespace: str | None) -> Why:
+    is_trial = trials.named(store, names.TRIAL, run_or_trial)
+    context = (
+        trials.find_trial(store, run_or_trial, namespace) if is_trial else store.find_group(names.RUN, run_or_trial)
+    )
     if context is None:
         known = (text_of(c, "name") or c.name for k in (names.RUN, names.TRIAL) for c in trials.all_of(store, k))
         raise NotFound(f"There is no run or trial {run_or_trial} in {store.location}. {suggest(run_or_trial, known)}")

@@ -18,6 +18,8 @@ from kubeflow_adapter.store.steps import (
     metrics_of,
 )
 
+SOURCE_PARAMETERS = ("input_base", "artifact_uri", "schema_file")  # All that stock TFX records of its data.
+
 _STATES = {mlmd.Execution.COMPLETE: EXECUTED, mlmd.Execution.CACHED: REUSED}
 
 
@@ -27,7 +29,8 @@ def artifact_of(stored: Any) -> Artifact:
 
 def author_of(execution: Any) -> Author:
     pod, trial = text_of(execution, "kfp_pod_name"), text_of(execution, "katib_trial_name")
-    return Author(execution.id, pod or None, trial or None, json_of(execution, names.STEP, {}).get("run_id"))
+    record, namespace = json_of(execution, names.STEP, {}), text_of(execution, "k8s_namespace")
+    return Author(execution.id, pod or None, trial or None, record.get("run_id"), namespace or None, record.get("log"))
 
 
 def step_of(execution: Any, links: Links, computed: Any, record: StepRecord | None = None) -> Step:
@@ -52,7 +55,7 @@ def step_of(execution: Any, links: Links, computed: Any, record: StepRecord | No
         error="it is still running, or it died" if unfinished else record.error,
         run_id=record.run_id or None,
         kfp_run_id=text_of(execution, "kfp_run_id") or None,
-        namespace=text_of(execution, "k8s_namespace") or None,
+        namespace=author.namespace,
         host=text_of(execution, names.HOST) or None,
         log=record.log,
         attempt=record.attempt,
@@ -83,7 +86,7 @@ def record_of(store: Store, execution: Any) -> StepRecord:
     groups = {kinds[context.type_id]: context for context in contexts}
     pipeline, run, node = (groups[k].name if k in groups else "" for k in (names.PIPELINE, names.RUN, names.NODE))
     node = node.removeprefix(pipeline + ".") or text_of(execution, "component_id") or text_of(execution, "task_name")
-    parameter_sources = (text_of(execution, name) for name in ("input_base", "artifact_uri", "schema_file"))
+    parameter_sources = (text_of(execution, name) for name in SOURCE_PARAMETERS)
     return StepRecord(
         pipeline=pipeline,
         run_id=run or text_of(execution, "run_id"),

@@ -7,7 +7,8 @@ from typing import Any
 
 from kubeflow_adapter.errors import listing
 from kubeflow_adapter.lineage import answers
-from kubeflow_adapter.lineage.answers import Author, Step, Sweep, Trace, Trial, Why
+from kubeflow_adapter.lineage.answers import Author, Change, Comparison, Impact, Step, Sweep, Trace, Trial, Why
+from kubeflow_adapter.store import names
 from kubeflow_adapter.values import printable
 
 _MOST_COLUMNS = 4
@@ -43,7 +44,13 @@ def who(author: Author | Step) -> str:
     return (f"trial {author.trial}" if author.trial else run) + (f" in pod {author.pod}" if author.pod else "")
 
 
-def logs(step: Step | Trial, namespace: str | None = None) -> str | None:
+def origin(step: Step) -> str:
+    reuse = f"reused in pod {step.pod}; " if step.pod else "reused; "
+    maker = f"computed by {who(step.computed_by)}" if step.computed_by else "origin unknown"
+    return reuse * (step.state == answers.REUSED) + maker
+
+
+def logs(step: Step | Trial | Author, namespace: str | None = None) -> str | None:
     """A file, or the command that shows a pod's output."""
     if step.log or not step.pod:
         return step.log and path(step.log)
@@ -74,8 +81,7 @@ def trial_line(trial: Trial, metric: str, namespace: str | None = None) -> str:
 
 def sweep_lines(sweep: Sweep, models: bool = True) -> Iterator[str]:
     trials, objective = sweep.ranked(), sweep.objective
-    declared = [objective.metric, *objective.additional] if objective else []
-    metrics = declared or sorted({name for trial in trials for name in trial.metrics})[:_MOST_COLUMNS]
+    metrics = sweep.metric_names()[: 1 + len(objective.additional) if objective else _MOST_COLUMNS]
     parameters = list(dict.fromkeys(name for trial in trials for name in trial.parameters))
     rows: list[list[Any]] = [["", "trial", "state", *metrics, *parameters, "saved", *["model"] * models]]
     for trial in trials:
@@ -122,22 +128,60 @@ def trace_lines(trace: Trace) -> Iterator[str]:
 def why_lines(why: Why) -> Iterator[str]:
     step = why.step
     yield step_line(step).replace("  ", " was " if step.state != answers.FAILED else " ", 1)
-    if why.changes:
-        yield ""
-        changes = [[c.part, c.name, c.before or "-", c.after or "-"] for c in why.changes]
-        hidden = [
-            [*c[:2], *(v if v == "-" else "(hidden)" for v in c[2:])] if c[0] == "environment" else c for c in changes
-        ]
-        yield from table([["part", "name", "before", "after"], *hidden])
+    yield from _change_lines(why.changes, "before", "after")
     yield from (f"Note: {note}" for note in step.notes)
     yield from _history(step)
 
 
+def impact_lines(impact: Impact) -> Iterator[str]:
+    states = [step.state for step in impact.steps]
+    if not states:
+        yield f"Nothing depends on {path(impact.subject)}."
+        return
+    counts = tally(states.count(answers.EXECUTED), states.count(answers.REUSED))
+    yield f"Depending on {path(impact.subject)}: {counts}" + f", {states.count(answers.FAILED)} failed" * (
+        answers.FAILED in states
+    )
+    makers = {artifact.id: step for step in reversed(impact.steps) for artifact in step.made()}
+    others = [artifact for artifact in impact.artifacts if artifact.type != names.MODEL and not artifact.pushed_to]
+    sections: dict[str, list[list[Any]]] = {
+        "Pushed models": [[a.id, path(a.pushed_to or ""), who(makers[a.id])] for a in impact.pushed_models],
+        "Models": [[a.id, path(a.uri), who(makers[a.id])] for a in impact.models],
+        "Trials": [[trial.name, trial.state, pairs(trial.parameters)] for trial in impact.trials],
+        "Other artifacts": [[a.id, a.type, path(a.uri)] for a in others],
+    }
+    for heading, rows in sections.items():
+        yield from ["", f"{heading} ({len(rows)})", *(f"  {line}" for line in table(rows))] if rows else ()
+
+
+def comparison_lines(comparison: Comparison) -> Iterator[str]:
+    first, second = comparison.trials
+    rows: list[list[Any]] = [["", "", first.name, second.name], ["", "state", first.state, second.state]]
+    for ours, theirs in ((first.parameters, second.parameters), (first.metrics, second.metrics)):
+        for name in {**ours, **theirs}:
+            rows.append(["*" * (ours.get(name) != theirs.get(name)), name, ours.get(name, "-"), theirs.get(name, "-")])
+    yield from table(rows)
+    yield ""
+    yield f"They share: {listing(comparison.shared)}."
+    if comparison.parts_at:
+        yield f"They part at {comparison.parts_at}."
+    yield from _change_lines(comparison.changes, first.name, second.name)
+
+
+def _change_lines(changes: Sequence[Change], *sides: str) -> Iterator[str]:
+    def value(change: Change, text: str | None) -> str:
+        return "-" if text is None else "(hidden)" if change.part == "environment" else text
+
+    if changes:
+        yield ""
+        yield from table(
+            [["part", "name", *sides], *([c.part, c.name, value(c, c.before), value(c, c.after)] for c in changes)]
+        )
+
+
 def _tree(trace: Trace, step: Step, first: str, rest: str, seen: set[int | None]) -> Iterator[str]:
     seen.add(step.execution_id)
-    origin = f"computed by {who(step.computed_by)}" if step.computed_by else "origin unknown"
-    reuse = f"reused in pod {step.pod}; " if step.pod else "reused; "
-    yield f"{first}{step.node}  {reuse if step.state == answers.REUSED else ''}{origin}"
+    yield f"{first}{step.node}  {origin(step)}"
     taken = {artifact.id for artifact in step.taken()}
     feeders = [s for s in reversed(trace.steps) if any(artifact.id in taken for artifact in s.made())]
     # Each step shows once, under the nearest step that it fed.
@@ -165,8 +209,8 @@ def _feeds(trace: Trace, step: Step, other: Step) -> bool:
 def _history(step: Step) -> Iterator[str]:
     if step.kfp_run_id:
         yield f"KFP run {step.kfp_run_id}" + (f", task {step.kfp_task}" if step.kfp_task else "")
-    if step.state != answers.REUSED and logs(step):
-        yield f"log: {logs(step)}"
+    if log := logs(step.computed_by or step):
+        yield f"log: {log}"
     for attempt in step.earlier_attempts:
         ending = "died" if attempt.dead else f"failed ({attempt.error})"
         yield f"attempt {attempt.attempt} by {who(attempt)} {ending}; log: {logs(attempt) or 'none'}"

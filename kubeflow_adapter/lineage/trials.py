@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from kubeflow_adapter.cache import key
 from kubeflow_adapter.errors import BadInput, NotFound, listing, suggest
 from kubeflow_adapter.lineage import answers
-from kubeflow_adapter.lineage.answers import Step, Sweep, Trial
+from kubeflow_adapter.lineage.answers import Comparison, Step, Sweep, Trial
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run, read_steps
 from kubeflow_adapter.objective import Objective
 from kubeflow_adapter.store import names
@@ -28,26 +29,37 @@ def all_of(store: Store, kind: str) -> list[Any]:
 def find_experiment(store: Store, name: str, namespace: str | None = None) -> Any:
     """The newest instance of a name, or with `name@instance`, that one."""
     plain, _, instance = name.partition("@")
-    found = [c for c in named(store, names.EXPERIMENT, plain) if text_of(c, "instance").startswith(instance)]
-    namespaces = sorted({text_of(context, "namespace") for context in found})
-    if namespace is not None:
-        found = [context for context in found if text_of(context, "namespace") == namespace]
-    elif len(set(namespaces) - {""}) > 1:
-        raise BadInput(f"There is an experiment {name} in {listing(filter(None, namespaces))}. Add --namespace.")
-    if found:
-        return found[-1]
+    instances = [(text_of(context, "instance"), context) for context in named(store, names.EXPERIMENT, plain)]
+    found = [c for i, c in instances if i == instance != ""] or [c for i, c in instances if i.startswith(instance)]
+    if instances and (not found or (instance and len({text_of(c, "instance") for c in found}) > 1)):
+        choices = dict.fromkeys(f"{plain}@{known}" for known, _ in instances)
+        raise NotFound(f"{name} names no one experiment. Choose from: {listing(choices)}.")
+    return _newest(store, names.EXPERIMENT, name, [(text_of(c, "namespace"), c) for c in found], namespace)
+
+
+def find_trial(store: Store, name: str, namespace: str | None = None) -> Any:
+    found = [
+        (
+            next((text_of(parent, "namespace") for parent in store.get_parent_contexts_by_context(context.id)), ""),
+            context,
+        )
+        for context in named(store, names.TRIAL, name)
+    ]
+    return _newest(store, names.TRIAL, name, found, namespace)
+
+
+def _newest(store: Store, kind: str, name: str, found: Sequence[tuple[str, Any]], namespace: str | None) -> Any:
+    """Of contexts given with their namespaces, oldest first."""
+    noun, namespaces = kind.removeprefix("katib_"), sorted({found_in for found_in, _ in found})
+    if namespace is None and len(set(namespaces) - {""}) > 1:
+        raise BadInput(f"The {noun} {name} is in {listing(filter(None, namespaces))}. Add --namespace.")
+    if wanted := [context for found_in, context in found if namespace in (None, found_in)]:
+        return wanted[-1]
     if namespaces:
         where = listing(found_in or "no namespace" for found_in in namespaces)
-        raise NotFound(f"There is no experiment {name} in the namespace {namespace}. It is in: {where}.")
-    known = (text_of(context, "name") for context in all_of(store, names.EXPERIMENT))
-    raise NotFound(f"There is no experiment {name} in {store.location}. {suggest(plain, known)}")
-
-
-def find_trial(store: Store, name: str) -> Any:
-    if found := named(store, names.TRIAL, name):
-        return found[-1]
-    known = (text_of(context, "name") for context in all_of(store, names.TRIAL))
-    raise NotFound(f"There is no trial {name} in {store.location}. {suggest(name, known)}")
+        raise NotFound(f"There is no {noun} {name} in the namespace {namespace}. It is in: {where}.")
+    known = (text_of(context, "name") for context in all_of(store, kind))
+    raise NotFound(f"There is no {noun} {name} in {store.location}. {suggest(name.partition('@')[0], known)}")
 
 
 def trial_contexts(store: Store, experiment: Any) -> list[Any]:
@@ -99,6 +111,17 @@ def read_trial(store: Store, context: Any, experiment: str | None = None) -> Tri
         promoted=bool(text_of(context, "promoted")),
         **{f.name: outcome[f.name] for f in dataclasses.fields(Trial) if f.name in outcome},
     )
+
+
+def compare(store: Store, first: Any, second: Any) -> Comparison:
+    ours, theirs = ({s.node: s for s in latest_attempts(steps_of(store, context))} for context in (first, second))
+    results = [{n: s.computed_by and s.computed_by.execution_id for n, s in side.items()} for side in (ours, theirs)]
+    shared = [node for node in ours if results[0][node] and results[0][node] == results[1].get(node)]
+    node = next((node for node in ours | theirs if node not in shared), None)
+    ids = [side[node].execution_id for side in (ours, theirs) if node in side]
+    parts = [json_of(store.get_executions_by_id([i])[0], names.KEY_PARTS, {}) for i in ids]
+    changes = key.changes(*parts) if len(parts) == 2 else []
+    return Comparison([read_trial(store, first), read_trial(store, second)], shared, node, changes)
 
 
 def end_trial(store: Store, trial_id: int, state: str, steps: Sequence[Step], **outcome: Any) -> Any:

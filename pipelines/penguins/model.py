@@ -5,9 +5,11 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from tfx import v1 as tfx
 
+from kubeflow_adapter import report_metrics
+
 MEASUREMENTS = ("bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g")
 SPECIES = ("Adelie", "Chinstrap", "Gentoo")
-BATCH = 32
+BATCH, EPOCHS = 32, 10
 
 
 def preprocessing_fn(inputs: dict, custom_config: dict) -> dict:
@@ -32,7 +34,10 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
         ]
     )
     model.compile(keras.optimizers.Adam(fn_args.custom_config["learning_rate"]), "sparse_categorical_crossentropy")
-    model.fit(batches(fn_args.train_files, transform), steps_per_epoch=fn_args.train_steps, verbose=2)
+    # Optional: it gives the report its learning curves. Under stock TFX it only logs.
+    curve = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: report_metrics({"training_loss": logs["loss"]}))
+    rows, steps = batches(fn_args.train_files, transform), max(fn_args.train_steps // EPOCHS, 1)
+    model.fit(rows, epochs=EPOCHS, steps_per_epoch=steps, callbacks=[curve], verbose=2)
     export(model, transform, fn_args.serving_model_dir)
 
 

@@ -1,0 +1,34 @@
+"""Shell completion: the script that turns it on, and the names that it offers from the store."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import click
+from click.shell_completion import get_completion_class
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a completion script. In ~/.bashrc: eval "$(kubeflow-adapter completion bash)"."""
+    kind: Any = get_completion_class(shell)
+    click.echo(kind(context.find_root().command, {}, "kubeflow-adapter", "_KUBEFLOW_ADAPTER_COMPLETE").source())
+
+
+def _names_of(kind: str) -> Callable[[click.Context, Any, str], list[str]]:
+    def offer(context: click.Context, _: Any, start: str) -> list[str]:
+        from kubeflow_adapter.errors import AdapterError
+        from kubeflow_adapter.store import names
+        from kubeflow_adapter.store.client import Store, text_of
+
+        with contextlib.suppress(AdapterError):
+            found = Store.open(context.params.get("store"), create=False).get_contexts_by_type(getattr(names, kind))
+            return sorted({n for c in found if (n := text_of(c, "name")).startswith(start) and n.isprintable()})
+        return []
+
+    return offer
+
+
+experiments, trials = _names_of("EXPERIMENT"), _names_of("TRIAL")

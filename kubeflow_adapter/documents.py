@@ -15,6 +15,12 @@ MAX_NESTING = 64
 MAX_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
+# What pasting brings along, and the parser's own words do not name.
+_SLIPS = {
+    r"^ *\t": "Indent with spaces, not tabs.",
+    "\xa0": "Replace the no-break space there with a plain one.",
+    "^```": "Remove the Markdown fence.",
+}
 
 
 class Number(str):
@@ -32,7 +38,11 @@ def parse(text: str, source: str | Path) -> list[Any]:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise BadInput(f"{where} is not valid YAML: {problem}. Check its indentation and quotes.") from None
+        near = text.split("\n")[max(mark.line - 1, 0) : mark.line + 1] if mark else []
+        fixes = (fix for slip, fix in _SLIPS.items() if any(re.search(slip, line) for line in near))
+        raise BadInput(
+            f"{where} is not valid YAML: {problem}. {next(fixes, 'Check its indentation and quotes.')}"
+        ) from None
     documents = (_build(node, source, "") for node in nodes)
     return [document for document in documents if document is not None]
 

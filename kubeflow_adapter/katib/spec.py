@@ -10,7 +10,7 @@ import pydantic
 from pydantic.alias_generators import to_camel
 
 from kubeflow_adapter import documents
-from kubeflow_adapter.errors import BadInput, suggest
+from kubeflow_adapter.errors import BadInput, listing, suggest
 from kubeflow_adapter.files import read_text
 from kubeflow_adapter.objective import Objective
 from kubeflow_adapter.values import as_text, digest, natural
@@ -184,7 +184,8 @@ def _read_document(path: str | Path) -> dict[str, Any]:
         d for d in found if isinstance(d, dict) and d.get("kind", "spec" in d and "Experiment") == "Experiment"
     ]
     if len(experiments) != 1:
-        raise BadInput(f"{path} must hold one object with `kind: Experiment`, and holds {len(experiments)}.")
+        kinds = listing(str(d.get("kind", "one without a kind")) for d in found if isinstance(d, dict))
+        raise BadInput(f"{path} must hold one object with `kind: Experiment`. It holds: {kinds}.")
     return experiments[0]
 
 

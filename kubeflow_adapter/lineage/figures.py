@@ -40,6 +40,7 @@ class Figures:
     def __init__(self, sweep: Sweep, metric: str) -> None:
         self._sweep, self._metric = sweep, metric
         self._sign = sweep.objective.score(1) if sweep.objective else 1
+        self._pen = 1.5 if len(sweep.trials) < 100 else 0.4
         self._start = min((trial.started for trial in sweep.trials), default=0)
         points = (Point(n, trial, trial.metrics.get(metric, math.nan)) for n, trial in enumerate(sweep.trials))
         self._points = [point for point in points if math.isfinite(point.value)]
@@ -68,7 +69,7 @@ class Figures:
             scale = _scale_of(list(values.values()))
             x = {number: _label(value) if scale == "category" else value for number, value in values.items()}
             figures.append(_figure(self._marks(x), name, self._metric, height=260))
-            figures[-1]["layout"]["xaxis"] |= {"type": scale}
+            figures[-1]["layout"]["xaxis"] |= {"type": scale, "categoryorder": "category ascending"}
             if scale != "category" and len(ticks := sorted(set(x.values()))) <= 6:
                 figures[-1]["layout"]["xaxis"] |= {"tickvals": ticks, "ticktext": list(map(_label, ticks))}
         return figures
@@ -86,7 +87,7 @@ class Figures:
         for rank, point in enumerate(worst_first, 1):
             line = [(x, heights.get(point.number), self._hover(point)) for x, (heights, _) in enumerate(axes)]
             shaded[_SHADES[math.ceil(rank * len(_SHADES) / len(worst_first)) - 1]].append((point.number, line))
-        traces = [_lines(lines, line={"color": shade, "width": 1.5}) for shade, lines in shaded.items()]
+        traces = [_lines(lines, line={"color": shade, "width": self._pen}) for shade, lines in shaded.items()]
         names = [_label(name).replace(".", ".<br>") for name in [*self._parameters, self._metric]]
         ticks = [
             {
@@ -129,7 +130,7 @@ class Figures:
                 for number, (trial, of) in enumerate(zip(self._sweep.trials, series, strict=True))
                 if name in of
             ]
-            figures.append(_figure([_lines(lines, line={"color": _SHADES[2], "width": 1.2})], "report", name))
+            figures.append(_figure([_lines(lines, line={"color": _SHADES[2], "width": self._pen})], "report", name))
         return figures
 
     def timeline(self, paths: Sequence[Sequence[Step]]) -> list[Figure]:
@@ -148,7 +149,7 @@ class Figures:
                     for at in moments
                 ]
                 spans[kind].append((number, line))
-        thick = min(max(300 / len(paths), 1), 12)
+        thick = min(max(300 / len(paths), 2), 12)
         styles: dict[str, Any] = {
             "computed": {"line": {"color": _BLUE, "width": thick}},
             "waited": {"line": {"color": _AMBER, "width": min(thick, 2), "dash": "dot"}},
@@ -214,7 +215,7 @@ def importance(pairs: Sequence[tuple[Any, float]]) -> float | None:
 
 
 def _figure(traces: Iterable[dict[str, Any]], x: str, y: str, **layout: Any) -> Figure:
-    axis = {"automargin": True, "zeroline": False, "gridcolor": "#eceef2"}
+    axis = {"automargin": True, "zeroline": False, "gridcolor": "#eceef2", "exponentformat": "e"}
     common = {
         "height": 320,
         "margin": {"l": 8, "r": 12, "t": 8, "b": 8},

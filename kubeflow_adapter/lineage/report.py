@@ -87,7 +87,8 @@ def _details(trial: Trial, steps: Sequence[Step]) -> dict[str, Any]:
         state = "computed" if step.state == answers.EXECUTED else step.state if step.ended else "running"
         why = f"promote: {step.reason}" if step.trial is None else step.reason
         why = step.error if step.error and step.ended else why
-        return [box_id(step), step.node, state, text.duration(step.seconds), step.pod or step.host or "", why]
+        took = "" if step.state == answers.REUSED else text.duration(step.seconds)
+        return [box_id(step), step.node, state, took, step.pod or step.host or "", why]
 
     logs = dict.fromkeys(filter(None, map(text.logs, steps)))
     facts = {

@@ -2,7 +2,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
-.PHONY: demo test test-slow lint lock
+.PHONY: demo test test-slow bench lint lock
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" scripts/demo demo
@@ -12,6 +12,9 @@ test: $(VENV)/.installed .venv-peers/.installed
 
 test-slow: $(VENV)/.installed
 	$(PYTEST) -m slow
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

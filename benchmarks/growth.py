@@ -1,0 +1,155 @@
+"""One reused step, and one question, as the store grows."""
+
+import json
+import shutil
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from benchmarks import sweeps
+from benchmarks.counting import counted
+from benchmarks.history import repeat_last_run
+from benchmarks.measure import IDLE, OURS, STOCK, cost_of, ratios, require_same, spread, versus
+from kubeflow_adapter import Lineage, LocalDagRunner
+from kubeflow_adapter.lineage.answers import Step
+from kubeflow_adapter.lineage.steps import read_steps
+from kubeflow_adapter.runtime.run import Observer
+from kubeflow_adapter.store.client import Store
+
+PLACES = ("--store", "store.sqlite", "--root", "root")
+
+
+def reuse(folder: Path, repeats: int) -> Iterator[str]:
+    """A reused step with one input, after so many earlier runs, on SQLite."""
+    two_steps = [*STOCK, "idle", '{"steps": 2}']
+    cost_of([[*two_steps, 2]], folder / "stock")
+    repeat_last_run(Store.open(folder / "stock/store.sqlite"), 9_998)
+    timed = [json.loads(line) for line in cost_of([[*two_steps, repeats]], folder / "stock").printed[0].splitlines()]
+    store = Store.open(folder / "stock/store.sqlite")
+    (theirs,) = read_steps(store, store.get_executions_by_id([timed[-1]["execution_id"]]))
+
+    places = {runs: folder / str(runs) for runs in (10, 10_000, 100_000)}
+    for runs, place in places.items():
+        steps = [_timed_step(place, "Prepare", steps=2)[1] for _ in range(2)]
+        repeat_last_run(Store.open(place / "store.sqlite"), runs - 2)
+    require_same(*((step.state, Path(step.made()[0].uri, "rows").read_text()) for step in (steps[-1], theirs)))
+    _timed_step(folder / "stock", "Prepare", steps=2)
+    ours: dict[Any, list[float]] = {runs: [] for runs in [*places, "stock"]}
+    for _ in range(repeats):  # In turns, so that a busy moment hits each alike.
+        rounds = [{runs: _timed_step(folder / str(runs), "Prepare", steps=2)[0] for runs in ours} for _ in range(15)]
+        for runs, medians in ours.items():
+            medians.append(statistics.median(times[runs] for times in rounds))
+    yield versus("10,000 runs", ours[10_000], [run["seconds"] * 1000 for run in timed], " ms")
+    yield f"10 runs: {spread(ours[10], ' ms')}"
+    for label, runs in (("10,000 runs", 10_000), ("10,000 that stock wrote", "stock"), ("100,000 runs", 100_000)):
+        yield f"{label} / 10 runs: {ratios(ours[runs], ours[10])}"
+    yield from _traffic(places[10])
+
+
+def task(folder: Path, repeats: int) -> Iterator[str]:
+    """A reused step in a fresh process: the command of a compiled KFP task, and a stock run of that step."""
+    compile_ = [*OURS, "compile", "idle.py:create", "--arg", "steps=1", "--image", "unused", "-o", "out.yaml"]
+    folder.joinpath("ours").mkdir()
+    shutil.copy(IDLE.rpartition(":")[0], folder / "ours")
+    cost_of([[*compile_, "--store", folder / "store.sqlite", "--root", folder / "root"]], folder / "ours")
+    compiled = next(yaml.safe_load_all((folder / "ours/out.yaml").read_text()))
+    path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
+    ours, stock = [], []
+    for run in range(repeats + 1):  # The first computes.
+        ours.append(cost_of([_task_command(compiled, f"run-{run}", folder)], folder / "ours", PATH=path))
+        stock.append(cost_of([[*STOCK, "idle", '{"steps": 1}']], folder / "stock"))
+    stores = [Store.open(place / "store.sqlite") for place in (folder, folder / "stock")]
+    require_same(*([step.state for step in read_steps(store, store.get_executions())] for store in stores))
+    yield versus("wall time", *([cost.wall for cost in side[1:]] for side in (ours, stock)), " s")
+
+
+def questions(folder: Path, repeats: int) -> Iterator[str]:
+    """Each command's wall time over that of `import ml_metadata`, without and with 10,000 unrelated runs."""
+    sweeps.sweep(folder / "new", IDLE, sweeps.grid("Train.rate", sweeps.RATES), "score")
+    shutil.copytree(folder / "new", folder / "old")
+    cost_of([[*OURS, "run", IDLE, "--store", "store.sqlite", "--root", folder / "new/root"]], folder / "old")
+    repeat_last_run(Store.open(folder / "old/store.sqlite"), 10_000)
+    best = Lineage(folder / "new/store.sqlite").trials("bench").best_trial
+    assert best is not None
+    asked = [
+        ["trace", best.model, *PLACES],
+        ["why", best.name, "Train", *PLACES],
+        ["trials", "bench", *PLACES],
+        ["--help"],
+    ]
+    for question in asked:
+        times: dict[str, list[float]] = {"floor": [], "new": [], "old": []}
+        for _ in range(repeats * 2 + 1):
+            times["floor"].append(cost_of([[sys.executable, "-c", "import ml_metadata"]], folder).wall)
+            for age in ("new", "old"):
+                times[age].append(cost_of([[*OURS, *question]], folder / age).wall)
+        yield f"{question[0]}: {ratios(times['new'], times['floor'])} and {ratios(times['old'], times['floor'])}"
+
+
+def resolver(folder: Path, repeats: int) -> Iterator[str]:
+    """A Resolver that takes the latest of so many models."""
+    _timed_step(folder, "Train")
+    store, models = Store.open(folder / "store.sqlite"), 1
+    for wanted in (10, 1000, 10_000):
+        _timed_step(folder, "Train", rate=1 / wanted)
+        repeat_last_run(store, wanted - models - 1)
+        models = wanted
+        times = [_timed_step(folder, "Latest", resolver=True)[0] for _ in range(repeats + 1)]
+        yield f"{wanted:,} models: {spread(times[1:], ' ms')}"
+
+
+class _Stopwatch(Observer):
+    def __init__(self) -> None:
+        self.milliseconds: dict[str, float] = {}
+        self._last = 0.0
+
+    def began(self, *_: Any) -> None:
+        self._last = time.perf_counter()
+
+    def finished(self, step: Step) -> None:
+        self.milliseconds[step.node] = (time.perf_counter() - self._last) * 1000
+        self._last = time.perf_counter()
+
+
+def _timed_step(folder: Path, node: str, **arguments: Any) -> tuple[float, Step]:
+    watch = _Stopwatch()
+    result = LocalDagRunner(folder / "store.sqlite", folder / "root", observer=watch).run(IDLE, arguments=arguments)
+    return watch.milliseconds[node], result[node]
+
+
+def _traffic(folder: Path) -> Iterator[str]:
+    """What a third step adds to a run of two."""
+    with counted() as two:
+        _timed_step(folder, "Load", steps=2)
+    _timed_step(folder, "Train", rate=1)
+    for state in ("computed", "reused"):
+        with counted() as three:
+            _timed_step(folder, "Train")
+        yield f"a {state} step: {len(three.calls) - len(two.calls)} store calls, {three.writes - two.writes} of them writes"
+
+
+def _task_command(compiled: Any, run_id: str, folder: Path) -> list[str]:
+    """The container's command, with what KFP's launcher would fill in."""
+    ((_, executor),), ((_, task),) = (
+        compiled["deploymentSpec"]["executors"].items(),
+        compiled["root"]["dag"]["tasks"].items(),
+    )
+    given = task["inputs"]["parameters"]
+    values = {name: value.get("runtimeValue", {}).get("constant", "") for name, value in given.items()} | {
+        "run_id": run_id
+    }
+    outputs = {
+        name: {"artifacts": [{"name": name, "uri": f"{folder}/{name}", "type": {"schemaTitle": f"system.{kind}"}}]}
+        for name, kind in (("summary", "Markdown"), ("metrics", "Metrics"))
+    }
+    told = {
+        "inputs": {"parameterValues": values},
+        "outputs": {"artifacts": outputs, "outputFile": f"{folder}/out.json"},
+    }
+    words = [*executor["container"]["command"], *executor["container"]["args"]]
+    return [json.dumps(told) if word == "{{$}}" else word for word in words]

@@ -130,7 +130,8 @@ def _traffic(folder: Path) -> Iterator[str]:
     for state in ("computed", "reused"):
         with counted() as three:
             _timed_step(folder, "Train")
-        yield f"a {state} step: {len(three.calls) - len(two.calls)} store calls, {three.writes - two.writes} of them writes"
+        calls, writes = len(three.calls) - len(two.calls), three.writes - two.writes
+        yield f"a {state} step: {calls} store calls, {writes} of them writes"
 
 
 def _task_command(compiled: Any, run_id: str, folder: Path) -> list[str]:

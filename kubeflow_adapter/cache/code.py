@@ -10,7 +10,6 @@ import contextlib
 import copyreg
 import functools
 import importlib
-import importlib.util
 import os
 import sys
 import types
@@ -23,13 +22,13 @@ from typing import Any
 from google.protobuf.message import Message
 
 from kubeflow_adapter.cache import libraries, syntax
+from kubeflow_adapter.cache.modules import Namespace, file_label, file_of, files_behind, imported, namespace_of
 from kubeflow_adapter.cache.sources import Sources, import_root
 from kubeflow_adapter.cache.syntax import Syntax
 from kubeflow_adapter.values import digest, digest_bytes
 
 LIBRARY = "library "
 
-_Namespace = Mapping[str, Any]
 _MAX_OBJECTS = 200_000
 _RUNS_ANY_CODE = {
     *("eval", "exec", "__import__", "import_module", "spec_from_file_location", "run_path", "run_module"),
@@ -61,13 +60,13 @@ class Walk:
         self._own: list[str] = []  # Installed files and folders that count by content all the same.
         self._labels: dict[Any, tuple[str, Any]] = {}  # Holds each object too, so that its id stays its own.
         self._open: list[int] = []
-        self._pending: list[tuple[str, Any, _Namespace]] = []
-        self._home: _Namespace = {}
+        self._pending: list[tuple[str, Any, Namespace]] = []
+        self._home: Namespace = {}
         self._objects = 0
         self._reads_docstrings = False
 
     def add_executor(self, executor: type) -> None:
-        file = _namespace_of(executor).get("__file__")
+        file = namespace_of(executor).get("__file__")
         if file and executor.__module__.partition(".")[0] not in ("tfx", "kubeflow_adapter"):
             self._claim(file)
         self._entries[self._free("executor")] = digest(self._describe(executor))
@@ -82,12 +81,12 @@ class Walk:
 
     def add_file(self, path: str) -> None:
         """A whole file that is not imported here, and the user's files that it imports."""
-        if path in self._files and _file_label(path) in self._entries:
+        if path in self._files and file_label(path) in self._entries:
             return
         parsed = self._syntax(path)
-        self._entries[self._free(_file_label(path))] = parsed.digest()
+        self._entries[self._free(file_label(path))] = parsed.digest()
         for name in (name for node in ast.walk(parsed.tree) for name in syntax.modules_named(node)):
-            for file in _files_behind(name, path):
+            for file in files_behind(name, path):
                 if self._is_users(file):
                     self.add_file(file)
 
@@ -107,10 +106,10 @@ class Walk:
             self._entries["docstrings"] = digest(sorted(digest_bytes(self._sources.read(f)) for f in self._files))
         return Code(dict(sorted(self._entries.items())), list(dict.fromkeys(self._notes)), sorted(self._files))
 
-    def _entry(self, known_as: Any, name: str, home: _Namespace, describe: Any, value: Any = None) -> str:
+    def _entry(self, known_as: Any, name: str, home: Namespace, describe: Any, value: Any = None) -> str:
         """Give something an entry of its own, so that `why` can name it. Others refer to it by label."""
         if known_as not in self._labels:
-            label = self._free(f"{_file_label(home.get('__file__') or 'interactive')}:{name}")
+            label = self._free(f"{file_label(home.get('__file__') or 'interactive')}:{name}")
             self._entries[label], self._labels[known_as] = "", (label, value)
             self._pending.append((label, describe, home))
             self._on_import(home)
@@ -176,7 +175,7 @@ class Walk:
             return self._widen(f"a {type(value).__name__} object cannot be read")
 
     def _definition(self, value: Any) -> Any:
-        home = _namespace_of(value)
+        home = namespace_of(value)
         if self._is_user_made(value):
             describe = self._class if isinstance(value, type) else self._function
             return self._entry(id(value), value.__qualname__, home, lambda: describe(value), value)
@@ -198,7 +197,7 @@ class Walk:
         values = [function.__defaults__, function.__kwdefaults__, _enclosed(function), vars(function)]
         return [self._syntax(home.get("__file__")).digest_of(code), reached, self._describe(values)]
 
-    def _reached(self, code: types.CodeType, home: _Namespace, local: Mapping[str, Any]) -> list[Any]:
+    def _reached(self, code: types.CodeType, home: Namespace, local: Mapping[str, Any]) -> list[Any]:
         reached = []
         for reference in syntax.references(code):
             name, attributes = reference.name, reference.attributes
@@ -216,7 +215,7 @@ class Walk:
                 self._add_project(home)
         return reached
 
-    def _global(self, home: _Namespace, name: str, attributes: Sequence[str]) -> Any:
+    def _global(self, home: Namespace, name: str, attributes: Sequence[str]) -> Any:
         value = home[name] if name in home else home["__getattr__"]
         if issubclass(type(value), types.ModuleType):
             if attributes and self._is_user_made(value):
@@ -230,7 +229,7 @@ class Walk:
         if issubclass(type(value), types.FunctionType | type) or name == "__name__":
             return self._describe(value) if name != "__name__" else name
         if origin := self._syntax(home.get("__file__")).imported_from(name):
-            module = _imported(origin[0], home)
+            module = imported(origin[0], home)
             if module is not None and vars(module).get(origin[1]) is value and vars(module) is not home:
                 if self._is_user_made(module):
                     return self._global(vars(module), origin[1], attributes)
@@ -241,19 +240,19 @@ class Walk:
     def _module(self, module: types.ModuleType) -> Any:
         return self._everything_in(vars(module)) if self._is_user_made(module) else vars(module).get("__name__")
 
-    def _everything_in(self, home: _Namespace) -> str:
+    def _everything_in(self, home: Namespace) -> str:
         file = home.get("__file__") or "interactive"
-        self._notes.append(f"{_file_label(file)} is used as a whole, so all of it counts")
+        self._notes.append(f"{file_label(file)} is used as a whole, so all of it counts")
         names = [name for name in home if name not in _BOOKKEEPING]
         return self._entry((id(home), "*"), "*", home, lambda: [(n, self._global(home, n, ())) for n in names])
 
-    def _local_imports(self, code: types.CodeType, home: _Namespace) -> Mapping[str, Any]:
+    def _local_imports(self, code: types.CodeType, home: Namespace) -> Mapping[str, Any]:
         """What each name imported inside a function stands for, as a namespace and a name in it."""
         bound = defaultdict(list)
         for found in syntax.imports(code):
             name = "." * found.level + found.module
             # Importing a library only to learn its version would take seconds.
-            if found.level == 0 and not self._is_users(_file_of(found.module, found.member)):
+            if found.level == 0 and not self._is_users(file_of(found.module, found.member)):
                 continue
             try:
                 module = importlib.import_module(name, home.get("__package__"))
@@ -268,20 +267,20 @@ class Walk:
             bound[found.alias].append((vars(module), found.member) if found.member else ({"": module}, ""))
         return bound
 
-    def _on_import(self, home: _Namespace) -> None:
+    def _on_import(self, home: Namespace) -> None:
         """Count what importing a module does to others, such as `np.random.seed(1)`."""
         file = home.get("__file__")
         if not file or (id(home), "import") in self._labels:
             return
         self._labels[id(home), "import"] = ("", home)
         if not file.endswith(".py"):
-            self._entries[self._free(_file_label(file))] = digest_bytes(self._sources.read(file))
+            self._entries[self._free(file_label(file))] = digest_bytes(self._sources.read(file))
             return
         effects = []
         for statement, nodes in self._syntax(file).statements():
             if any(self._has_effects(home.get(name)) for node in nodes for name in syntax.changed_by(node)):
                 effects.append(statement)
-            for module in (_imported(name, home) for node in nodes for name in syntax.modules_named(node)):
+            for module in (imported(name, home) for node in nodes for name in syntax.modules_named(node)):
                 if module is not None and self._is_user_made(module):
                     self._on_import(vars(module))
         if effects:
@@ -293,23 +292,23 @@ class Walk:
     def _has_effects(target: Any) -> bool:
         """Other objects are digested by value if a step reaches them, so changes to them show anyway."""
         if isinstance(target, types.ModuleType | types.FunctionType | types.BuiltinFunctionType | types.MethodType):
-            return not str(_namespace_of(target).get("__name__")).startswith("kubeflow_adapter")
+            return not str(namespace_of(target).get("__name__")).startswith("kubeflow_adapter")
         return target is os.environ
 
     def _widen(self, cause: str) -> str:
         file = self._home.get("__file__")
         if file:
             self.add_file(file)
-        self._notes.append(f"{cause}, so all of {_file_label(file or 'the source')} and its imports counts")
+        self._notes.append(f"{cause}, so all of {file_label(file or 'the source')} and its imports counts")
         return "unread"
 
-    def _add_project(self, home: _Namespace) -> None:
+    def _add_project(self, home: Namespace) -> None:
         if not (file := home.get("__file__")):
             self._everything_in(home)
             return
-        top = import_root(file) / Path(_file_label(file)).parts[0]
+        top = import_root(file) / Path(file_label(file)).parts[0]
         folder = import_root(file) if libraries.is_editable(file) or not top.is_dir() else top
-        self._notes.append(f"{_file_label(file)} loads code by name, so every Python file near it counts")
+        self._notes.append(f"{file_label(file)} loads code by name, so every Python file near it counts")
         for parent, folders, names in os.walk(folder):
             skipped = (name for name in list(folders) if name[0] == "." or Path(parent, name, "pyvenv.cfg").exists())
             folders[:] = sorted(set(folders) - set(skipped))
@@ -317,11 +316,11 @@ class Walk:
                 self.add_file(os.path.join(parent, name))
 
     def _claim(self, file: str) -> None:
-        top = import_root(file) / Path(_file_label(file)).parts[0]
+        top = import_root(file) / Path(file_label(file)).parts[0]
         self._own.append(os.path.dirname(file) if top.name in ("tfx", "kubeflow_adapter") else str(top))
 
     def _is_user_made(self, value: Any) -> bool:
-        home = _namespace_of(value)
+        home = namespace_of(value)
         if file := home.get("__file__"):
             return self._is_users(file)
         if folders := list(home.get("__path__") or ()):  # A namespace package.
@@ -358,51 +357,9 @@ class Walk:
         return "\0" + text.removeprefix(root) if (text + os.sep).startswith(root + os.sep) else text
 
 
-def _namespace_of(value: Any) -> _Namespace:
-    if issubclass(type(value), types.ModuleType):
-        return vars(value)
-    module = sys.modules.get(getattr(value, "__module__", None) or "")
-    return value.__globals__ if isinstance(value, types.FunctionType) else getattr(module, "__dict__", {})
-
-
 def _enclosed(function: Any) -> list[Any]:
     return [cell.cell_contents if cell != types.CellType() else None for cell in function.__closure__ or ()]
 
 
 def _is_graph_type(kind: type) -> bool:
     return kind.__name__ in _GRAPH_TYPES and str(kind.__module__).startswith("tfx.")
-
-
-def _file_label(file: str) -> str:
-    return str(Path(file).relative_to(import_root(file)))
-
-
-def _imported(name: str, home: _Namespace) -> types.ModuleType | None:
-    with contextlib.suppress(ImportError):
-        return sys.modules.get(importlib.util.resolve_name(name, home.get("__package__")))
-    return None
-
-
-def _file_of(module: str, member: str | None) -> str | None:
-    """The file of the outermost module on a dotted path that has one. Nothing that has one is imported."""
-    parts = [*module.split("."), *filter(None, [member])]
-    for end in range(1, len(parts) + 1):
-        try:
-            spec = importlib.util.find_spec(".".join(parts[:end]))
-        except (ImportError, ValueError):
-            return None
-        if spec is None or spec.has_location:
-            return spec.origin if spec else None
-    return None
-
-
-def _files_behind(name: str, importer: str) -> Iterator[str]:
-    """The files that an import in a file may load, found without running any."""
-    parts, dots = name.lstrip(".").split("."), len(name) - len(name.lstrip("."))
-    roots = [Path(importer).parents[dots - 1]] if dots else [Path(importer).parent, import_root(importer)]
-    if not dots and (installed := _file_of(parts[0], None)):
-        roots.append(import_root(installed))
-    for root in roots:
-        for end in range(1, len(parts) + 1):
-            stem = root.joinpath(*parts[:end])
-            yield from (file for file in (f"{stem}.py", f"{stem}/__init__.py") if os.path.isfile(file))

@@ -27,6 +27,7 @@ ENGINE = (
     "tf-keras",
     "tfx-bsl",
 )
+_FORK_SAFE = (*ENGINE, "", "tfx", "packaging", "pandas", "pyarrow", "scikit-learn", "scipy", "setuptools")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def library_of(path: str) -> Library | None:
     if not (installed := _INSTALLED.fullmatch(path)):
         return BUILT_IN if path.startswith(_STANDARD) else None
     folder, line = installed[1], f"\n{installed[2]},".encode()
-    info = next((info for info, record in _records(folder).items() if line in record), None)
+    records, top = _records(folder), installed[2].partition("/")[0].lower() + "-"
+    likeliest_first = sorted(records, key=lambda name: not name.lower().startswith(top))
+    info = next((Path(folder, name) for name in likeliest_first if line in records[name]), None)
     if info is None or (_came_from_path_or_git(info) and not info.name.startswith("tfx-")):
         return None
     name, _, version = info.stem.partition("-")
@@ -62,7 +65,16 @@ def is_editable(path: str) -> bool:
 def is_framework(path: str) -> bool:
     """Whether a file is of a library that is slow to import, and known to be safe to fork after."""
     library = library_of(path)
-    return library is not None and library.name in (*ENGINE, "", "tfx", "pandas", "pyarrow", "scikit-learn", "scipy")
+    return library is not None and library.name in _FORK_SAFE
+
+
+def read_ahead() -> None:
+    """Read what is installed once, for every process forked from this one."""
+    for folder in sys.path:
+        if _INSTALLED.fullmatch(folder + os.sep):
+            _records(folder)
+    for name in (*ENGINE, "tfx"):
+        version_of(name)
 
 
 @functools.cache
@@ -84,5 +96,6 @@ def _came_from_path_or_git(info: Path) -> bool:
 
 
 @functools.cache
-def _records(folder: str) -> dict[Path, bytes]:
-    return {record.parent: b"\n" + record.read_bytes() for record in Path(folder).glob("*.dist-info/RECORD")}
+def _records(folder: str) -> dict[str, bytes]:
+    found = sorted(Path(folder).glob("*.dist-info/RECORD"))
+    return {record.parent.name: b"\n" + record.read_bytes() for record in found}

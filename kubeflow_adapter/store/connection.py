@@ -1,10 +1,13 @@
 """One connection to ML Metadata that outlasts a short loss of the store."""
 
+import contextlib
 import copy
+import fcntl
 import os
 import re
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ml_metadata
@@ -52,18 +55,35 @@ class Connection:
         if self.location.kind == "grpc":
             config.channel_arguments.max_receive_message_length = -1  # The default stops at 4 MB.
             config.client_timeout_sec = config.client_timeout_sec or 60
-        self._client = ml_metadata.MetadataStore(config)
+        with self._turn():
+            self._client = ml_metadata.MetadataStore(config)
 
     def _call_once(self, method: str, request: Any, response: Any) -> None:
         if self._client is None:
             self._connect()
         try:
-            self._client._call_method(method, request, response)
+            with self._turn():
+                self._client._call_method(method, request, response)
         except errors.StatusError as error:
             on_server = self.location.kind not in ("memory", "sqlite")
             if on_server and self._may_pass(error) and not isinstance(error, errors.AbortedError):
                 self._client = None
             raise
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Queue for a SQLite file, since MLMD sleeps for 100 ms whenever it finds one busy.
+
+        This is only for speed. SQLite's own locks keep the file right, so nobody waits here for long.
+        """
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                if self.location.kind == "sqlite":
+                    # The folder, because closing a descriptor of the file would drop SQLite's locks on it.
+                    stack.callback(os.close, folder := os.open(self.location.path.parent, os.O_RDONLY))
+                    stack.callback(_unlock, folder)
+                    _lock_if_soon(folder)
+            yield
 
     @staticmethod
     def _may_pass(error: BaseException) -> bool:
@@ -102,6 +122,19 @@ class Connection:
             "postgresql": f"Check the server, the user and {PASSWORD_VARIABLE}.",
         }.get(self.location.kind, "Check that the server is up, and its host and port.")
         return StoreUnavailable(f"The store {self.location} does not answer ({cause[:200]}). {fix}")
+
+
+def _unlock(descriptor: int) -> None:
+    """Closing is not enough if another thread forked meanwhile."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _lock_if_soon(descriptor: int) -> None:
+    for pause in range(1, 64):  # Half a second in all.
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(pause / 4000)
 
 
 def _cause(error: Exception) -> str:

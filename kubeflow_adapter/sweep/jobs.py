@@ -1,5 +1,6 @@
 """What a local sweep runs in forked processes, and the messages that come back."""
 
+import itertools
 import os
 import signal
 import sys
@@ -57,7 +58,7 @@ class MedianRule:
 
 
 def survey(send: Send, setup: Setup, experiment: Experiment, dry_run: bool) -> None:
-    modules, variables = set(sys.modules), dict(os.environ)
+    newest, variables = next(reversed(sys.modules)), dict(os.environ)
     try:
         with setup.open() as project:
             shown, location = preview.preview(project, setup, experiment), setup.location(project)
@@ -71,7 +72,7 @@ def survey(send: Send, setup: Setup, experiment: Experiment, dry_run: bool) -> N
     except AdapterError as error:
         outcome = type(error)(env.redact(str(error), setup.env))
     changed = {n: v for n, v in os.environ.items() if n.startswith(_READ_ON_IMPORT) and variables.get(n) != v}
-    send(Imported(_libraries_since(modules), changed))
+    send(Imported(_libraries_since(newest), changed))
     send(outcome)
 
 
@@ -83,7 +84,7 @@ def run_trial(
     log: str,
     rule: MedianRule | None,
 ) -> None:
-    modules = set(sys.modules)
+    newest = next(reversed(sys.modules))
     os.environ.update(variables)
     try:
         with trial.opened(setup, _Relay(send, rule, log), files) as (run, left_out):
@@ -94,7 +95,7 @@ def run_trial(
         signal.raise_signal(signal.SIGTERM)
     except Exception as error:
         outcome = AdapterError(env.redact(describe(error), setup.env))
-    send(Imported(_libraries_since(modules), {}))
+    send(Imported(_libraries_since(newest), {}))
     send(outcome)
 
 
@@ -123,12 +124,10 @@ class _Relay(Observer):
         self._send(step)
 
 
-def _libraries_since(before: set[str]) -> list[str]:
-    files = {
-        name: vars(module).get("__file__")
-        for name, module in list(sys.modules.items())
-        if name not in before and hasattr(module, "__dict__")
-    }
+def _libraries_since(newest: str) -> list[str]:
+    # From the end: merely looking at the thousands before would copy their pages into this process.
+    later = list(itertools.takewhile(newest.__ne__, reversed(sys.modules)))
+    files = {name: getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in reversed(later)}
     # A pipeline's own module may be installed, or lie inside TFX, and must still be loaded by each trial.
     return [
         name

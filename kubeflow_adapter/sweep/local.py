@@ -29,7 +29,7 @@ from kubeflow_adapter.sweep.server import Ended, Forks
 from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
 
 _LOCAL = "local-"
-_PRELOADED = ("kubeflow_adapter.runtime.project", "kubeflow_adapter.sweep.jobs")
+_PRELOADED = ("tfx.v1", "kubeflow_adapter.runtime.project", "kubeflow_adapter.sweep.jobs")
 
 
 def run_sweep(

@@ -15,11 +15,12 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing import connection
 from typing import Any
 
+from kubeflow_adapter.cache import libraries
 from kubeflow_adapter.errors import AdapterError
 
 Send = Callable[[Any], None]
@@ -37,7 +38,7 @@ class Ended:
 class Forks:
     """The parent's end. `start` a job, then `receive` its messages, up to `Ended`."""
 
-    def __init__(self, environment: Mapping[str, str], modules: Iterable[str]) -> None:
+    def __init__(self, environment: Mapping[str, str], modules: Sequence[str]) -> None:
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = _spawn(theirs.fileno(), environment, self._output)
@@ -46,9 +47,10 @@ class Forks:
         self._children: dict[str, int] = {}
         self.preload(modules)
 
-    def preload(self, modules: Iterable[str]) -> None:
+    def preload(self, modules: Sequence[str]) -> None:
         """Import libraries in the server, so that later jobs need not."""
-        self._send(("import", list(modules)))
+        if modules:
+            self._send(("import", modules))
 
     def start(self, name: str, log: str, job: Callable[..., None], *arguments: Any) -> None:
         """Run `job(send, *arguments)` in a new process, with its output appended to a file."""
@@ -130,6 +132,7 @@ def _import(modules: Iterable[str]) -> None:
     for module in modules:
         with contextlib.suppress(Exception):  # The job that needs it will say what is wrong.
             importlib.import_module(module)
+    libraries.read_ahead()
     gc.freeze()  # Otherwise each child's collector touches, and so copies, every page.
     gc.enable()
 

@@ -85,7 +85,7 @@ def workers(folder: Path, repeats: int) -> Iterator[str]:
                 trials = Lineage(store).trials("bench").trials
                 require_same((sum(t.computed for t in trials), {t.state for t in trials}), (322, {"succeeded"}))
                 walls.append(cost.wall)
-            yield f"{name}: {walls[0]:.0f} s and {walls[1]:.0f} s, 32/2 {ratios(walls[1:], walls[:1])}; no step repeated"
+            yield f"{name}: {walls[0]:.0f} s and {walls[1]:.0f} s, 32/2 {ratios(walls[1:], walls[:1])}; none twice"
             yield f"{name}: the server's CPU for each step: {busy[0]:.1f} ms and {busy[1]:.1f} ms"
 
 

@@ -133,7 +133,8 @@ def _unlock(descriptor: int) -> None:
 def _lock_if_soon(descriptor: int) -> None:
     for pause in range(1, 64):  # Half a second in all.
         with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
         time.sleep(pause / 4000)
 
 

@@ -1,6 +1,8 @@
 """One reused step, and one question, as the store grows."""
 
 import json
+import os
+import random
 import shutil
 import statistics
 import sys
@@ -40,8 +42,11 @@ def reuse(folder: Path, repeats: int) -> Iterator[str]:
     require_same(*((step.state, Path(step.made()[0].uri, "rows").read_text()) for step in (steps[-1], theirs)))
     _timed_step(folder / "stock", "Prepare", steps=2)
     ours: dict[Any, list[float]] = {runs: [] for runs in [*places, "stock"]}
-    for _ in range(repeats):  # In turns, so that a busy moment hits each alike.
-        rounds = [{runs: _timed_step(folder / str(runs), "Prepare", steps=2)[0] for runs in ours} for _ in range(15)]
+    os.sync()  # Half of a reuse is its commit, which would wait for the histories to reach the disk.
+    chance = random.Random(0)
+    for _ in range(repeats):  # In shuffled turns, so that a busy moment or a collection hits each alike.
+        orders = [chance.sample(list(ours), len(ours)) for _ in range(31)]
+        rounds = [{runs: _timed_step(folder / str(runs), "Prepare", steps=2)[0] for runs in order} for order in orders]
         for runs, medians in ours.items():
             medians.append(statistics.median(times[runs] for times in rounds))
     yield versus("10,000 runs", ours[10_000], [run["seconds"] * 1000 for run in timed], " ms")

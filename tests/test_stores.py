@@ -40,6 +40,22 @@ def test_eight_processes_on_an_empty_store_compute_each_step_once(toy, shared_st
     ]
 
 
+def test_racers_that_create_and_widen_the_same_types_agree(empty, shared_store):
+    store = Store.open(shared_store)
+    script = f"""
+        from ml_metadata.proto import metadata_store_pb2 as mlmd
+        from kubeflow_adapter.store.client import Store
+
+        store = Store.open({shared_store!r})
+        for number in range(40):
+            for fields in ({{}}, {{"span": mlmd.INT}}):
+                print(store.type_id(mlmd.ArtifactType(name=f"Type{{number}}", properties=fields)))
+    """
+    racers = [empty.start_python(script) for _ in range(4)]
+    assert len({racer.wait(0).out for racer in racers}) == 1
+    assert [dict(kind.properties) for kind in store.get_artifact_types()] == [{"span": mlmd.INT}] * 40
+
+
 def test_two_outputs_of_one_type_and_awkward_text_come_back_right(empty, any_store):
     empty.pipeline("""
         @component

@@ -24,6 +24,8 @@ PATIENCE_VARIABLE = "KUBEFLOW_ADAPTER_STORE_PATIENCE"
 _PASSING = re.compile(
     r"connect|gone away|shut(ting)? ?down|starting up|locked|deadlock|serializ|transaction", re.IGNORECASE
 )
+# So too a race that was lost to create or widen a type.
+_TAKEN = re.compile(r"duplicate (key|entry)|unique constraint", re.IGNORECASE)
 # Racers that each create the schema of an empty database see one another's half.
 _HALF_MADE = re.compile(r"abort|retry|exist|duplicate|locked|deadlock|schema.?version|MLMDEnv", re.IGNORECASE)
 # MLMD writes broken SQL for any backslash on PostgreSQL. A private-use character stands in for it.
@@ -65,6 +67,8 @@ class Connection:
             with self._turn():
                 self._client._call_method(method, request, response)
         except errors.StatusError as error:
+            if isinstance(error, errors.InternalError) and _TAKEN.search(_cause(error)):
+                raise errors.AlreadyExistsError(str(error)) from None
             on_server = self.location.kind not in ("memory", "sqlite")
             if on_server and self._may_pass(error) and not isinstance(error, errors.AbortedError):
                 self._client = None

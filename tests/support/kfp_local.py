@@ -18,7 +18,7 @@ def _run(python, compiled, parameters):
     sys.executable = python  # What the runner puts in place of `python3`.
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root=f"{compiled}.outputs")
     task = components.load_component_from_file(compiled)(**json.loads(parameters))
-    print("Outputs:", json.dumps(task.outputs))
+    print("Outputs:", json.dumps(task.outputs, default=repr))  # kfp 2.5 makes each task's metrics an output.
 
 
 if __name__ == "__main__":

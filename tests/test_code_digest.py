@@ -78,6 +78,10 @@ WIDE = {
     "import_module": "import importlib\ndef step(name): return importlib.import_module(name).other(1)",
     "eval": "def step(text): return eval(text)",
     "sys.modules": "import sys, helpers\ndef step(): return sys.modules['helpers'].other(1)",
+    "subclasses": "import helpers\nclass A: pass\nclass B(A): f = helpers.other\n"
+    "def step(a): return type(a).__subclasses__()[0].f(1)",
+    "type hints": "import helpers, typing\ndef step(x: 'helpers.other'): return typing.get_type_hints(step)['x'](1)",
+    "global import": "def load():\n    global helpers\n    import helpers\ndef step(): return load(), helpers.other(1)",
     "unreadable": "import threading, helpers\nbox = threading.local()\nbox.f = helpers.other\ndef step(): box.f(1)",
 }
 
@@ -99,6 +103,15 @@ def test_what_cannot_be_followed_widens_the_digest_and_says_so(tmp_path, main):
         ("import collections\nP = collections.namedtuple('P', 'x')\np = P(41)\ndef step(): return p", "41", "42"),
         ("class C: pass\nc = C()\nc.me, c.n = c, 41\ndef step(): return c", "41", "42"),
         ("import random\nrandom.seed(41)\ndef step(): return random.random()", "41", "42"),
+        ("def f(n):\n    import random\n    random.seed(n)\nN = f(41)\ndef step(): pass", "41", "42"),
+        ("import os\ndef f(n): os.environ['SET_BY_A_TEST'] = n\ndef g(): f('41')\nN = g()\ndef step(): 0", "41", "42"),
+        ("import decimal\nc = decimal.getcontext()\nc.prec = 41\ndef step(): pass", "41", "42"),
+        ("import functools\n@functools.lru_cache\ndef step(): return {}\nd = step()\nd['k'] = 41", "41", "42"),
+        ("import functools\n@functools.cache\ndef step(): return {}\nd = step()\nd['k'] = 41", "41", "42"),
+        ("import functools as f\ndef g(k): pass\nstep = [f.update_wrapper(f.partial(g, 41), g)]", "41", "42"),
+        ("import dataclasses as d\nC = d.make_dataclass('C', [('k', int, 41)])\ndef step(): return C()", "41", "42"),
+        ("import pydantic\nC = pydantic.create_model('C', k=(int, 41))\ndef step(): return C()", "41", "42"),
+        ("Kind = bytes\nclass C:\n    v: 'Kind'\ndef step(): return C", "bytes", "float"),
         ("import helpers\nhelpers.LIMIT = 41\ndef step(): return helpers.used(1)", "41", "42"),
         ("V = 41\ndef step(): return V", "41", "41.0"),
         ("V = {'a': 0, 'b': 0}\ndef step(): return list(V)", "'a': 0, 'b': 0", "'b': 0, 'a': 0"),
@@ -110,6 +123,16 @@ def test_what_cannot_be_followed_widens_the_digest_and_says_so(tmp_path, main):
 def test_values_count(tmp_path, main, old, new):
     assert differences(tmp_path, main, old, new)
     assert not differences(tmp_path, main, old, old)
+
+
+@pytest.mark.parametrize("made", ["helpers.used(41)", "numpy.ones(41)", "collections.namedtuple('P41', 'x')"])
+def test_a_value_that_the_step_does_not_reach_does_not_count(tmp_path, made):
+    assert not differences(tmp_path, f"import collections, helpers, numpy\nV = {made}\ndef step(): pass", "41", "42")
+
+
+def test_a_filled_cache_is_read_without_widening(tmp_path):
+    main = "import functools\n@functools.lru_cache\ndef step(n): return [n]\nV = step(1), step(n=2)"
+    assert not code_of(tmp_path, {"main.py": main}).notes
 
 
 def test_an_import_that_only_has_effects_counts(tmp_path):

@@ -7,39 +7,39 @@ in whole files, and says so.
 
 import ast
 import contextlib
-import copyreg
-import functools
 import importlib
 import os
 import sys
 import types
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import Message
 
-from kubeflow_adapter.cache import libraries, syntax
+from kubeflow_adapter.cache import libraries, objects, syntax
+from kubeflow_adapter.cache.effects import Effects, is_graph_object
 from kubeflow_adapter.cache.modules import Namespace, file_label, file_of, files_behind, imported, namespace_of
 from kubeflow_adapter.cache.sources import Sources, import_root
 from kubeflow_adapter.cache.syntax import Syntax
 from kubeflow_adapter.values import digest, digest_bytes
 
 LIBRARY = "library "
+WHOLE_PROJECT = "finds code as it runs, so every Python file near it counts"
 
 _MAX_OBJECTS = 200_000
 _RUNS_ANY_CODE = {
     *("eval", "exec", "__import__", "import_module", "spec_from_file_location", "run_path", "run_module"),
     *("import_func_from_source", "import_func_from_module", "import_class_by_path"),
 }
+_FINDS_ANY_CODE = {"__subclasses__", "get_type_hints"}
 _BOOKKEEPING = (
     *("__dict__", "__doc__", "__module__", "__weakref__", "__slotnames__", "__signature__", "_abc_impl"),
     *("__builtins__", "__cached__", "__file__", "__loader__", "__name__", "__package__", "__path__", "__spec__"),
     *("__warningregistry__", "__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
 )
-_GRAPH_TYPES = ("BaseNode", "BaseChannel", "Pipeline")
 
 
 @dataclass(frozen=True)
@@ -152,27 +152,13 @@ class Walk:
             return [value.DESCRIPTOR.full_name, digest_bytes(value.SerializeToString(deterministic=True))]
         if issubclass(kind, os.PathLike):
             return ["path", self._relocated(os.fspath(value))]
-        if value is os.environ or any(_is_graph_type(base) for base in kind.__mro__):
+        if value is os.environ or is_graph_object(value):
             return [kind.__name__]
-        return [self._describe(kind), self._describe(self._state_of(value))]
-
-    def _state_of(self, value: Any) -> Any:
-        if isinstance(value, staticmethod | classmethod):
-            return value.__func__
-        if isinstance(value, types.MethodType):
-            return value.__func__, value.__self__
-        if isinstance(value, property):
-            return value.fget, value.fset, value.fdel
-        if isinstance(value, functools.cached_property):
-            return value.func
-        if "__wrapped__" in getattr(value, "__dict__", {}) and not self._is_user_made(type(value)):
-            return value.__wrapped__  # A cache, or a tf.function.
         try:
-            reduce = copyreg.dispatch_table.get(type(value))
-            state = reduce(value) if reduce else value.__reduce_ex__(4)
-            return state if isinstance(state, str) else [list(p) if isinstance(p, Iterator) else p for p in state]
+            state = objects.state_of(value, self._is_user_made)
         except Exception:
-            return self._widen(f"a {type(value).__name__} object cannot be read")
+            state = self._widen(f"a {kind.__name__} object cannot be read")
+        return [self._describe(kind), self._describe(state)]
 
     def _definition(self, value: Any) -> Any:
         home = namespace_of(value)
@@ -182,23 +168,26 @@ class Walk:
         name = [home.get("__name__"), value.__qualname__]
         if isinstance(value, type) or home.get(value.__name__) is value:
             return name
-        return [*name, self._describe(_enclosed(value))]  # A library's wrapper, around the user's function.
+        return [*name, self._describe(objects.enclosed(value))]  # A library's wrapper, around the user's function.
 
     def _class(self, value: type) -> Any:
         members = {n: member for n, member in vars(value).items() if n not in _BOOKKEEPING and member is not None}
         members = {n: member for n, member in members.items() if not (n == "__annotations__" and not member)}
         blanks = [name for name, member in vars(value).items() if member is None and name not in _BOOKKEEPING]
-        return self._describe([type(value), value.__bases__, members, blanks])
+        hinted = [self._reached(hint, namespace_of(value), {}) for hint in objects.quoted_hints(value)]
+        return [self._describe([type(value), value.__bases__, members, blanks]), hinted]
 
     def _function(self, function: types.FunctionType) -> Any:
         home, code = function.__globals__, function.__code__
         local = self._local_imports(code, home)
         reached = self._reached(code, home, local)
-        values = [function.__defaults__, function.__kwdefaults__, _enclosed(function), vars(function)]
+        values = [function.__defaults__, function.__kwdefaults__, objects.enclosed(function), vars(function)]
         return [self._syntax(home.get("__file__")).digest_of(code), reached, self._describe(values)]
 
     def _reached(self, code: types.CodeType, home: Namespace, local: Mapping[str, Any]) -> list[Any]:
         reached = []
+        if any(_FINDS_ANY_CODE.intersection(inner.co_names) for inner in syntax.nested(code)):
+            self._add_project(home)
         for reference in syntax.references(code):
             name, attributes = reference.name, reference.attributes
             self._reads_docstrings |= bool({"__doc__", "getdoc"} & {name, *attributes})
@@ -226,16 +215,21 @@ class Walk:
                 self._is_user_made(value)
                 value, attributes = inner, attributes[1:]
             return self._describe(value)
-        if issubclass(type(value), types.FunctionType | type) or name == "__name__":
+        is_definition, source = issubclass(type(value), types.FunctionType | type), self._syntax(home.get("__file__"))
+        if name == "__name__" or (is_definition and self._is_user_made(value)):
             return self._describe(value) if name != "__name__" else name
-        if origin := self._syntax(home.get("__file__")).imported_from(name):
+        if origin := source.imported_from(name):
             module = imported(origin[0], home)
             if module is not None and vars(module).get(origin[1]) is value and vars(module) is not home:
                 if self._is_user_made(module):
                     return self._global(vars(module), origin[1], attributes)
-                if not isinstance(value, dict | list | set):  # A library's own object, such as absl's FLAGS.
-                    return list(origin)
-        return self._entry((id(home), name), name, home, lambda: self._describe(value))
+                if not isinstance(value, dict | list | set) and not is_definition:
+                    return list(origin)  # A library's own object, such as absl's FLAGS.
+        # What a library built, as `make_dataclass` and `tf.function` do, hides the arguments that it was given.
+        built = source.assignments(name) if is_definition or objects.is_wrapper(value) else []
+        if is_definition and not built:
+            return self._describe(value)
+        return self._entry((id(home), name), name, home, lambda: [self._describe(value), self._statements(built, home)])
 
     def _module(self, module: types.ModuleType) -> Any:
         return self._everything_in(vars(module)) if self._is_user_made(module) else vars(module).get("__name__")
@@ -265,6 +259,8 @@ class Walk:
             self._on_import(vars(module))
             module = sys.modules[name.partition(".")[0]] if found.binds_top_package else module
             bound[found.alias].append((vars(module), found.member) if found.member else ({"": module}, ""))
+            if found.is_global:  # Any other function may read it.
+                self._module(module)
         return bound
 
     def _on_import(self, home: Namespace) -> None:
@@ -276,24 +272,19 @@ class Walk:
         if not file.endswith(".py"):
             self._entries[self._free(file_label(file))] = digest_bytes(self._sources.read(file))
             return
-        effects = []
+        effects, judge = [], Effects(self._is_user_made, self._syntax)
         for statement, nodes in self._syntax(file).statements():
-            if any(self._has_effects(home.get(name)) for node in nodes for name in syntax.changed_by(node)):
+            if judge.of(nodes, home):
                 effects.append(statement)
             for module in (imported(name, home) for node in nodes for name in syntax.modules_named(node)):
                 if module is not None and self._is_user_made(module):
                     self._on_import(vars(module))
         if effects:
-            block = ast.Module(effects, [])
-            code = compile(block, file, "exec", dont_inherit=True)
-            self._entry((id(home), ""), "on import", home, lambda: [ast.dump(block), self._reached(code, home, {})])
+            self._entry((id(home), ""), "on import", home, lambda: self._statements(effects, home))
 
-    @staticmethod
-    def _has_effects(target: Any) -> bool:
-        """Other objects are digested by value if a step reaches them, so changes to them show anyway."""
-        if isinstance(target, types.ModuleType | types.FunctionType | types.BuiltinFunctionType | types.MethodType):
-            return not str(namespace_of(target).get("__name__")).startswith("kubeflow_adapter")
-        return target is os.environ
+    def _statements(self, statements: list[ast.stmt], home: Namespace) -> Any:
+        block = ast.Module(statements, [])
+        return [ast.dump(block), self._reached(compile(block, "", "exec", dont_inherit=True), home, {})]
 
     def _widen(self, cause: str) -> str:
         file = self._home.get("__file__")
@@ -308,7 +299,7 @@ class Walk:
             return
         top = import_root(file) / Path(file_label(file)).parts[0]
         folder = import_root(file) if libraries.is_editable(file) or not top.is_dir() else top
-        self._notes.append(f"{file_label(file)} loads code by name, so every Python file near it counts")
+        self._notes.append(f"{file_label(file)} {WHOLE_PROJECT}")
         for parent, folders, names in os.walk(folder):
             skipped = (name for name in list(folders) if name[0] == "." or Path(parent, name, "pyvenv.cfg").exists())
             folders[:] = sorted(set(folders) - set(skipped))
@@ -355,11 +346,3 @@ class Walk:
             return text
         root = str(import_root(file))
         return "\0" + text.removeprefix(root) if (text + os.sep).startswith(root + os.sep) else text
-
-
-def _enclosed(function: Any) -> list[Any]:
-    return [cell.cell_contents if cell != types.CellType() else None for cell in function.__closure__ or ()]
-
-
-def _is_graph_type(kind: type) -> bool:
-    return kind.__name__ in _GRAPH_TYPES and str(kind.__module__).startswith("tfx.")

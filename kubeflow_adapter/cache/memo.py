@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.cache import data, libraries
-from kubeflow_adapter.cache.code import LIBRARY, Code
+from kubeflow_adapter.cache.code import LIBRARY, WHOLE_PROJECT, Code
 from kubeflow_adapter.values import digest, digest_bytes
 
 
@@ -53,7 +53,7 @@ def watching() -> Iterator[Reads]:
 
 def memo_of(code: Code, sources: Mapping[str, bytes], reads: Reads) -> dict[str, Any] | None:
     """None if something that cannot be checked may have gone into the digest."""
-    if reads.listed_a_folder or any("loads code by name" in note for note in code.notes):
+    if reads.listed_a_folder or any(WHOLE_PROJECT in note for note in code.notes):
         return None
     files = {path: data.content_digest(path, None) for path in reads.files if os.path.isfile(path)}
     files |= {path: digest_bytes(content) for path, content in sources.items()}

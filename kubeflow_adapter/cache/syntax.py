@@ -34,6 +34,7 @@ class Import:
     member: str | None
     alias: str
     binds_top_package: bool
+    is_global: bool
 
 
 class Syntax:
@@ -63,9 +64,12 @@ class Syntax:
     def digest(self) -> str:
         return digest_bytes(ast.dump(self.tree).encode() + self._unparsed)
 
+    def definitions_of(self, code: CodeType) -> list[ast.AST]:
+        return self._functions.get(code.co_firstlineno, [])
+
     def digest_of(self, code: CodeType) -> str:
         """By syntax if this file is what the code came from. Otherwise, as in a notebook, by bytecode."""
-        functions = self._functions.get(code.co_firstlineno, [])
+        functions = self.definitions_of(code)
         if code in self._compiled and len(functions) == 1:
             return digest(ast.dump(functions[0]))
         return digest(_bytecode(code))
@@ -75,6 +79,10 @@ class Syntax:
         for statement in self.tree.body:
             if not (isinstance(statement, ast.If) and "__name__ == '__main__'" in ast.unparse(statement.test)):
                 yield statement, list(_run_on_import(statement))
+
+    def assignments(self, name: str) -> list[ast.stmt]:
+        """The top-level statements that assign to a name."""
+        return [statement for statement, nodes in self.statements() if any(name in assigned_by(n) for n in nodes)]
 
     def imported_from(self, alias: str) -> tuple[str, str] | None:
         """The module and name behind `from module import name as alias`."""
@@ -109,6 +117,11 @@ def changed_by(node: ast.AST) -> list[str]:
     return [target.id for target in targets if isinstance(target, ast.Name)]
 
 
+def assigned_by(node: ast.AST) -> list[str]:
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
+    return [target.id for target in targets if isinstance(target, ast.Name)]
+
+
 def nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -135,10 +148,10 @@ def imports(code: CodeType) -> Iterator[Import]:
             if step.opname != "IMPORT_NAME":
                 continue
             level, members = steps[position - 2].argval, steps[position - 1].argval
-            aliases = (later.argval for later in steps[position:] if later.opname.startswith("STORE_"))
+            stores = (later for later in steps[position:] if later.opname.startswith("STORE_"))
             is_plain = steps[position + 1].opname.startswith("STORE_")
-            for member, alias in zip(members or [None], aliases, strict=False):
-                yield Import(step.argval, level, member, alias, binds_top_package=is_plain)
+            for member, store in zip(members or [None], stores, strict=False):
+                yield Import(step.argval, level, member, store.argval, is_plain, store.opname == "STORE_GLOBAL")
 
 
 def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:

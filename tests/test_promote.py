@@ -84,6 +84,26 @@ def test_side_effects_and_what_follows_them_wait_for_promote(empty):
     assert (empty / "mail").read_text() == best_of(result)["model"]
 
 
+def test_a_step_that_looks_like_a_deployment_gets_a_warning(empty):
+    empty.pipeline("""
+        @component
+        def Score(model: OutputArtifact[Model], n: Parameter[int]):
+            report_metrics({"score": n})
+
+        @component
+        def Deploy(model: InputArtifact[Model]):
+            pass
+
+        def create(declared: bool = False):
+            score = Score(n=0)
+            return pipeline_of(score, declare(Deploy(model=score.outputs["model"]), side_effects=declared))
+    """)
+    empty.experiment(choices("Score.n", 1))
+    for options in (["--dry-run"], []):
+        assert "Warning: Deploy takes a model and has no output" in empty.sweep(*options).err
+    assert "Warning" not in empty.sweep("--dry-run", "--arg", "declared=true").err
+
+
 def test_after_edits_promote_pushes_the_files_that_were_measured(toy):
     best = best_of(toy.sweep())
     toy.edit("helpers.py", "FACTOR = 2", "FACTOR = 5")
@@ -104,6 +124,14 @@ def test_promoting_twice_changes_nothing_even_after_the_baseline_moves(toy):
     assert not again.computed
     assert again.steps["Pusher"]["outputs"] == first.steps["Pusher"]["outputs"]
     assert (toy.store.get_executions(), toy.store.get_artifacts(), served(toy)) == before
+
+
+def test_promoting_again_says_that_it_neither_rolls_back_nor_takes_new_values(toy):
+    first, second = sorted(toy.sweep().json["trials"], key=lambda trial: trial["metrics"]["score"])[-2:]
+    for trial in (first, second, second):
+        assert "promoted before" not in toy.promote("--trial", trial["name"]).err
+    assert f"{second['name']} was promoted after it" in toy.promote("--trial", first["name"]).err
+    assert "whatever --arg and --param say" in toy.promote("--param", "Pusher.custom_config.region=eu").err
 
 
 def test_a_moved_baseline_means_the_same_model_is_judged_again(toy):

@@ -80,6 +80,8 @@ def sweep(pipeline: str, file: str, seed: int | None, restart: bool, dry_run: bo
     if dry_run:
         preview = local.preview_sweep(setup, file)
         output.answer(given["as_json"], preview.to_json(), _preview_lines(preview))
+        for warning in preview.warnings:
+            output.tell(f"Warning: {warning}.")
         return
     how: dict[str, Any] = {"namespace": given["namespace"], "seed": seed, "restart": restart}
     show_sweep(lambda watcher: local.run_sweep(setup, file, watcher=watcher, **how), pipeline, given)

@@ -49,7 +49,7 @@ def run_sweep(
     """
     watcher, checked = watcher or Watcher(), _read(experiment, namespace)
     with _surveyed(setup, checked, dry_run=False) as (forks, setup_, survey):
-        for warning in suggest.unused_settings(checked):
+        for warning in (*suggest.unused_settings(checked), *survey.preview.warnings):
             watcher.warn(warning)
         store = Store.open(survey.location)
         context, began_with = _open_experiment(store, checked, survey, seed, restart)

@@ -90,7 +90,7 @@ def _orders(
     places.check_root(plan.root)
     for problem in places.unshared(plan.root, store, mounts):
         raise BadInput(f"{problem[0].upper()}{problem[1:]}. Add --volume CLAIM:PATH, or use gs:// and a database.")
-    warnings += places.unbacked(plan, mounts)
+    warnings += [*shown.warnings, *places.unbacked(plan, mounts)]
     warnings += [f"trials will use the cluster's store, {CLUSTER_STORE}"] * (store is None)
     warnings += ["SQLite on a volume is safe only if its locks work"] * bool(store and store.kind == "sqlite")
     folder = "/" if is_within(plan.project, mounts) else plan.project

@@ -14,10 +14,11 @@ from kubeflow_adapter.runtime import outside
 from kubeflow_adapter.runtime.bind import Binding
 from kubeflow_adapter.runtime.load import users_code
 from kubeflow_adapter.runtime.parts import parts_of
-from kubeflow_adapter.runtime.plan import Plan
+from kubeflow_adapter.runtime.plan import Node, Plan
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.runner import prepare
 from kubeflow_adapter.runtime.setup import Setup
+from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep.suggest import Values, as_value
 
@@ -43,6 +44,7 @@ class Preview(Answer):
     per_trial: Mapping[str, Sequence[str]]  # Computed once for each combination of these parameters.
     on_promote: Mapping[str, str]  # Left out of trials, each with the reason.
     ignored: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 def preview(project: "Project", setup: Setup, experiment: Experiment) -> Preview:
@@ -77,7 +79,19 @@ def preview(project: "Project", setup: Setup, experiment: Experiment) -> Preview
         shared=[node for node in running if not varying[node] and node not in unshared],
         per_trial={n: [] if n in unshared else varying[n] for n in running if varying[n] or n in unshared},
         on_promote={node.id: left_out[node.id] for node in plan.nodes if node.id in left_out},
+        warnings=[
+            f"{node.id} takes a model and has no output, and every trial runs it. "
+            "If it deploys, keep it for promote with declare(..., side_effects=True)"
+            for node in map(plan.node, running)
+            if _may_deploy(node)
+        ],
     )
+
+
+def _may_deploy(node: Node) -> bool:
+    taken = (channel for given in node.ir.inputs.inputs.values() for channel in given.channels)
+    takes_model = any(channel.artifact_query.type.name == names.MODEL for channel in taken)
+    return takes_model and not node.is_resolver and not node.ir.outputs.outputs
 
 
 def starting_point(project: "Project", setup: Setup, experiment: Experiment, store: Store) -> Parts:

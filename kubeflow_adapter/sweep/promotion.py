@@ -73,7 +73,8 @@ def promote(
         raise RunFailed(result)
     if not left_out and not text_of(chosen, "promoted"):
         update_context(store, chosen.id, {"promoted": run.run_id})
-    return dataclasses.replace(result, warnings=warnings_of(recorded, setup, result.steps))
+    warnings = [*warnings_of(recorded, setup, result.steps), *repeat_warnings(store, context, chosen, given)]
+    return dataclasses.replace(result, warnings=warnings)
 
 
 def run_id_of(trial: Any) -> str:
@@ -187,6 +188,18 @@ class _Promotion:
 
 def _ids(artifacts: Artifacts) -> set[int]:
     return {artifact.id for members in artifacts.values() for artifact in members}
+
+
+def repeat_warnings(store: Store, experiment: Any, trial: Any, given: Setup) -> list[str]:
+    """Promoting twice changes nothing, which misleads whoever wants to roll back, or to push elsewhere."""
+    if not text_of(trial, "promoted"):
+        return []
+    promoted = (context for context in trials.trial_contexts(store, experiment) if text_of(context, "promoted"))
+    latest = max(promoted, key=lambda context: context.last_update_time_since_epoch)
+    again = f"{text_of(trial, 'name')} was promoted before, and a model that is still in place is not pushed again"
+    if latest.id != trial.id:
+        return [f"{again}. {text_of(latest, 'name')} was promoted after it: remove that push to roll back"]
+    return [f"{again}, whatever --arg and --param say"] * bool(given.arguments or given.parameters)
 
 
 def warnings_of(recorded: Mapping[str, Any], setup: Setup, done: Sequence[Step]) -> list[str]:

@@ -104,6 +104,7 @@ def promote_on_cluster(
     ]
     missing = [variable for variable in told["dropped"] if variable not in setup.env]
     warnings = [f"the Job had no {listing(missing)}: values are never stored, so give them with --env"] * bool(missing)
+    warnings += promotion.repeat_warnings(store, context, chosen, setup)
     result = RunResult(run_id, steps, [*warnings, *promotion.warnings_of(recorded, setup, steps)])
     if not succeeded and result.failure and result.failure.execution_id not in before:
         raise RunFailed(result)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from benchmarks.measure import HERE, IDLE, OURS, STOCK, Cost, cost_of, ratios, require_same, spread, versus
 from kubeflow_adapter import Lineage
 from kubeflow_adapter.lineage.steps import read_steps
@@ -66,8 +68,6 @@ def thousand(folder: Path, repeats: int) -> Iterator[str]:
 
 def workers(folder: Path, repeats: int) -> Iterator[str]:
     """320 idle trials on one database server on this machine, 2 at a time and 32 at a time."""
-    import psutil
-
     from tests.support import servers
 
     searched = grid("Train.rate", [number / 1000 for number in range(1, 321)])
@@ -83,7 +83,8 @@ def workers(folder: Path, repeats: int) -> Iterator[str]:
                 time.sleep(1)  # PostgreSQL's time is counted when a connection's process has ended.
                 busy.append((sum(process.cpu_times()[:4]) - before) / 320 / 3 * 1000)
                 trials = Lineage(store).trials("bench").trials
-                require_same((sum(t.computed for t in trials), {t.state for t in trials}), (322, {"succeeded"}))
+                if (computed := sum(t.computed for t in trials)) != 322 or any(t.error for t in trials):
+                    raise RuntimeError(f"{computed} of 322 steps computed. Errors: { {t.error for t in trials} }")
                 walls.append(cost.wall)
             yield f"{name}: {walls[0]:.0f} s and {walls[1]:.0f} s, 32/2 {ratios(walls[1:], walls[:1])}; none twice"
             yield f"{name}: the server's CPU for each step: {busy[0]:.1f} ms and {busy[1]:.1f} ms"

@@ -4,6 +4,7 @@ import collections
 import subprocess
 
 import pytest
+from ml_metadata import errors
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.errors import BadInput
@@ -56,6 +57,28 @@ def test_racers_that_create_and_widen_the_same_types_agree(empty, shared_store):
     assert [dict(kind.properties) for kind in store.get_artifact_types()] == [{"span": mlmd.INT}] * 40
 
 
+def test_racers_that_rewrite_the_same_rows_all_succeed(empty, shared_store):
+    store = Store.open(shared_store)
+    kind = store.type_id(mlmd.ExecutionType(name="Step"))
+    ids = store.put_executions([mlmd.Execution(type_id=kind, last_known_state="RUNNING") for _ in range(40)])
+    trial = store.group(names.TRIAL, "trial")
+    script = f"""
+        from kubeflow_adapter.runtime.attempt import mark_dead
+        from kubeflow_adapter.store.client import Store
+        from kubeflow_adapter.store.trials import update_context
+
+        store = Store.open({shared_store!r})
+        for number, execution in enumerate(store.get_executions_by_id({ids})):
+            store.revise_note(["last"], number)
+            update_context(store, {trial.id}, {{f"text {{number}}": "yes"}})
+            mark_dead(store, execution, "gone")
+    """
+    for racer in [empty.start_python(script) for _ in range(4)]:
+        racer.wait(0)
+    assert store.note(["last"]) == 39
+    assert {execution.last_known_state for execution in store.get_executions()} == {mlmd.Execution.FAILED}
+
+
 def test_two_outputs_of_one_type_and_awkward_text_come_back_right(empty, any_store):
     empty.pipeline("""
         @component
@@ -93,6 +116,16 @@ def test_names_that_differ_in_case_or_are_very_long_stay_apart(any_store):
     assert len(set(ids)) == len(wanted)
     assert [store.find_group(names.RUN, name).id for name in wanted] == ids
     assert store.find_group(names.RUN, "Run") is None
+
+
+def test_a_second_link_to_a_parent_is_a_conflict_and_is_not_retried(any_store):
+    store = Store.open(any_store)
+    link = mlmd.ParentContext(
+        child_id=store.group(names.TRIAL, "t").id, parent_id=store.group(names.EXPERIMENT, "e").id
+    )
+    store.put_parent_contexts([link])
+    with pytest.raises(errors.AlreadyExistsError):
+        store.put_parent_contexts([link])
 
 
 def test_a_series_finds_its_last_member_at_any_length(any_store):

@@ -26,6 +26,8 @@ _PASSING = re.compile(
 )
 # So too a race that was lost to create or widen a type.
 _TAKEN = re.compile(r"duplicate (key|entry)|unique constraint", re.IGNORECASE)
+# MLMD rewrites a property by deleting and inserting its row. The second of two writers only has to go again.
+_REWRITTEN = re.compile(r'unique constraint "\w+property_pkey"|for key \'(\w+Property\.)?PRIMARY\'')
 # Racers that each create the schema of an empty database see one another's half.
 _HALF_MADE = re.compile(r"abort|retry|exist|duplicate|locked|deadlock|schema.?version|MLMDEnv", re.IGNORECASE)
 # MLMD writes broken SQL for any backslash on PostgreSQL. A private-use character stands in for it.
@@ -68,7 +70,8 @@ class Connection:
                 self._client._call_method(method, request, response)
         except errors.StatusError as error:
             if isinstance(error, errors.InternalError) and _TAKEN.search(_cause(error)):
-                raise errors.AlreadyExistsError(str(error)) from None
+                meant = errors.AbortedError if _REWRITTEN.search(_cause(error)) else errors.AlreadyExistsError
+                raise meant(str(error)) from None
             on_server = self.location.kind not in ("memory", "sqlite")
             if on_server and self._may_pass(error) and not isinstance(error, errors.AbortedError):
                 self._client = None

@@ -116,8 +116,7 @@ def job() -> None:
 
 
 def _deliver(text: str, warnings: Iterable[str], out: str | None, as_json: bool, document: Mapping[str, Any]) -> None:
-    for warning in warnings:
-        output.tell(f"Warning: {warning}.")
+    output.warn(warnings)
     more = {} if "kind" in document else {"yaml": text} if out in (None, "-") else {"file": out}
     output.deliver(text, out, as_json, {**document, **more})
 

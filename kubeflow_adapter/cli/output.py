@@ -39,6 +39,11 @@ def tell(message: str) -> None:
     print("\n".join(lines), file=_real_stderr[-1] if _real_stderr else sys.stderr, flush=True)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        tell(f"Warning: {warning}.")
+
+
 class Diversion:
     """Where this process's own output is going."""
 

@@ -80,8 +80,7 @@ def sweep(pipeline: str, file: str, seed: int | None, restart: bool, dry_run: bo
     if dry_run:
         preview = local.preview_sweep(setup, file)
         output.answer(given["as_json"], preview.to_json(), _preview_lines(preview))
-        for warning in preview.warnings:
-            output.tell(f"Warning: {warning}.")
+        output.warn(preview.warnings)
         return
     how: dict[str, Any] = {"namespace": given["namespace"], "seed": seed, "restart": restart}
     show_sweep(lambda watcher: local.run_sweep(setup, file, watcher=watcher, **how), pipeline, given)
@@ -121,8 +120,7 @@ def show_run(work: Callable[[Any], "RunResult"], given: dict[str, Any]) -> None:
         output.answer(given["as_json"], failed.result.to_json(), _run_lines(failed.result))
         raise
     output.answer(given["as_json"], result.to_json(), _run_lines(result))
-    for warning in result.warnings:
-        output.tell(f"Warning: {warning}.")
+    output.warn(result.warnings)
 
 
 def show_sweep(

@@ -216,8 +216,10 @@ class Walk:
                 value, attributes = inner, attributes[1:]
             return self._describe(value)
         is_definition, source = issubclass(type(value), types.FunctionType | type), self._syntax(home.get("__file__"))
-        if name == "__name__" or (is_definition and self._is_user_made(value)):
-            return self._describe(value) if name != "__name__" else name
+        if name == "__name__":
+            return name
+        if is_definition and self._is_user_made(value):
+            return self._describe(value)
         if origin := source.imported_from(name):
             module = imported(origin[0], home)
             if module is not None and vars(module).get(origin[1]) is value and vars(module) is not home:
@@ -273,7 +275,7 @@ class Walk:
             self._entries[self._free(file_label(file))] = digest_bytes(self._sources.read(file))
             return
         effects, judge = [], Effects(self._is_user_made, self._syntax)
-        for statement, nodes in self._syntax(file).statements():
+        for statement, nodes in self._syntax(file).statements:
             if judge.of(nodes, home):
                 effects.append(statement)
             for module in (imported(name, home) for node in nodes for name in syntax.modules_named(node)):

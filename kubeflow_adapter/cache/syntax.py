@@ -74,15 +74,18 @@ class Syntax:
             return digest(ast.dump(functions[0]))
         return digest(_bytecode(code))
 
-    def statements(self) -> Iterator[tuple[ast.stmt, list[ast.AST]]]:
+    @functools.cached_property
+    def statements(self) -> list[tuple[ast.stmt, list[ast.AST]]]:
         """Each top-level statement, with all that it runs on import. The `__main__` block is left out."""
-        for statement in self.tree.body:
-            if not (isinstance(statement, ast.If) and "__name__ == '__main__'" in ast.unparse(statement.test)):
-                yield statement, list(_run_on_import(statement))
+        return [
+            (statement, list(_run_on_import(statement)))
+            for statement in self.tree.body
+            if not (isinstance(statement, ast.If) and "__name__ == '__main__'" in ast.unparse(statement.test))
+        ]
 
     def assignments(self, name: str) -> list[ast.stmt]:
         """The top-level statements that assign to a name."""
-        return [statement for statement, nodes in self.statements() if any(name in assigned_by(n) for n in nodes)]
+        return [statement for statement, nodes in self.statements if any(name in assigned_by(n) for n in nodes)]
 
     def imported_from(self, alias: str) -> tuple[str, str] | None:
         """The module and name behind `from module import name as alias`."""

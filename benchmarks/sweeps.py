@@ -83,8 +83,10 @@ def workers(folder: Path, repeats: int) -> Iterator[str]:
                 time.sleep(1)  # PostgreSQL's time is counted when a connection's process has ended.
                 busy.append((sum(process.cpu_times()[:4]) - before) / 320 / 3 * 1000)
                 trials = Lineage(store).trials("bench").trials
-                if (computed := sum(t.computed for t in trials)) != 322 or any(t.error for t in trials):
-                    raise RuntimeError(f"{computed} of 322 steps computed. Errors: { {t.error for t in trials} }")
+                computed = sum(trial.computed for trial in trials)
+                faults = {(trial.state, trial.error) for trial in trials if trial.state != "succeeded" or trial.error}
+                if computed != 322 or faults:
+                    raise RuntimeError(f"{computed} of 322 steps computed. Trials with faults: {faults}")
                 walls.append(cost.wall)
             yield f"{name}: {walls[0]:.0f} s and {walls[1]:.0f} s, 32/2 {ratios(walls[1:], walls[:1])}; none twice"
             yield f"{name}: the server's CPU for each step: {busy[0]:.1f} ms and {busy[1]:.1f} ms"

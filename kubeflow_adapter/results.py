@@ -97,6 +97,8 @@ class Step(Answer):
     saved_seconds: float = 0
     earlier_attempts: Sequence["Step"] = ()
     reused_by: Sequence[Author] = ()
+    why_source: Sequence[str] = ()
+    watched_by: str = ""
 
     @property
     def succeeded(self) -> bool:

@@ -1,12 +1,19 @@
 """Numbers as exact text, and the digests that name things."""
 
+import datetime
 import hashlib
 import json
 import math
 import re
+from collections.abc import Iterator
+
+from kubeflow_adapter.errors import BadInput
 
 Scalar = str | int | float | bool
+Duration = str | float | datetime.timedelta
+"""Text such as `90m`, or a number of seconds."""
 
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]*)")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -43,6 +50,25 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def seconds_in(duration: Duration) -> float:
+    if isinstance(duration, datetime.timedelta):
+        return duration.total_seconds()
+    if isinstance(duration, int | float):
+        return duration
+    if not (found := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhd])", str(duration).strip().lower())):
+        raise BadInput(f"{str(duration)[:40]!r} is no duration. Write a number and s, m, h or d, such as 30m.")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Of a value as JSON has it."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
 
 
 def finite(value: float | None) -> float | None:

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from kubeflow_adapter import storage
-from kubeflow_adapter.cache import data
+from kubeflow_adapter.cache import data, outputs
 from tests.support.workspace import PLAIN, output_of
 
 FILES = ("day-1/a.csv", "day-1/.b.csv", "day-1/deep/c.csv", "day-2/d.txt", ".day-3/e.csv", "odd[1]/f.csv")
@@ -62,11 +62,11 @@ def test_many_files_have_one_digest_wherever_they_are(tmp_path):
 @pytest.mark.parametrize("count", [3, 1200])
 def test_every_output_file_is_checked(tmp_path, count):
     write(tmp_path, names := [f"shard-{number}" for number in range(count)])
-    published = data.inventory([str(tmp_path)])
+    published = outputs.inventory([str(tmp_path)])
     for name in names[:3]:
-        assert data.first_missing(published) is None
+        assert outputs.first_changed(published) is None
         (tmp_path / name).write_text("")
-        assert data.first_missing(published).startswith(str(tmp_path))
+        assert outputs.first_changed(published).startswith(str(tmp_path))
         write(tmp_path, [name])
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from kubeflow_adapter import staging, storage
-from kubeflow_adapter.cache import data
+from kubeflow_adapter.cache import data, outputs
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
 from kubeflow_adapter.s3 import transfer
 from kubeflow_adapter.s3.client import Place, client_for
@@ -77,12 +77,12 @@ def test_a_folder_of_many_files_costs_a_request_for_each_thousand(bucket, relay)
         os.mkdir(path)
         for number in range(1100):
             Path(path, f"{number:04}").write_text("x")
-    published = data.inventory([url])
+    published = outputs.inventory([url])
     relay.requests.clear()
     before = data.folder_digest(url, None)
-    assert (data.first_missing(published), len(relay.requests), published[url]["count"]) == (None, 4, 1100)
+    assert (outputs.first_changed(published), len(relay.requests), published[url]["count"]) == (None, 4, 1100)
     bucket.delete("many/1099")
-    assert data.first_missing(published) == url
+    assert outputs.first_changed(published) == url
     assert data.folder_digest(url, None) != before
     storage.remove_folder(url)
     assert bucket.keys() == []

@@ -167,8 +167,8 @@ class LeaseWait:
 def lease_of(store: Store, execution: Execution) -> tuple[Index, Entry] | None:
     """The lease that an execution holds, if it still does, with its index."""
     key, record = text_of(execution, names.KEY), StepRecord.of(execution)
-    for series in (notes.results_of(key), notes.results_of(key, record.run_id)):
-        index = Index(store, series)
+    for within in (None, record.run_id, record.scope):
+        index = Index(store, notes.results_of(key, within))
         head = index.head()
         if head.state == LEASE and head.token == record.token:
             return index, head

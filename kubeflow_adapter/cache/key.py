@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from kubeflow_adapter.errors import listing
 from kubeflow_adapter.results import Change
+from kubeflow_adapter.values import digest
 
 Parts = Mapping[str, Mapping[str, str]]
 """Part, then name, then value: `{"parameters": {"train_args.num_steps": "100"}}`."""
 
-_SHOWS_VALUES = ("pipeline", "tfx", "parameters", "objective", "search space", "path", "place")
+_SHOWS_VALUES = ("pipeline", "tfx", "parameters", "objective", "search space", "path", "place", "library")
 _LABELS = {
     "parameters": "parameter ",
     "inputs": "input ",
@@ -24,7 +25,24 @@ _LABELS = {
     "script": "script ",
     "listing": "the listing of ",
     "place": "the ",
+    "docstrings": "a docstring in ",
+    "size": "the size of ",
+    "time": "the time of ",
+    "link": "the link ",
+    "effect": "what it left at ",
+    "library": "library ",
+    "fetched": "the data of the source ",
+    "named": "file ",
+    "project data": "the project's ",
+    "project code": "the project's ",
+    "project times": "a time in the project's ",
 }
+
+
+def of(parts: Parts) -> str:
+    """An input's name also tells whom it is from, for `why`. That makes no difference to a result."""
+    inputs = {name.partition(" from ")[0]: value for name, value in parts.get("inputs", {}).items()}
+    return digest({**parts, "inputs": inputs})
 
 
 def changes(before: Parts, after: Parts) -> list[Change]:

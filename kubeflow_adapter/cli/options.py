@@ -41,6 +41,7 @@ environment = together(
         "--env-file", type=PATH, multiple=True, metavar="FILE", help="Variables from a file. --env wins over it."
     ),
 )
+force = click.option("--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored.")
 enable_cache = click.option(
     "--cache", "enable_cache", is_flag=True, help="Turn the cache on for a pipeline that leaves it off."
 )
@@ -61,6 +62,9 @@ pipeline = together(
     click.option("--until", metavar="NODE", help="Run only this node and its ancestors."),
     enable_cache,
     click.option("--no-cache", is_flag=True, help="Compute every step."),
+    click.option(
+        "--reuse", multiple=True, metavar="NODE[=DURATION]", help="Trust a source's stored result, or for that long."
+    ),
     namespace,
     as_json,
 )
@@ -156,6 +160,7 @@ def setup_from(reference: str, given: dict[str, Any]) -> "Setup":
         cache=not given.get("no_cache"),
         enable_cache=bool(given.get("enable_cache")),
         deploy_steps=given.get("deploy", ()),
+        reuse=given.get("reuse", ()),
     )
 
 

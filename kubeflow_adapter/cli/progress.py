@@ -56,6 +56,7 @@ class SweepProgress(Watcher):
         self._running: dict[str, tuple[str, float]] = {}
         self._metric, self._done, self._total = "", 0, "?"
         self._live: Any = None
+        self._sources: set[str] = set()
 
     def __enter__(self) -> "SweepProgress":
         if sys.stderr.isatty():
@@ -114,6 +115,10 @@ class SweepProgress(Watcher):
             self.reused += 1
         if not self._live and step.state == results.EXECUTED:
             self._say(f"{name} {step.node}: computed in {text.duration(step.seconds)}")
+        if step.why_source and step.node not in self._sources:
+            self._sources.add(step.node)
+            shared = "computed once in this experiment" if step.state == results.EXECUTED else "shared by its trials"
+            self._say(f"{step.node} is a source ({'; '.join(step.why_source[:3])}), and is {shared}.")
 
     def trial_ended(self, trial: Trial) -> None:
         self._running.pop(trial.name, None)

@@ -49,7 +49,7 @@ def init(folder: str, example: str, source: str | None, as_json: bool, **given: 
 @click.command()
 @click.argument("pipeline", type=options.PATH)
 @click.option("--run-id", metavar="ID", help="Name the run. A name used before resumes that run.")
-@click.option("--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored.")
+@options.force
 @click.option("--jobs", type=click.IntRange(1), default=1, metavar="N", help="Run up to N independent steps at once.")
 @click.option("--isolated", is_flag=True, help="Push nothing and move no baseline, as a trial.")
 @options.best_of
@@ -72,6 +72,7 @@ def run(pipeline: str, jobs: int, **given: Any) -> None:
 @click.argument("pipeline", type=options.PATH)
 @click.argument("file", type=options.PATH)
 @options.sweeping
+@options.force
 @click.option("--dry-run", is_flag=True, help="Show what would run. Runs no step, and writes nothing.")
 @options.pipeline
 def sweep(pipeline: str, file: str, dry_run: bool, **given: Any) -> None:
@@ -84,7 +85,7 @@ def sweep(pipeline: str, file: str, dry_run: bool, **given: Any) -> None:
         output.answer(given["as_json"], preview.to_json(), _preview_lines(preview))
         output.warn(preview.warnings)
         return
-    how = options.sweeping_from(given) | {name: given[name] for name in ("namespace", "deadline")}
+    how = options.sweeping_from(given) | {name: given[name] for name in ("namespace", "deadline", "force")}
     show_sweep(lambda watcher: local.run_sweep(setup, file, watcher=watcher, **how), pipeline, given)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kubeflow_adapter.code_digest import libraries
+from kubeflow_adapter.code_digest.habits import Habit
 
 LIBRARY = "library "
 WHOLE_MODULE = "*"
@@ -36,7 +37,7 @@ class Code:
     Attributes:
         entries: The digests, under labels such as `model.py:run_fn` and `library numpy`.
         searches_folder: Whether a Python file that is added later also changes the digest.
-        is_widened: Whether it reaches an object that could not be digested.
+        is_widened: Whether all that loading read counts, as when it reaches an object that could not be digested.
         names: The names in modules that the entries cover.
         functions: For each name of a function, how many functions of that name they cover.
         texts: The texts in its code and its values, any of which may be the path of a file.
@@ -51,6 +52,7 @@ class Code:
     names: frozenset[Place] = frozenset()
     functions: Mapping[Place, int] = field(default_factory=dict)
     texts: frozenset[str] = frozenset()
+    habits: frozenset[Habit] = frozenset()
     frameworks: Sequence[str] = ()
 
 

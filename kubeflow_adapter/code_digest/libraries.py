@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from kubeflow_adapter.code_digest import installed
+
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _OURS = str(Path(__file__).parents[1]) + os.sep
 _EXAMPLES = _OURS + "examples" + os.sep
@@ -84,11 +86,11 @@ def is_editable(path: str) -> bool:
 @functools.cache
 def is_users(path: str) -> bool:
     """Much the same as `library_of(path) is None`. It asks once for each installed package, so it suits every call."""
-    installed = _INSTALLED.fullmatch(path)
-    if not installed:
+    within = _INSTALLED.fullmatch(path)
+    if not within:
         return library_of(os.path.abspath(path)) is None
-    package = path.removeprefix(installed[1] + os.sep).partition(os.sep)[0]
-    return package in _packages_from_path_or_git(installed[1]) and library_of(path) is None
+    package = path.removeprefix(within[1] + os.sep).partition(os.sep)[0]
+    return package in _packages_from_path_or_git(within[1]) and library_of(path) is None
 
 
 def users_modules() -> Iterator[tuple[str, ModuleType]]:
@@ -117,6 +119,7 @@ def read_ahead() -> None:
             _known_as_libraries.add(module)
     for name in (*ENGINE, "tfx"):
         version_of(name)
+    installed.read_ahead()
     if "kfp" in sys.modules and "tfx" not in sys.modules:
         inspect.stack()  # KFP's tasks call this as a pipeline is built. Its first call looks at every module.
 
@@ -135,8 +138,8 @@ def platform() -> dict[str, str]:
 
 def _install_folder(path: str) -> str | None:
     """The folder of installed libraries that holds a file. `pip install --target` gives one any name."""
-    if installed := _INSTALLED.fullmatch(path):
-        return installed[1]
+    if within := _INSTALLED.fullmatch(path):
+        return within[1]
     if path.startswith(_STANDARD):
         return None
     searched = (os.path.normpath(folder) for folder in sys.path if os.path.isabs(folder))

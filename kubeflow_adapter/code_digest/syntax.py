@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
+from kubeflow_adapter.code_digest import habits
+from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.values import digest, digest_bytes
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -52,9 +54,13 @@ class Syntax:
         except (SyntaxError, ValueError):
             self.tree, self._compiled, self._unparsed = ast.parse(""), set(), source
         self._functions: dict[int, list[ast.AST]] = defaultdict(list)
+        self._habits: dict[CodeType, frozenset[Habit]] = {}
+        self.docstrings: list[tuple[str, str]] = []
         for node in ast.walk(self.tree):
-            if isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Module)) and isinstance(node.body, list):
-                node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body
+            has_block = isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Module)) and isinstance(node.body, list)
+            if has_block and (docstring := ast.get_docstring(node, clean=False)) is not None:  # type: ignore[arg-type]
+                self.docstrings.append((getattr(node, "name", ""), docstring))
+                del node.body[0]  # type: ignore[attr-defined]
             if isinstance(node, _FUNCTIONS):
                 self._functions[min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])].append(node)
             if isinstance(node, ast.Constant):
@@ -86,6 +92,35 @@ class Syntax:
         if code in self._compiled and len(functions) == 1:
             return digest(ast.dump(functions[0]))
         return digest(_bytecode(code))
+
+    def habits_of(self, code: CodeType) -> frozenset[Habit]:
+        if code not in self._habits:
+            texts = [ast.unparse(function) for function in self.definitions_of(code)] or [
+                *(f"{'.'.join([found.name, *found.attributes])}()" for found in references(code, with_keys=False)),
+                *(f".{word} {word!r}" for inner in nested(code) for word in (*inner.co_names, *inner.co_consts)),
+            ]
+            self._habits[code] = habits.of_python("\n".join(texts))
+        return self._habits[code]
+
+    @functools.cached_property
+    def habits(self) -> frozenset[Habit]:
+        return habits.of_python(ast.unparse(self.tree))
+
+    @functools.cached_property
+    def imports(self) -> list[str]:
+        return [name for node in ast.walk(self.tree) for name in modules_named(node)]
+
+    @functools.cached_property
+    def aliases(self) -> dict[str, str]:
+        """For each name that an import binds anywhere in the file, the dotted name that it stands for."""
+        found: dict[str, str] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Import):
+                tops = ((alias, alias.name.partition(".")[0]) for alias in node.names)
+                found |= {alias.asname or top: alias.name if alias.asname else top for alias, top in tops}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                found |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+        return found
 
     @functools.cached_property
     def statements(self) -> list[tuple[ast.stmt, list[ast.AST]]]:

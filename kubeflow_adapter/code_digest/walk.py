@@ -23,6 +23,7 @@ from kubeflow_adapter import env
 from kubeflow_adapter.code_digest import libraries, objects, syntax
 from kubeflow_adapter.code_digest.code import BOOKKEEPING, WHOLE_MODULE, Code, Place
 from kubeflow_adapter.code_digest.effects import Effects, is_graph_object
+from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.modules import Namespace, file_label, file_of, files_behind, imported, namespace_of
 from kubeflow_adapter.code_digest.ownership import Ownership
 from kubeflow_adapter.code_digest.sources import Sources, import_root
@@ -60,6 +61,7 @@ class Walk:
         self._imports, self._by_key = imports, by_key
         self._names: set[Place] = set()
         self._texts: set[str] = set()
+        self._habits: set[Habit] = set()
         self._functions: Counter[Place] = Counter()
         self._entries: dict[str, str] = {}
         self._notes: list[str] = []
@@ -115,9 +117,9 @@ class Walk:
             decorators = self._syntax(place.file).decorators_around(function.__code__)
             self.add_opaque(f"the decorators of {place.name}", digest(self._statements(decorators, home)))
 
-    def add_values(self, name: str, home: Namespace, values: Sequence[object] | None) -> None:
-        """Values that the user's code had in its hands. None stands for ones that we could not keep."""
-        self._entry(name, name, home, lambda: self._describe(values) if values is not None else self._widen(name))
+    def add_statement(self, statement: ast.stmt, home: Namespace) -> None:
+        """One at the top level of a module, with all that it names."""
+        self._entry(id(statement), "on import", home, lambda: self._statements([statement], home))
 
     def add_file(self, path: str) -> None:
         """A whole file that is not imported here, and the user's files that it imports."""
@@ -125,7 +127,8 @@ class Walk:
             return
         parsed = self._syntax(path)
         self._entries[self._free(file_label(path))] = parsed.digest()
-        for name in (name for node in ast.walk(parsed.tree) for name in syntax.modules_named(node)):
+        self._habits |= parsed.habits
+        for name in parsed.imports:
             for file in files_behind(name, path):
                 if self._owners.is_users(file):
                     self.add_file(file)
@@ -147,7 +150,7 @@ class Walk:
             self._entries["docstrings"] = digest(sorted(digest_bytes(self._sources.read(f)) for f in self._files))
         notes = list(dict.fromkeys(self._notes))
         entries, files = dict(sorted((self._entries | self._owners.libraries).items())), sorted(self._files)
-        covered = frozenset(self._names), dict(self._functions), frozenset(self._texts)
+        covered = frozenset(self._names), dict(self._functions), frozenset(self._texts), frozenset(self._habits)
         return Code(entries, notes, files, self._searches_folder, self._is_widened, *covered)
 
     def _entry(self, known_as: Any, name: str, home: Namespace, describe: Any, value: Any = None) -> str:
@@ -229,6 +232,7 @@ class Walk:
     def _function(self, function: types.FunctionType) -> Any:
         home, code = function.__globals__, function.__code__
         self._functions[Place.of_function(function)] += 1
+        self._habits |= self._syntax(home.get("__file__")).habits_of(code)
         for constant in (constant for inner in syntax.nested(code) for constant in inner.co_consts):
             self._keep_text(constant)
             # pandas looks up the @names of a query in its caller's globals.

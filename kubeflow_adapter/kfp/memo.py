@@ -10,18 +10,22 @@ from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.code_digest.code import Code, has_same_libraries
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.observation.loading import Loading
-from kubeflow_adapter.observation.reads import Project
+from kubeflow_adapter.observation.record import Project
+
+_VERSION = 2
 
 
 def memo_of(code: Code, loading: Loading) -> dict[str, Any] | None:
     """None if something that cannot be checked may have gone into the digest."""
-    return None if code.searches_folder else {"loading": loading.memo(), "platform": libraries.platform()}
+    if code.searches_folder or loading.may_have_read_unseen or loading.hosts:
+        return None
+    return {"version": _VERSION, "loading": loading.memo(), "platform": libraries.platform()}
 
 
 def holds(memo: Mapping[str, Any], code: Code, folder: str, env: Mapping[str, str]) -> bool:
-    """That of an earlier release never holds. It has no `loading`, and goes with a weaker digest."""
+    """That of an earlier release never holds. It has no `version`, and goes with a weaker digest."""
     return (
-        "loading" in memo
+        memo.get("version") == _VERSION
         and memo["platform"] == libraries.platform()
         and has_same_libraries(code.entries)
         and not Project(folder, Sources(), env=env).changes_since(memo["loading"], folder)

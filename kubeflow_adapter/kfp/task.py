@@ -115,7 +115,8 @@ def _setup(task: Task, folder: str) -> Setup:
     location = Location.of(task.store) if task.store else Location.named_by_environment()
     if location is None:
         raise BadInput("This pod has no METADATA_GRPC_SERVICE_HOST, so KFP names no store. Compile with --store.")
-    return dataclasses.replace(Setup.from_record(payload.located(task.setup, folder)), store=location, env=variables)
+    setup = Setup.from_record(payload.located(task.setup, folder))
+    return dataclasses.replace(setup, store=location, env=variables, reuse=())  # Its node has its own limit of age.
 
 
 def _plan(task: Task, folder: str, values: Mapping[str, Any]) -> Plan:

@@ -55,6 +55,8 @@ def step_of(execution: Execution, links: Links, computed: Execution | None, reco
         waited=record.waited,
         ended=record.ended,
         saved_seconds=max((original.ended or 0) - original.started - original.waited, 0),
+        why_source=record.why_source,
+        watched_by=record.watched_by or original.watched_by,
     )
 
 

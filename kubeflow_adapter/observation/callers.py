@@ -1,5 +1,6 @@
 """On whose behalf a file or a variable is read, as the call stack shows."""
 
+import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from types import FrameType
 from kubeflow_adapter.code_digest import libraries
 
 _OURS = "kubeflow_adapter."
-_OUR_S3 = "kubeflow_adapter.s3."  # It has boto3 read settings and credentials, on which no result depends.
 _OBSERVERS = __name__.rpartition(".")[0]
 
 # They read source files, installed packages and their own files for bookkeeping, and no result depends on it.
@@ -17,7 +17,6 @@ _BOOKKEEPERS = (
     *("importlib.metadata", "importlib_metadata", "pkg_resources", "site", "sysconfig", "platform", "ctypes"),
 )
 _IMPORT_SYSTEM = ("importlib._bootstrap", "_frozen_importlib", "zipimport")
-_PREPARING_A_PATH = ("makedirs", "mkdir", "realpath", "resolve", "rmtree", "which")
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,12 @@ def caller(is_import: bool = False) -> Caller | None:
             return Caller(tuple(chain), is_for_user=True)
         module, function = str(frame.f_globals.get("__name__")), frame.f_code.co_name
         if module.startswith(_OURS):
-            is_our_own_call = all(is_standard(name) or _is_file_layer(name) for name, _ in chain)
-            return None if is_our_own_call or module.startswith(_OUR_S3) else Caller(tuple(chain), is_for_user=False)
+            is_our_own_call = all(is_standard(name) for name, _ in chain)
+            return None if is_our_own_call else Caller(tuple(chain), is_for_user=False)
         is_importing = module.startswith(_IMPORT_SYSTEM) and not is_import and not _reads_package_data(frame)
         if is_importing or function == "<module>" or _is_within(module, _BOOKKEEPERS):
             return None
-        if function in _PREPARING_A_PATH and is_standard(module):
+        if (module, function) == ("shutil", "rmtree"):
             return None
         chain.append((module, function))
     return Caller(tuple(chain), is_for_user=False)  # A thread that a library started.
@@ -70,6 +69,11 @@ def frames() -> Iterator[FrameType]:
         if not str(frame.f_globals.get("__name__")).startswith(_OBSERVERS):
             yield frame
         frame = frame.f_back
+
+
+def library_frames() -> Iterator[FrameType]:
+    """Those between the call and the user's code."""
+    return itertools.takewhile(lambda frame: not is_users(frame), frames())
 
 
 def is_users(frame: FrameType) -> bool:
@@ -85,10 +89,6 @@ def file_being_imported() -> str | None:
 
 def is_standard(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
-
-
-def _is_file_layer(module: str) -> bool:
-    return module.startswith(("tfx.dsl.io", "tensorflow.python.lib.io"))
 
 
 def _is_within(module: str, packages: tuple[str, ...]) -> bool:

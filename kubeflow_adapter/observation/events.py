@@ -5,28 +5,41 @@ import enum
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 
 class Kind(str, enum.Enum):
     READ = "read a file"
     RAN_FILE = "ran a Python file"
-    STARTED = "named a file on the command line of a child process"
-    NAMED = "has the path of a file in its code or its parameters"
+    RAN_SCRIPT = "had a child process run a Python file"
     LOOKED_FOR = "asked whether a path exists"
+    MEASURED = "asked for the status of a path, which has its size and its time"
+    READ_LINK = "asked where a link leads"
     LISTED = "listed the paths that match a pattern"
     MADE = "made a file or a folder, or emptied a file"
-    WROTE = "wrote to a file that was there before"
+    MADE_SCRATCH = "made a temporary file or folder"
+    WROTE = "opened for writing, or removed, what was there before"
+    APPENDED = "opened a file only to add to its end"
+    CONNECTED = "connected to a service"
+    MAY_FETCH = "runs where it cannot be watched, and may connect to anything"
+    TRACKED = "used an experiment tracker"
+    STARTED = "started a program"
     VARIABLE = "read a variable"
+    SET = "set a variable"
     NAME = "took a name from one of the user's modules"
     FUNCTION = "called one of the user's functions"
+    # These tell how to take what follows.
+    JOINED = "is watched from within, from now on"
+    PAUSED = "began or ended work of our own"
+    IGNORED = "has this place for its own use"
+    EXCUSED = "is about to list this folder or connect to this port, and has told what that means"
 
 
 class Event(NamedTuple):
     """
     Attributes:
-        subject: An absolute path, a URL, a pattern or the name of a variable.
+        subject: An absolute path, a pattern, a host, a command line or the name of a variable.
         detail: What was found there at that moment. For NAME and FUNCTION, it is the name within the file.
     """
 
@@ -36,10 +49,12 @@ class Event(NamedTuple):
 
 
 Listener = Callable[[Event], None]
+Value = TypeVar("Value")
 
 _listeners: list[Listener] = []
 _audited: dict[str, Callable[..., None]] = {}
 _thread = threading.local()
+_pauses: list[None] = []
 
 
 @contextlib.contextmanager
@@ -52,20 +67,48 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def tell(kind: Kind, subject: str, detail: str = "") -> None:
-    for listener in _listeners:
-        listener(Event(kind, subject, detail))
+    with _observing():
+        for listener in _listeners:
+            listener(Event(kind, subject, detail))
 
 
 def observe(observer: Callable[..., None], *arguments: Any) -> None:
     """Call an observer, unless one is at work in this thread: what an observer reads is not the user's doing."""
-    if _listeners and not getattr(_thread, "is_observing", False):
-        _thread.is_observing = True
+    if _listeners and not _pauses and not getattr(_thread, "is_observing", False):
+        # The call that is being observed will raise its own error for a bad argument.
+        with _observing(), contextlib.suppress(TypeError, ValueError, OSError):
+            observer(*arguments)
+
+
+def ignore(paths: Iterable[str]) -> None:
+    """For the rest of the step, nothing counts that is at or under these paths, such as the local copy of an input."""
+    for path in paths:
+        tell(Kind.IGNORED, path)
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """What a step's process does within the block is our own work, such as staging its inputs."""
+    _pauses.append(None)
+    tell(Kind.PAUSED, "begins")
+    try:
+        yield
+    finally:
+        _pauses.pop()
+        if not _pauses:
+            tell(Kind.PAUSED, "ends")
+
+
+@contextlib.contextmanager
+def paused_around(manager: contextlib.AbstractContextManager[Value]) -> Iterator[Value]:
+    """Entering and leaving a context are our own work. What happens within it is the step's."""
+    with contextlib.ExitStack() as leaving, contextlib.ExitStack() as stack:
+        with paused():
+            value = stack.enter_context(manager)
         try:
-            # The call that is being observed will raise its own error for a bad argument.
-            with contextlib.suppress(TypeError, ValueError, OSError):
-                observer(*arguments)
+            yield value
         finally:
-            _thread.is_observing = False
+            leaving.enter_context(paused())
 
 
 @contextlib.contextmanager
@@ -82,20 +125,12 @@ def auditing(handlers: Mapping[str, Callable[..., None]]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def wrapped(owner: object, name: str, observer: Callable[..., None]) -> Iterator[None]:
-    """Show an observer the positional arguments of each call to a function that raises no audit event."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original, updated=())
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        observe(observer, *arguments)
-        return original(*arguments, **keywords)
-
-    setattr(owner, name, wrapper)
+def _observing() -> Iterator[None]:
+    before, _thread.is_observing = getattr(_thread, "is_observing", False), True
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        _thread.is_observing = before
 
 
 @functools.cache

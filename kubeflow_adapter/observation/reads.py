@@ -1,227 +1,115 @@
-"""From the events of a step or of loading to the files and variables that it depends on, and back to a check."""
+"""What the events of a step, or of loading, add up to."""
 
-import collections
-import glob
 import os
-import re
-import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kubeflow_adapter import env, storage
-from kubeflow_adapter.cache import data, key
-from kubeflow_adapter.code_digest.sources import Sources
-from kubeflow_adapter.code_digest.syntax import Syntax
-from kubeflow_adapter.code_digest.walk import Walk
-from kubeflow_adapter.observation import fingerprints, variables
+from kubeflow_adapter.observation import fingerprints
 from kubeflow_adapter.observation.events import Event, Kind
-from kubeflow_adapter.results import Change
-from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.values import digest, digest_bytes
+from kubeflow_adapter.observation.fingerprints import ABSENT
+from kubeflow_adapter.observation.places import is_in_home_cache
 
-# The parts of a record. These names are stored, and `why` shows them.
-FILE = "file"  # By its content.
-MODULE = "module"  # By its syntax, so that a comment does not count.
-SCRIPT = "script"  # The same, with the user's files that it imports.
-SOURCE = "source"  # By the bytes that were loaded.
-PATH = "path"  # By whether it exists.
-LISTING = "listing"
-ENVIRONMENT = "environment"
-PLACE = "place"
-
-_WORKING_FOLDER = "working folder"
-MAX_PATHS = 1000  # Beyond this, whole folders count, so that a record stays small.
+_READS = (Kind.READ, Kind.RAN_FILE, Kind.RAN_SCRIPT)
+_OF_FILES = (*_READS, Kind.LOOKED_FOR, Kind.MEASURED, Kind.READ_LINK, Kind.LISTED, Kind.MADE, Kind.WROTE, Kind.APPENDED)
 
 
 @dataclass
 class Reads:
-    """What some events add up to. It leaves out the files that were made along the way.
+    """Events must be added in the order in which they happened. A version is what `fingerprints.version` gives.
 
     Attributes:
-        versions: For each file and the part that it counts in, its version when it was first read.
-        written: The files that were also written, or that a child process may have written.
+        versions: For each file that was there before, by how it was read, its version at that time.
+        looks: For each path that was only asked about, the last answer. A step may wait for a file to appear.
+        opened_to_write: The version of each, before that. It may have been left as it was.
+        appended: The same for files that were opened to add to them.
+        told: The events that are not about files, each once.
+        packages: The installed ones that were used, each as its folder of libraries and its name there.
+        import_folders: Where a child process looked for modules. Some were `listed_again`, for that or another end.
+        unseen: The reasons for which this may not be all.
     """
 
-    versions: dict[tuple[str, str], str] = field(default_factory=dict)
-    paths: dict[str, str] = field(default_factory=dict)
+    versions: dict[tuple[Kind, str], str] = field(default_factory=dict)
+    looks: dict[str, str] = field(default_factory=dict)
+    measured: set[str] = field(default_factory=set)
+    links: set[str] = field(default_factory=set)
     listings: dict[str, str] = field(default_factory=dict)
-    variables: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
+    made: set[str] = field(default_factory=set)
+    opened_to_write: dict[str, str] = field(default_factory=dict)
+    appended: dict[str, str] = field(default_factory=dict)
+    told: dict[Event, None] = field(default_factory=dict)
+    packages: set[tuple[str, str]] = field(default_factory=set)
+    read_by_children: set[str] = field(default_factory=set)
+    import_folders: set[str] = field(default_factory=set)
+    listed_again: set[str] = field(default_factory=set)
+    unseen: set[str] = field(default_factory=set)
+    _scratch: set[str] = field(default_factory=set)
+    _writes_at_listing: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "Reads":
         reads = cls()
-        made: set[str] = set()
-        named: dict[str, str] = {}
-        for kind, subject, detail in events:
-            if kind is Kind.VARIABLE:
-                reads.variables.add(subject)
-            elif kind is Kind.NAMED:
-                named[subject] = detail
-            elif kind in (Kind.MADE, Kind.WROTE):
-                (made if kind is Kind.MADE else reads.written).add(subject)
-            elif not _is_at_or_under(subject, made):
-                reads._add(kind, subject, detail)
-        reads.written |= made
-        for path, version in named.items():
-            if (FILE, path) not in reads.versions and path not in reads.written:
-                reads._add_if_untouched(path, version)
-        # To find that a file is not there yet, and then to make it, is only a way of making it.
-        reads.versions = {
-            (part, path): version
-            for (part, path), version in reads.versions.items()
-            if version != fingerprints.ABSENT or not _is_at_or_under(path, made)
-        }
-        settled = reads.written | {path for _, path in reads.versions}
-        reads.paths = {p: kind for p, kind in reads.paths.items() if p not in settled and not _is_at_or_under(p, made)}
+        for event in events:
+            reads.add(event)
         return reads
 
-    def changed(self) -> set[tuple[str, str]]:
-        """The keys of `versions` whose files are no longer as they were when they were read."""
-        return {(part, path) for (part, path), was in self.versions.items() if fingerprints.version(path) != was}
-
-    def _add_if_untouched(self, path: str, version: str) -> None:
-        """A file that is only named, and has changed since, is more likely one that native code writes."""
-        if fingerprints.version(path) == version:
-            self.versions[FILE, path] = version
-
-    def _add(self, kind: Kind, subject: str, detail: str) -> None:
-        if kind is Kind.LOOKED_FOR:
-            self.paths[subject] = detail  # The last answer counts, since a step may wait for a file to appear.
+    def add(self, event: Event) -> None:
+        kind, path, detail = event
+        if kind is Kind.MADE_SCRATCH:
+            self._scratch.add(path)
+        elif kind not in _OF_FILES:
+            self.told[event] = None
+        elif path in self.made or (self._scratch and is_at_or_under(path, self._scratch)):
+            pass  # All that it finds there is of its own making.
+        elif kind in _READS:
+            self.versions.setdefault((kind, path), self.opened_to_write.get(path) or self.appended.get(path) or detail)
+        elif kind is Kind.MADE:
+            self.made.add(path)
+        elif kind in (Kind.WROTE, Kind.APPENDED):
+            (self.opened_to_write if kind is Kind.WROTE else self.appended).setdefault(path, detail)
+        elif kind is Kind.READ_LINK:
+            self.links.add(path)
         elif kind is Kind.LISTED:
-            self.listings[subject] = detail
-        elif kind is Kind.STARTED:
-            self.versions.setdefault((SCRIPT if subject.endswith(".py") else FILE, subject), detail)
-            self.written.add(subject)
-        elif kind in (Kind.READ, Kind.RAN_FILE):
-            self.versions.setdefault((FILE if kind is Kind.READ else MODULE, subject), detail)
+            # After writes of its own, a second listing no longer shows what the step found.
+            writes = len(self.made) + len(self.opened_to_write)
+            if self._writes_at_listing.setdefault(path, writes) == writes:
+                self.listings[path] = detail
+        else:
+            self.looks[path] = detail
+            if kind is Kind.MEASURED:
+                self.measured.add(path)
+
+    def subjects(self, kind: Kind) -> list[str]:
+        return list(dict.fromkeys(event.subject for event in self.told if event.kind is kind))
+
+    def files(self) -> dict[tuple[Kind, str], str]:
+        """Those of `versions` that were there. To open a file that is not there yet is only a way of making it."""
+        return {(kind, path): was for (kind, path), was in self.versions.items() if was != ABSENT}
+
+    def answers(self) -> dict[str, str]:
+        """The `looks` that tell more than the reads and the writes do."""
+        read = {path for _, path in self.files()}
+        # SQLite makes a log beside a database, and removes it again. If it finds one, that has data in it.
+        found = {path: was for (_, path), was in self.versions.items() if was == ABSENT} | self.looks
+        settled = read | self.appended.keys() | self.effects()
+        return {path: was for path, was in found.items() if path not in settled}
+
+    def effects(self) -> set[str]:
+        """The paths that it left other than it found them. A file that it only added to is a log, and is none."""
+        changed = {path for path, was in self.opened_to_write.items() if fingerprints.version(path) != was}
+        return changed | set(filter(os.path.lexists, self.made))
+
+    def written(self) -> set[str]:
+        return self.made | self.opened_to_write.keys() | self.appended.keys()
+
+    def changed(self) -> set[str]:
+        """The files that are no longer as they were when they were read. A cache counts as it was left."""
+        changed = {path for (_, path), was in self.files().items() if fingerprints.version(path) != was}
+        return changed - {path for path in changed & self.written() if is_in_home_cache(path)}
 
 
-@dataclass(frozen=True)
-class Project:
-    """Gives the present value of each entry of a record.
-
-    Attributes:
-        folder: Paths within it are named relative to it.
-        env: Variables whose values must not be stored. A path that holds one has `${NAME}` in its place.
-        environ: The environment that variables are looked up in.
-    """
-
-    folder: str
-    sources: Sources
-    store: Store | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
-
-    def record_of(self, reads: Reads) -> dict[str, dict[str, str]]:
-        files, paths, listings = list(reads.versions), reads.paths, dict(reads.listings)
-        if len(contents := {path for part, path in files if part == FILE}) > MAX_PATHS:
-            folders = _fewer(contents)
-            files = [(part, path) for part, path in files if part != FILE] + [(FILE, path) for path in folders]
-            paths = {path: found for path, found in paths.items() if not _is_at_or_under(path, folders)}
-            listings = {path: found for path, found in listings.items() if not _is_at_or_under(path, folders)}
-        if len(paths) > MAX_PATHS:
-            patterns = {os.path.join(glob.escape(os.path.dirname(path)), "*") for path in paths}
-            paths, listings = {}, listings | {pattern: self._present(LISTING, pattern) for pattern in patterns}
-        record: dict[str, dict[str, str]] = collections.defaultdict(dict)
-        for part, path in files:
-            record[part][self.name_of(path)] = self._present(part, path)
-        for part, path in reads.changed() & set(files):  # We can no longer tell what was read.
-            record[part][self.name_of(path)] = secrets.token_hex(16)
-        for part, found in ((PATH, paths), (LISTING, listings)):
-            for path, value in found.items():
-                record[part][self.name_of(path)] = value
-        if record:  # A relative path leads elsewhere from another folder.
-            record[PLACE][_WORKING_FOLDER] = self._present(PLACE, _WORKING_FOLDER)
-        for name in reads.variables:
-            if not variables.never_counts(name):
-                record[ENVIRONMENT][name] = self._present(ENVIRONMENT, name)
-        return dict(record)
-
-    def contents_in(self, record: key.Parts, written: Iterable[str] = ()) -> key.Parts:
-        """The files of a record that count by their content, apart from those that the code writes too."""
-        own = set(map(self.name_of, written))
-        return {part: {n: v for n, v in record.get(part, {}).items() if n not in own} for part in (FILE, MODULE)}
-
-    def changes_since(self, record: key.Parts, folder_then: str) -> list[Change]:
-        now = {
-            part: {name: self._value_of(part, name, was, folder_then) for name, was in entries.items()}
-            for part, entries in record.items()
-        }
-        return key.changes(record, now)
-
-    def name_of(self, path: str) -> str:
-        name = os.path.relpath(path, self.folder) if storage.is_within(path, [self.folder]) else path
-        return env.redact(name, {f"{{{variable}}}": value for variable, value in self.env.items()})
-
-    def _value_of(self, part: str, name: str, was: str, folder_then: str) -> str:
-        if part == ENVIRONMENT and variables.never_counts(name):
-            return was
-        if part in (ENVIRONMENT, PLACE):
-            return self._present(part, name)
-        name = re.sub(r"\$\{(\w+)\}", lambda found: self.env.get(found[1], found[0]), name)
-        value = self._present(part, storage.absolute(name, self.folder))
-        if value == was and os.path.isabs(name) and folder_then != self.folder:
-            # The path may have been written as `../common`. In a checkout that has moved, that is another file.
-            moved = os.path.normpath(os.path.join(self.folder, os.path.relpath(name, folder_then)))
-            if os.path.exists(storage.split_at_wildcard(moved)[0] if part == LISTING else moved):
-                return self._present(part, moved)
-        return value
-
-    def _present(self, part: str, subject: str) -> str:
-        if part == ENVIRONMENT:
-            is_all = subject == variables.ALL
-            return digest(subject, variables.names_that_count(self.environ) if is_all else self.environ.get(subject))
-        if part == PLACE:
-            return self.name_of(os.getcwd())
-        try:
-            return self._present_on_disk(part, subject)
-        except FileNotFoundError:
-            return fingerprints.ABSENT
-        except (OSError, storage.NoFileSystem):
-            return "unreadable"
-
-    def _present_on_disk(self, part: str, path: str) -> str:
-        if part == PATH:
-            return fingerprints.of_path(path)
-        if part == LISTING:
-            return fingerprints.of_listing(path)
-        if part == SOURCE:
-            return digest_bytes(self.sources.peek(path))
-        if part == MODULE:
-            return Syntax.of(self.sources.peek(path)).digest()
-        if part == SCRIPT:
-            walk = Walk(Sources())  # A child process reads from the disk.
-            walk.add_file(path)
-            return digest(walk.finish().entries)
-        if (kind := fingerprints.of_path(path)) == fingerprints.FOLDER:
-            return data.folder_digest(path, self.store)
-        return data.content_digest(path, self.store) if kind == fingerprints.FILE else fingerprints.ABSENT
-
-
-def flattened(record: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
-    """A record as entries of a code digest."""
-    return {
-        f"{'variable' if part == ENVIRONMENT else part} {name}": value
-        for part, entries in record.items()
-        for name, value in entries.items()
-    }
-
-
-def _is_at_or_under(path: str, places: set[str]) -> bool:
+def is_at_or_under(path: str, places: set[str]) -> bool:
     while path not in places:
-        path, child = os.path.dirname(path), path
-        if path == child:
+        path, slash, _ = path.rpartition("/")
+        if not slash:
             return False
     return True
-
-
-def _fewer(paths: set[str]) -> set[str]:
-    """Put folders in the place of their files, the fullest first, until there are few enough."""
-    while len(paths) > MAX_PATHS:
-        counts = collections.Counter(map(os.path.dirname, paths))
-        most, deepest = max(counts.values()), max(folder.count("/") for folder in counts)
-        # Where each folder has just one, only the deepest go up. A lone file must not bring in the whole project.
-        full = {f for f, count in counts.items() if (count > most // 2 if most > 1 else f.count("/") == deepest)}
-        paths = {path for path in paths if not _is_at_or_under(path, full)} | full
-    return paths

@@ -1,17 +1,27 @@
-"""Watch one step run. Its process writes events to a file, and the run reads them once the step has ended."""
+"""Watch one step run. `watching` is the step's end, and `Observation` is the run's."""
 
 import contextlib
 import json
 import os
+import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from kubeflow_adapter.code_digest.code import Code
-from kubeflow_adapter.observation import code_use, events, files, named_files, variables
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.observation import audit, code_use, connections, events, seccomp, variables
+from kubeflow_adapter.observation.accesses import Accesses
 from kubeflow_adapter.observation.census import Census
+from kubeflow_adapter.observation.connections import Neighbourhood
 from kubeflow_adapter.observation.events import Event, Kind
-from kubeflow_adapter.storage import is_within
+from kubeflow_adapter.observation.places import Places
+from kubeflow_adapter.observation.reads import Reads
+from kubeflow_adapter.observation.supervisor import Supervisor
+
+VARIABLE = "KUBEFLOW_ADAPTER_WATCH"
+
+_FOR_THE_SUPERVISOR = (Kind.JOINED, Kind.PAUSED, Kind.IGNORED, Kind.EXCUSED)
 
 
 @dataclass(frozen=True)
@@ -20,61 +30,120 @@ class Watch:
 
     Attributes:
         file: Where events go. A file also gets those of the step's forks, its threads and its exit handlers.
+        project: The pipeline's folder and the working folder.
         keyed: The paths that the step's key accounts for: its inputs, its outputs and its data.
         searched: The folders in which the front end looks for that data.
-        texts: Those of the step's parameters.
+        is_supervised: Whether its system calls are watched.
     """
 
     file: str
+    project: Sequence[str]
     keyed: Sequence[str]
     searched: Sequence[str]
-    texts: Sequence[str]
+    neighbourhood: Neighbourhood
+    is_supervised: bool = False
+
+    def places(self) -> Places:
+        return Places(self.project, [*self.keyed, self.file])
+
+
+def obstacle() -> str:
+    """Why no step's system calls can be watched here, as far as that shows without trying."""
+    setting = os.environ.get(VARIABLE, "").strip().lower()
+    if setting not in ("", "on", "off"):
+        raise BadInput(f"{VARIABLE} is {setting!r:.40}", fix="Set it to on or off.")
+    return f"{VARIABLE} is off" if setting == "off" else seccomp.obstacle()
 
 
 @contextlib.contextmanager
 def watching(watch: Watch, code: Code, census: Census) -> Iterator[None]:
     unpredicted = {at: found for at, found in census.functions.items() if code.functions.get(at, 0) < len(found)}
-    named = named_files.named_in([*code.texts, *watch.texts], map(os.path.dirname, code.files))
+    places = watch.places()
     with (
-        files.watching(ignored=[*watch.keyed, watch.file]),
+        audit.watching(places, watch.searched, watch.is_supervised),
+        connections.watching(watch.neighbourhood, os.getpid()),
         variables.watching(),
         code_use.watching(census.modules, unpredicted, code.names),
-        events.listening(_Writer(watch)),
+        events.listening(_Writer(watch, places)),
     ):
-        for path in named:
-            events.observe(files.named, path)
+        events.tell(Kind.JOINED, str(os.getpid()))
         yield
 
 
-def events_in(file: str) -> list[Event]:
-    lines = Path(file).read_text(encoding="ascii").splitlines()
-    return [Event(Kind[kind], subject, detail) for kind, subject, detail in map(json.loads, lines)]
+class Observation:
+    """Make one before the step starts. Once its process has ended, `finish` gives all that it did.
+
+    Attributes:
+        began_ns: By the clock that stamps files, which lags a little.
+        why_coarse: Why its system calls were not watched. It is empty if they were.
+    """
+
+    def __init__(
+        self,
+        project: Sequence[str],
+        keyed: Sequence[str],
+        searched: Sequence[str],
+        texts: Sequence[str],
+        ours: Sequence[tuple[str, int]],
+    ) -> None:
+        self._file = tempfile.NamedTemporaryFile("rb", buffering=0, prefix="events-")  # noqa: SIM115
+        self.began_ns, self.texts = os.stat(self._file.name).st_ctime_ns, texts
+        neighbourhood = Neighbourhood(os.getpid(), time.time(), ours, connections.named_trackers())
+        self.watch = Watch(self._file.name, project, keyed, searched, neighbourhood)
+        self.why_coarse = obstacle() or "the step has no process of its own"
+        self._reads, self._unread = Reads(), b""
+        self._supervisor: Supervisor | None = None
+
+    @property
+    def watched_by(self) -> str:
+        return f"the coarse rule, since {self.why_coarse}" if self.why_coarse else "its system calls"
+
+    def supervise(self, listener: int, step: int) -> None:
+        accesses = Accesses(self.watch.places(), self._reads.add, self.watch.searched, self.texts)
+        self._supervisor = Supervisor(listener, step, self._reads, accesses, self.watch.neighbourhood, self._told)
+        self.why_coarse = ""
+
+    def finish(self) -> Reads:
+        self._end_supervisor()
+        for event in self._told():
+            if event.kind not in _FOR_THE_SUPERVISOR:
+                self._reads.add(event)
+        if not os.path.exists(self._file.name):
+            self._reads.unseen.add("the record of what it read was lost")
+        return self._reads
+
+    def close(self) -> None:
+        self._end_supervisor()
+        with contextlib.suppress(FileNotFoundError):
+            self._file.close()
+
+    def _end_supervisor(self) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor:
+            supervisor.close()
+
+    def _told(self) -> list[Event]:
+        *lines, self._unread = (self._unread + self._file.read()).split(b"\n")
+        return [Event(Kind[kind], subject, detail) for kind, subject, detail in map(json.loads, lines)]
 
 
 class _Writer:
-    def __init__(self, watch: Watch) -> None:
-        self._watch, self._is_broken = watch, False
-        self._began = os.stat(watch.file).st_ctime_ns  # By the clock that stamps files, which lags a little.
+    def __init__(self, watch: Watch, places: Places) -> None:
+        self._file, self._places, self._is_broken = watch.file, places, False
         self._last: dict[tuple[Kind, str], str] = {}
 
     def __call__(self, event: Event) -> None:
         kind, subject, detail = event
-        if self._last.get((kind, subject)) != detail and not self._is_search(event) and not self._is_broken:
+        if kind is Kind.IGNORED:
+            self._places.ignore([subject])
+        is_news = kind in _FOR_THE_SUPERVISOR or not detail or self._last.get((kind, subject)) != detail
+        if kind in (Kind.VARIABLE, Kind.TRACKED, Kind.CONNECTED):
+            is_news = (kind, subject) not in self._last
+        if is_news and not self._is_broken:
             self._last[kind, subject] = detail
-            self._append(json.dumps([kind.name, subject, detail]) + "\n")
-            if kind is Kind.READ and os.path.exists(subject) and os.stat(subject).st_ctime_ns > self._began:
-                self(Event(Kind.WROTE, subject))  # Native code or a child process of the step may have written it.
-
-    def _is_search(self, event: Event) -> bool:
-        """Whether it only looks for data that the key has, or for a folder on the way to an input or an output."""
-        if event.kind is Kind.LOOKED_FOR and any(is_within(path, [event.subject]) for path in self._watch.keyed):
-            return True
-        return event.kind in (Kind.LOOKED_FOR, Kind.LISTED) and is_within(event.subject, self._watch.searched)
-
-    def _append(self, line: str) -> None:
-        try:
-            with open(self._watch.file, "a", encoding="ascii") as file:
-                file.write(line)
-        except OSError:  # The disk may be full. Without a whole record, the result must not be reused.
-            self._is_broken = True
-            os.unlink(self._watch.file)
+            try:
+                with open(self._file, "a", encoding="ascii") as file:
+                    file.write(json.dumps([kind.name, subject, detail]) + "\n")
+            except OSError:  # The disk may be full. Without a whole record, the result must not be reused.
+                self._is_broken = True
+                os.unlink(self._file)

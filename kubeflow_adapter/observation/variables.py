@@ -1,14 +1,16 @@
 """See which environment variables are read."""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kubeflow_adapter import env, identity
 from kubeflow_adapter.observation import callers, events
 from kubeflow_adapter.observation.events import Kind
+from kubeflow_adapter.values import digest
 
 ALL = "*"
 """Stands for the set of names, which code depends on if it goes through the whole environment."""
@@ -23,6 +25,10 @@ _OF_THE_MACHINE = re.compile(
 _FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "tfx", "apache_beam", "numpy", "absl", "google", "grpc", "joblib")
 # Beam builds thousands of argument parsers in each step, and argparse reads these for every option.
 _OF_THE_TERMINAL = frozenset(("COLUMNS", "LINES", "LANGUAGE", "LANG", "LC_ALL", "LC_MESSAGES"))
+# Scripts mention these in passing, and what they lead to counts by itself.
+_OF_THE_SHELL = re.compile(r"_|PYTHONPATH|PATH|(OLD)?PWD|SHLVL|TMPDIR|.*_NUM_(INTRAOP_)?THREADS")
+_LIKE_A_VARIABLE = re.compile(r"""(?:\$[{(]?|(?i:env)\w*(?:\.get)?[\s.(\[{"']+)([A-Za-z_]\w*)|\b([A-Z][A-Z0-9_]*)\b""")
+_ALIAS, _MOST_ALIASES = "#", 500
 _PASSING_IT_ON = ("os", "collections", "collections.abc", "_collections_abc", "string", "copy")
 
 
@@ -36,6 +42,34 @@ def never_counts(name: str) -> bool:
 def names_that_count(environ: Mapping[str, str]) -> list[str]:
     names = set(environ) - _OF_THE_TERMINAL
     return sorted(name for name in names if not never_counts(name) and not _OF_THE_MACHINE.fullmatch(name))
+
+
+def mentioned_in(texts: Iterable[str]) -> set[str]:
+    """The variables that a child process may have read, given its command line and its files.
+
+    A word that is no variable today may be one tomorrow. It may also be a password, so it is kept as an `alias`.
+    """
+    words, likely = set[str](), set[str]()
+    for text in texts:
+        words.update(re.findall(r"[A-Za-z_]\w+|[A-Z]", text))
+        likely.update(upper or marked for marked, upper in _LIKE_A_VARIABLE.findall(text))
+    unset = {alias(word) for word in likely - os.environ.keys() if not _OF_THE_SHELL.fullmatch(word)}
+    found = {name for name in (words | likely) & os.environ.keys() if not _OF_THE_SHELL.fullmatch(name)}
+    return found | (unset if len(unset) <= _MOST_ALIASES else {ALL})
+
+
+def alias(name: str) -> str:
+    return f"{_ALIAS}{digest(name)[:6]}"
+
+
+def name_behind(name: str, environ: Mapping[str, str]) -> str:
+    """For an alias, the variable that now has it, if any does. Any other name stays as it is."""
+    return _aliases(tuple(environ)).get(name, name) if name.startswith(_ALIAS) else name
+
+
+@functools.lru_cache(maxsize=2)
+def _aliases(names: Sequence[str]) -> dict[str, str]:
+    return {alias(name): name for name in names}
 
 
 @contextlib.contextmanager
@@ -56,6 +90,11 @@ def watching() -> Iterator[None]:
         def __setitem__(self, name: str, value: str) -> None:
             watcher.replaced.add(name)
             plain.__setitem__(self, name, value)
+            events.observe(events.tell, Kind.SET, name, digest(name, value))
+
+        def __delitem__(self, name: str) -> None:
+            plain.__delitem__(self, name)
+            events.observe(events.tell, Kind.SET, name, digest(name, None))
 
     os.environ.__class__ = Watched
     try:

@@ -40,6 +40,11 @@ class Declaration:
     files: tuple[str, ...] = ()
     reuse: bool = True
     side_effects: bool = False
+    max_age: float | None = None  # For how many seconds its result is trusted, even if it is a source.
+
+    def stored(self) -> dict[str, Any]:
+        """As compiled YAML holds it."""
+        return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,7 @@ class Node:
         hyperparameters: Values that its code gets as it would from a tuner.
         reads_data: Whether the front end knows of files that it reads from outside the pipeline.
         reads_query: Whether it reads the result of a query, which cannot be checked for changes.
+        is_uncached: Whether its own caching is turned off, in a pipeline that has it on. It is then a source.
         reads_code_from_disk: Whether it may run its source files as they are on disk, and not as they were loaded.
         code: The digest of its code. It is empty until a run asks for it.
         definition: Whatever else its front end needs. No other code looks inside, and it must pickle.
@@ -127,6 +133,7 @@ class Node:
     declared: Declaration = field(default_factory=Declaration)
     reads_data: bool = False
     reads_query: bool = False
+    is_uncached: bool = False
     reads_code_from_disk: bool = False
     code: Code = field(default_factory=Code)
     definition: Any = None
@@ -221,6 +228,18 @@ class Plan:
         return self.with_nodes(
             dataclasses.replace(node, declared=dataclasses.replace(node.declared, side_effects=True))
             if node.id in marked
+            else node
+            for node in self.nodes
+        )
+
+    def with_max_ages(self, seconds: Mapping[str, float]) -> "Plan":
+        """The same, with the results of these nodes trusted for so long."""
+        ages = {self.node(node_id).id: age for node_id, age in seconds.items()}
+        if never := [node.id for node in self.nodes if node.id in ages and not (node.declared.reuse and node.cache)]:
+            raise BadInput(f"{never[0]} is never reused, so --reuse cannot apply. Leave it out, or see --cache.")
+        return self.with_nodes(
+            dataclasses.replace(node, declared=dataclasses.replace(node.declared, max_age=ages[node.id]))
+            if node.id in ages
             else node
             for node in self.nodes
         )

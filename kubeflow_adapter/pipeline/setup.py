@@ -1,6 +1,7 @@
 """`Setup`: which pipeline, and how it is to be run. Every command that takes a PIPELINE starts from one."""
 
 import dataclasses
+import math
 import os
 import secrets
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +13,7 @@ from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.pipeline import arguments as conversions
 from kubeflow_adapter.pipeline.reference import Snapshot, is_file, reference_to, split
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.values import digest
+from kubeflow_adapter.values import digest, seconds_in
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Setup:
         pinned: Values in place of the pipeline's own, by path. A sweep sets those that differ at each load.
         tuned_by: The `experiment` and the `trial` that `parameters` were taken from. `--best-of` sets it.
         deploy_steps: Steps to treat as if they were declared to have side effects, so that they wait for `promote`.
+        reuse: Sources whose stored results are trusted, as `fetch` for good or `fetch=12h` for that long.
+        forced: For each step that a sweep is to compute once more, the time before which no result counts.
     """
 
     pipeline: Any
@@ -51,6 +54,8 @@ class Setup:
     pinned: Mapping[str, Any] = field(default_factory=dict)
     tuned_by: Mapping[str, str] | None = None
     deploy_steps: Sequence[str] = ()
+    reuse: Sequence[str] = ()
+    forced: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.enable_cache and not self.cache:
@@ -58,6 +63,15 @@ class Setup:
         object.__setattr__(self, "env", environments.checked(self.env))
         steps = [self.deploy_steps] if isinstance(self.deploy_steps, str) else self.deploy_steps
         object.__setattr__(self, "deploy_steps", sorted(set(steps)))
+        object.__setattr__(self, "reuse", [self.reuse] if isinstance(self.reuse, str) else list(self.reuse))
+        if self.max_ages and not self.cache:
+            raise BadInput("--reuse trusts the cache, and --no-cache turns it off. Keep one of them.")
+
+    @property
+    def max_ages(self) -> dict[str, float]:
+        """What `reuse` says, in seconds."""
+        entries = (entry.partition("=") for entry in self.reuse)
+        return {step.strip(): seconds_in(age) if has_age else math.inf for step, has_age, age in entries}
 
     @property
     def aliases(self) -> dict[str, Sequence[str]]:
@@ -111,7 +125,7 @@ class Setup:
     def record(self) -> dict[str, Any]:
         """What a pod or a later command needs of it, as JSON. It lacks the store and `env`, which may hold secrets."""
         # Fields that format 1 lacks are left out unless they are set, so that a manifest stays as it was.
-        added = ("enable_cache", "name", "tuned_by", "deploy_steps")
+        added = ("enable_cache", "name", "tuned_by", "deploy_steps", "reuse")
         newer = {name: value for name in added if (value := getattr(self, name))}
         return newer | {
             "pipeline": self.pipeline if isinstance(self.pipeline, str) else None,
@@ -129,5 +143,6 @@ class Setup:
         return cls(**known | {name: conversions.restored(record[name]) for name in ("arguments", "parameters")})
 
     def _plain(self, pipeline: str | Snapshot) -> "Setup":
-        kept = {"store": self.store and Location.of(self.store), "env": self.env, "pinned": self.pinned}
-        return dataclasses.replace(Setup.from_record(self.record()), pipeline=pipeline, **kept)  # type: ignore[arg-type]
+        kept = {name: getattr(self, name) for name in ("env", "pinned", "forced")}
+        kept["store"] = self.store and Location.of(self.store)
+        return dataclasses.replace(Setup.from_record(self.record()), pipeline=pipeline, **kept)

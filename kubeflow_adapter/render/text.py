@@ -198,6 +198,8 @@ def why_lines(why: Why) -> Iterator[str]:
         yield f"It was compared with {step.node} of {who(why.compared_with)}."
     yield from _change_lines(why.changes, "before", "after")
     yield from (f"Note: {note}" for note in step.notes)
+    if step.watched_by:
+        yield f"It was watched by {step.watched_by}."
     yield from _history(step)
 
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kubeflow_adapter import env
-from kubeflow_adapter.cache.data import Inventory
+from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.index import lease_of
 from kubeflow_adapter.cache.key import Parts
+from kubeflow_adapter.cache.outputs import Inventory
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage.steps import step_of
 from kubeflow_adapter.observation.dependencies import Dependencies
@@ -21,7 +22,7 @@ from kubeflow_adapter.store.attempts import ExecutionWriter, mark_dead
 from kubeflow_adapter.store.client import Store, set_texts, text_of
 from kubeflow_adapter.store.queries import Context, Execution, PropertyValue
 from kubeflow_adapter.store.steps import SUCCEEDED, Artifacts, Links, StepRecord
-from kubeflow_adapter.values import digest, to_json
+from kubeflow_adapter.values import to_json
 
 _LONGEST_ERROR = 2000
 
@@ -55,7 +56,7 @@ class Attempt:
         self._writer.set_parameters(node.stored_parameters())
         if node.hyperparameters:
             set_texts(self.execution, {names.HYPERPARAMETERS: to_json(node.hyperparameters)})
-        set_texts(self.execution, {names.KEY: digest(parts), names.KEY_PARTS: to_json(parts)})
+        set_texts(self.execution, {names.KEY: key.of(parts), names.KEY_PARTS: to_json(parts)})
 
     @property
     def execution(self) -> Execution:
@@ -92,7 +93,8 @@ class Attempt:
     def reuse(self, computed: Execution, outputs: Artifacts, reason: str) -> bool:
         """Store that another execution's outputs and metrics are this one's too."""
         set_texts(self.execution, {names.METRICS: text_of(computed, names.METRICS) or "{}"})
-        return self._write(Execution.CACHED, outputs, [], computed_by=computed.id, reason=reason, ended=time.time())
+        known = {"computed_by": computed.id, "reason": reason, "why_source": StepRecord.of(computed).why_source}
+        return self._write(Execution.CACHED, outputs, [], **known, ended=time.time())
 
     def fail(self, error: str, metrics: Metrics, entries: Sequence[Context] = (), dead: bool = False) -> bool:
         error = env.scrub(error, self._run.setup.env)
@@ -111,6 +113,7 @@ class Attempt:
         if not self._writer.write(state, record, inputs, outputs, entries, is_resolver=self._node.is_resolver):
             return False
         self.record = record
+        self._run.attempts[record.node] = self.execution
         if state in SUCCEEDED and self._run.rules.joins_history:
             self._run.store.revise_note(notes.last_ordinary(record.pipeline, record.node), self.execution.id)
         return True

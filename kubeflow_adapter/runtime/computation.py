@@ -1,6 +1,6 @@
 """Compute one step, and check afterwards that what it read is still what its key says."""
 
-import contextlib
+import dataclasses
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
 from kubeflow_adapter import env, staging, storage
-from kubeflow_adapter.cache import data, key
+from kubeflow_adapter.cache import key
+from kubeflow_adapter.cache.outputs import Inventory, inventory
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.observation.dependencies import Dependencies, Inspector
-from kubeflow_adapter.observation.named_files import texts_in
-from kubeflow_adapter.observation.reads import Reads
-from kubeflow_adapter.observation.step import Watch, events_in
+from kubeflow_adapter.katib.collectors import DB_MANAGER
+from kubeflow_adapter.observation.dependencies import Dependencies
+from kubeflow_adapter.observation.findings import Findings, findings_of
+from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.pipeline.plan import KFP, Node, Role
-from kubeflow_adapter.runtime import handed_files
+from kubeflow_adapter.runtime import contents, freshness, handed_files
 from kubeflow_adapter.runtime.external_data import ExternalData, data_of
 from kubeflow_adapter.runtime.frontend import Produced, StepRequest
 from kubeflow_adapter.runtime.metrics import Reports
@@ -28,18 +29,21 @@ from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import text_of
 from kubeflow_adapter.store.queries import PropertyValue, StoredArtifact
 from kubeflow_adapter.store.steps import Artifacts, all_of, has_files
-from kubeflow_adapter.values import to_json
+from kubeflow_adapter.values import texts_in, to_json
 
 
 @dataclass(frozen=True)
 class Result:
     outputs: Artifacts
     dependencies: Dependencies
-    files: data.Inventory = field(default_factory=dict)
+    files: Inventory = field(default_factory=dict)
     properties: Mapping[str, PropertyValue] = field(default_factory=dict)
     why_not_reusable: Sequence[str] = ()  # If there is any reason, the result is kept out of the index.
     notes: Sequence[str] = ()
     written: Sequence[str] = ()  # The files outside its outputs that it was seen to write.
+    watched_by: str = ""
+    why_source: Sequence[str] = ()
+    day: str = ""
 
 
 class Computation:
@@ -49,11 +53,9 @@ class Computation:
         self._run, self._node, self._inputs, self._keyed_data = run, node, inputs, keyed_data
         self._process: StepProcess | None = None
         self._result: Result | None = None
-        self._written: list[str] = []
         self._referee = Referee(run, node.id)
         self.reports = Reports(self._show_report)
-        self._events = tempfile.NamedTemporaryFile(prefix="events-")  # noqa: SIM115
-        self._began_ns = os.stat(self._events.name).st_ctime_ns  # By the clock that stamps files.
+        self._observation, self._day = self._new_observation(), freshness.today()
 
     @property
     def connections(self) -> list[Connection]:
@@ -68,14 +70,14 @@ class Computation:
         if run.rules.freezes_inputs:
             self._refuse(self._data_changes())
         types = run.store.types_of(all_of(self._inputs))
-        request = StepRequest(
-            node, run.run_id, execution_id, folder_name, self._inputs, types, run.store, self._watch()
-        )
+        watch = self._observation.watch
+        request = StepRequest(node, run.run_id, execution_id, folder_name, self._inputs, types, run.store, watch)
         assert run.executor is not None
         # An Importer runs none of the user's code, so it needs no process.
-        started = (
-            run.front_end.execute(request) if node.role is Role.IMPORTER else run.executor.start(request, self.reports)
-        )
+        if node.role is Role.IMPORTER:
+            self._result = self._checked(run.front_end.execute(request))
+            return
+        started = run.executor.start(request, self.reports, self._observation)
         if isinstance(started, Produced):
             self._result = self._checked(started)
         else:
@@ -92,32 +94,31 @@ class Computation:
 
     def close(self) -> None:
         """Read what the step reported, and remove the files that it wrote for us."""
-        with contextlib.suppress(FileNotFoundError):
-            self._events.close()
+        self._observation.close()
         self.reports.close()
 
-    def _watch(self) -> Watch:
-        root, inputs = self._run.plan.root, [artifact.uri for artifact in all_of(self._inputs) if artifact.uri]
-        own = [f"{root}/{self._node.id}", f"{root}/_wheels", self.reports.file, staging.folder()]
-        keyed = [*own, *env.credential_files(), *map(storage.absolute, inputs), *self._keyed_data.uris]
-        return Watch(self._events.name, keyed, self._keyed_data.bases, list(texts_in(self._node.parsed_parameters())))
+    def _new_observation(self) -> Observation:
+        run, node, root = self._run, self._node, self._run.plan.root
+        inputs = [storage.absolute(artifact.uri) for artifact in all_of(self._inputs) if artifact.uri]
+        own = [f"{root}/{node.id}", f"{root}/_wheels", self.reports.file, staging.folder(), *env.credential_files()]
+        texts = [*texts_in(node.parsed_parameters()), *node.code.texts]
+        host, _, port = DB_MANAGER.partition(":")
+        ours = [(host, int(port))]
+        if run.store.location.kind == "grpc":  # A database server may hold the user's own tables too.
+            ours.append((run.store.location.config.host, run.store.location.config.port))
+        keyed = [*own, *inputs, *self._keyed_data.uris]
+        return Observation([run.plan.folder, os.getcwd()], keyed, self._keyed_data.bases, texts, ours)
 
-    def _observed(self) -> tuple[Dependencies, Sequence[str], list[str]]:
-        """What the step depends on, notes on that, and each way in which it changed while the step ran."""
+    def _findings(self) -> Findings:
         run = self._run
         assert run.loading is not None
-        try:
-            seen = events_in(self._events.name)
-        except (OSError, ValueError):
-            return Dependencies(run.plan.folder), (), ["the record of what it read was lost"]
-        read = Reads.of(seen)
-        self._written = sorted(read.written)
-        dependencies, notes = Inspector(run.loading, run.project).dependencies_of(self._node.code, seen, read)
-        edited = sorted({path for _, path in read.changed()})
+        if self._node.role is Role.IMPORTER:
+            return Findings(Dependencies(run.plan.folder))
+        found = findings_of(self._observation, self._node.code, run.loading, run.project)
         if run.rules.freezes_inputs:
-            self._refuse([f"file {run.project.name_of(path)} changed" for path in edited if path not in read.written])
-            refuse_changes(run.memory.changes_to(run.project.contents_in(dependencies.record, read.written)))
-        return dependencies, notes, [f"file {run.project.name_of(path)} changed" for path in edited]
+            self._refuse([f"file {run.project.name_of(p)} changed" for p in found.edited if p not in found.written])
+            refuse_changes(run.memory.changes_to(run.project.contents_in(found.dependencies.record, found.written)))
+        return found
 
     def _show_report(self, values: Mapping[str, str]) -> None:
         try:
@@ -139,8 +140,8 @@ class Computation:
             self._refuse(changes)
         else:
             changes += [f"its input {uri} is gone" for uri in self._lost_inputs()]
-        dependencies, notes, edits = self._observed()
-        changes += edits
+        found = self._findings()
+        changes += [*(f"file {run.project.name_of(path)} changed" for path in found.edited), *found.doubts]
         reasons = [f"its result will not be reused: while it ran, {change}" for change in changes]
         if self._process and self._process.has_other_code:
             reasons.append("its result will not be reused: loading the pipeline again for it gave other code or values")
@@ -152,16 +153,22 @@ class Computation:
                 outputs.setdefault(name, []).append(artifact)
         paths = [] if node.role is Role.IMPORTER else [artifact.uri for artifact in all_of(outputs)]
         paths = [*produced.folders, *(path for path in paths if not storage.is_within(path, produced.folders))]
+        _check_room_for([path for path in paths if path.startswith(run.plan.root + "/")])
         paths += [text_of(artifact, names.PUSHED_DESTINATION) for artifact in all_of(outputs)]
-        files = data.inventory(filter(self._holds_files, paths))
+        files = inventory(filter(self._holds_files, paths))
+        contents.add_digests(outputs, files, run.plan.root)
+        is_component = node.role is Role.COMPONENT
         return Result(
             outputs,
-            dependencies,
+            dataclasses.replace(found.dependencies, bound_to=contents.inputs_named_by(outputs, self._inputs)),
             files,
             {**produced.properties, **self._handed_files(outputs)},
             reasons,
-            notes,
-            self._written,
+            found.notes,
+            sorted(found.written),
+            watched_by=self._observation.watched_by if is_component else "",
+            why_source=[env.scrub(why, run.setup.env) for why in (*found.why_source, *self._keyed_data.unchecked)],
+            day=self._day if found.asks_for_date else "",
         )
 
     def _handed_files(self, outputs: Artifacts) -> dict[str, PropertyValue]:
@@ -169,7 +176,7 @@ class Computation:
         run, node = self._run, self._node
         if run.plan.kind != KFP or node.role is not Role.COMPONENT or node.touches_production:
             return {}
-        if not (found := handed_files.found_in(outputs, run.plan.root, self._began_ns, run.setup.env)):
+        if not (found := handed_files.found_in(outputs, run.plan.root, self._observation.began_ns, run.setup.env)):
             return {}
         if run.trial:
             path, task = run.plan.relative(next(iter(found))), run.plan.node_id_of(node.id)
@@ -201,3 +208,17 @@ class Computation:
     def _refuse(changes: Sequence[str]) -> None:
         if changes:
             raise AdapterError(f"Since the experiment began, {changes[0]}. Put it back, or start anew with --restart.")
+
+
+def _check_room_for(outputs: Sequence[str]) -> None:
+    """A write to a file that is never closed fails without a word if the disk is full."""
+    for folder in {os.path.dirname(path) for path in outputs if not storage.is_remote(path) and os.path.exists(path)}:
+        try:
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(bytes(2**14))
+        except OSError as error:
+            if error.errno in storage.DISK_FAULTS:
+                for path in filter(os.path.isdir, outputs):
+                    storage.remove_folder(path)
+                cause = f"Its outputs may not be whole, since {folder} could take no more: {error.strerror}"
+                raise AdapterError(cause, fix="Free some space, or choose another --root.") from None

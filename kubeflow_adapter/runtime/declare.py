@@ -1,8 +1,8 @@
 """`declare`: what a step depends on, or does, that its code does not show."""
 
-import dataclasses
 import functools
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from kubeflow_adapter import identity
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.pipeline.plan import Declaration
-from kubeflow_adapter.values import to_json
+from kubeflow_adapter.values import Duration, seconds_in, to_json
 
 Component = TypeVar("Component")
 
@@ -24,8 +24,9 @@ def declare(
     *,
     env: str | Iterable[str] = (),
     files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
-    reuse: bool = True,
+    reuse: bool | None = None,
     side_effects: bool = False,
+    max_age: Duration | None = None,
 ) -> Component:
     """Describe a step, or every step of one component, and return it. Stock TFX and KFP ignore this.
 
@@ -33,14 +34,18 @@ def declare(
         component: In TFX, a component or its class. In KFP, a task or its component.
         env: Variables that the step reads. Their digests join its key.
         files: Files, folders or globs that it reads. Their contents join its key.
-        reuse: False runs it every time.
+        reuse: False runs it in every run. True trusts its stored result for good, even if it is a source.
         side_effects: True keeps it, and all that follows it, out of trials, until `promote`.
+        max_age: Such as `12h`. Its stored result is trusted for that long, and no longer.
     """
     variables = (env,) if isinstance(env, str) else tuple(env)
     paths = tuple(os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files))
     if reserved := sorted(set(variables) & set(identity.VARIABLES)):
         raise BadInput(f"{reserved[0]} is identity, which is in no key. Take TrialContext's output as an input.")
-    declared = Declaration(variables, paths, reuse, side_effects)
+    seconds = seconds_in(max_age) if max_age is not None else math.inf if reuse else None
+    if seconds is not None and not (seconds >= 0 and reuse is not False):
+        raise BadInput("max_age must not be negative, and cannot go with reuse=False. Change one of them.")
+    declared = Declaration(variables, paths, reuse is None or bool(reuse), side_effects, seconds)
     if hasattr(component, "component_spec") and type(component).__module__.startswith("kfp."):
         _declare_in_variable(component, declared)
     else:
@@ -63,7 +68,7 @@ def _declare_in_variable(given: Any, declared: Declaration) -> None:
     if container is None:
         raise BadInput(f"{given.name} is a pipeline or an importer, which cannot be declared. Declare its tasks.")
     before, _ = declaration_in(container.env or {})
-    container.env = {**(container.env or {}), _VARIABLE: to_json(dataclasses.asdict(_merged(before, declared)))}
+    container.env = {**(container.env or {}), _VARIABLE: to_json(_merged(before, declared).stored())}
 
 
 def declaration_of(component: object) -> Declaration:
@@ -74,4 +79,5 @@ def declaration_of(component: object) -> Declaration:
 
 def _merged(first: Declaration, second: Declaration) -> Declaration:
     reuse, side_effects = first.reuse and second.reuse, first.side_effects or second.side_effects
-    return Declaration(first.env + second.env, first.files + second.files, reuse, side_effects)
+    max_age = min((age for age in (first.max_age, second.max_age) if age is not None), default=None)
+    return Declaration(first.env + second.env, first.files + second.files, reuse, side_effects, max_age)

@@ -13,6 +13,7 @@ from kubeflow_adapter import staging, storage
 from kubeflow_adapter.cache.index import lease_of, lease_seconds
 from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.observation import step, syscalls
 from kubeflow_adapter.results import Answer
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of, text_of
@@ -46,7 +47,7 @@ def doctor(store: Any = None, root: str | None = None) -> list[Finding]:
     of_store = list(_store(store, used))
     roots = [os.fspath(root)] if root else sorted(set(used.values())) or [str(STATE_FOLDER)]
     of_staging = [_staging()] if any(map(storage.is_s3, roots)) else []
-    return [*_install(), *(_root(storage.absolute(folder)) for folder in roots), *of_staging, *of_store]
+    return [*_install(), _watcher(), *(_root(storage.absolute(folder)) for folder in roots), *of_staging, *of_store]
 
 
 def _install() -> Iterator[Finding]:
@@ -65,6 +66,17 @@ def _install() -> Iterator[Finding]:
         yield Finding(PROBLEM, "glibc", f"{glibc}, and TFX 1.21 needs 2.39", "Use Python 3.10, which gets TFX 1.16")
     elif library == "glibc":
         yield Finding(OK, "glibc", glibc)
+
+
+def _watcher() -> Finding:
+    try:
+        obstacle = step.obstacle() or syscalls.why_impossible()
+    except BadInput as error:
+        return _problem("watcher", error)
+    if not obstacle:
+        return Finding(OK, "watcher", "steps are watched by their system calls")
+    fix = "More steps will be computed again. Declare what native code reads outside the project"
+    return Finding(NOTE, "watcher", f"steps are watched by the coarse rule, since {obstacle}", fix)
 
 
 def _root(root: str) -> Finding:

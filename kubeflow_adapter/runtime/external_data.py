@@ -20,7 +20,7 @@ from kubeflow_adapter.store.steps import Artifacts, all_of
 class ExternalData:
     digests: Mapping[str, str]  # By the name that each file has in the key.
     uris: Sequence[str]  # For lineage.
-    unchecked: Sequence[str]  # A sentence for each source whose changes we cannot see.
+    unchecked: Sequence[str]  # Why it is a source, as far as that is known before it runs.
     bases: Sequence[str]  # The folders in which the data was looked for.
 
 
@@ -33,14 +33,15 @@ def data_of(run: Run, node: Node, inputs: Artifacts, memory: Memory) -> External
     for source in own + _imported_sources(run, node, inputs):
         found = memory.frozen(notes.data(source.base, source.patterns), functools.partial(_digests, run.store, source))
         if found is None:
-            unchecked.append(f"{source.base} cannot be checked for changes; if it has changed, use --force {node.id}")
+            unchecked.append(f"{storage.without_password(source.base)} cannot be checked for changes")
         digests |= {run.plan.relative(path): value for path, value in (found or {}).items()}
         if source in own:
             uris += [path.removesuffix(data.ALL_FILES) for path in found or () if path[-1] != "/"] or [source.base]
             bases.append(storage.split_at_wildcard(source.base)[0])
-    if node.reads_query or not (node.reads_data or node.declared.files or node.inputs):
-        what = "the data behind its query" if node.reads_query else "any data that it reads from a service"
-        unchecked.append(f"{what} was not checked; if that has changed, use --force {node.id}")
+    if node.reads_query:
+        unchecked.append("it runs a query")
+    if node.is_uncached:
+        unchecked.append("its caching is turned off")
     return ExternalData(digests, uris, unchecked, bases)
 
 

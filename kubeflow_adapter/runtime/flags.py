@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from absl import flags
@@ -44,6 +44,23 @@ def without_ours(program: str, sources: Sources) -> Iterator[None]:
             registry._flags().pop(name, None)
             if flag is not None:
                 registry._flags()[name] = flag
+
+
+@contextlib.contextmanager
+def deaf_to(words: Collection[str]) -> Iterator[None]:
+    """TFX parses Beam's arguments as absl flags too. Those that we add must not reach a flag of the user's."""
+    registry: Any = flags.FLAGS
+    plain = type(registry)
+
+    class Deaf(plain):  # type: ignore[misc,valid-type]
+        def __call__(self, argv: Sequence[str], known_only: bool = False) -> Any:
+            return plain.__call__(self, [word for word in argv if word not in words], known_only)
+
+    object.__setattr__(registry, "__class__", Deaf)
+    try:
+        yield
+    finally:
+        object.__setattr__(registry, "__class__", plain)
 
 
 def _is_defined_by_user(sources: Sources) -> bool:

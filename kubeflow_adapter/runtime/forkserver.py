@@ -12,6 +12,7 @@ import socket
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from multiprocessing import reduction
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import IO, Any
 
@@ -82,6 +83,13 @@ class Child:
             if not wait(self.connections, timeout):
                 break
         return message
+
+    def take_descriptor(self) -> int | str:
+        """Wait for an open file that the child is about to send, or for its word on why there is none."""
+        try:
+            return self._line.recv() or reduction.recv_handle(self._line)
+        except (EOFError, OSError):
+            return "its process has ended"
 
     def signal(self, number: int) -> None:
         if self.ended is None:

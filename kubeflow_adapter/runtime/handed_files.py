@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from kubeflow_adapter import env, storage
 from kubeflow_adapter.cache import data
-from kubeflow_adapter.observation.named_files import texts_in
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of
 from kubeflow_adapter.store.queries import Execution
 from kubeflow_adapter.store.steps import Artifacts, all_of
+from kubeflow_adapter.values import texts_in
 
 _MOST_TEXTS = 1000
 

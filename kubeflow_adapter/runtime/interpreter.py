@@ -19,7 +19,7 @@ from pathlib import Path
 from kubeflow_adapter.code_digest.code import Code
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.observation import step
+from kubeflow_adapter.observation import events, step
 from kubeflow_adapter.observation.census import Census
 from kubeflow_adapter.observation.step import Watch
 from kubeflow_adapter.runtime import metrics
@@ -80,7 +80,11 @@ def run_anew(
     """
     line, far_end = Pipe()
     command = [python, "-c", _BOOT, str(far_end.fileno())]
-    with line, subprocess.Popen(command, env={**os.environ, **variables}, pass_fds=[far_end.fileno()]) as process:
+    with (
+        events.paused(),  # Until the new process tells that it is watched.
+        line,
+        subprocess.Popen(command, env={**os.environ, **variables}, pass_fds=[far_end.fileno()]) as process,
+    ):
         far_end.close()
         try:
             failure = _converse(line, process, _Request(program, list(sys.path), dict(sources), watch))

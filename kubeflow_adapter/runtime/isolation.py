@@ -21,6 +21,7 @@ import psutil
 from absl import logging
 
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime import metrics, step_process
 from kubeflow_adapter.runtime.forkserver import ForkServer
@@ -42,7 +43,7 @@ class StepExecutor(Protocol):
 
     imported: list[str]
 
-    def start(self, request: StepRequest, reports: metrics.Reports) -> StepProcess | Produced:
+    def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> StepProcess | Produced:
         """Start a step. If it has no process of its own, it has ended when this returns or raises."""
 
 
@@ -95,7 +96,7 @@ class InThisProcess:
         self._loaded = loaded
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: metrics.Reports) -> Produced:
+    def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> Produced:
         surroundings, generators = Surroundings(), Generators.as_they_are()
         try:
             with metrics.reporting_to(reports.file, reports.listener), self._loaded.running(request):
@@ -111,8 +112,8 @@ class _InForks:
         self._server = server
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: metrics.Reports) -> StepProcess:
-        return StepProcess(self._server, _sendable(request), reports, self.imported)
+    def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> StepProcess:
+        return StepProcess(self._server, _sendable(request), reports, self.imported, observation)
 
 
 class _LoadedAgain:
@@ -122,11 +123,11 @@ class _LoadedAgain:
         self._reload = Reload(setup, loaded.loader, sources, loaded.surroundings_before, loaded.digested)
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: metrics.Reports) -> StepProcess:
+    def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> StepProcess:
         if self._server is None:  # It takes as long as importing TFX, so a run that reuses every step starts none.
             self._server = ForkServer.spawned({}, [step_process.__name__, *_frameworks_loaded_here()])
             self._stack.callback(self._server.close)
-        return StepProcess(self._server, _sendable(request), reports, self.imported, self._reload)
+        return StepProcess(self._server, _sendable(request), reports, self.imported, observation, self._reload)
 
 
 def _sendable(request: StepRequest) -> StepRequest:

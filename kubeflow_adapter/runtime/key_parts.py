@@ -10,8 +10,10 @@ from kubeflow_adapter.cache.key import Parts
 from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS
 from kubeflow_adapter.pipeline.plan import Keyed, Node, Plan
+from kubeflow_adapter.runtime import contents
 from kubeflow_adapter.runtime.external_data import ExternalData
 from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.store import names
 from kubeflow_adapter.store.steps import Artifacts
 from kubeflow_adapter.values import digest, to_json
 
@@ -26,14 +28,10 @@ def parts_of(run: Run, node: Node, inputs: Artifacts, data: ExternalData) -> Par
         "code": node.code.entries,
         "data": data.digests,
         "environment": {} if node.is_resolver else {name: digest(name, value) for name, value in variables.items()},
-        "inputs": {
-            _input_name(node, key): ",".join(str(artifact.id) for artifact in members)
-            for key, members in inputs.items()
-            if members and not node.inputs[key].only_for_speed
-        },
+        "inputs": dict(_inputs_of(run.plan, node, inputs)),
         "outputs": {key: f"{output.artifact_type} {output.signature}" for key, output in node.outputs.items()},
         "tfx": libraries.platform(),
-        "pipeline": {"name": run.plan.name, "root": run.plan.root, "node": node.id},
+        "pipeline": {"name": run.plan.name, "root": run.plan.root, "node": run.plan.node_id_of(node.id)},
     }
 
 
@@ -70,6 +68,12 @@ def _shown(value: Any) -> str:
     return text if len(text) <= _LONGEST_SHOWN else f"{text[:100]}... {digest(text)}"
 
 
-def _input_name(node: Node, key: str) -> str:
-    producers = node.inputs[key].producers
-    return f"{key} from {' and '.join(producers)}" if producers else key
+def _inputs_of(plan: Plan, node: Node, inputs: Artifacts) -> Iterator[tuple[str, str]]:
+    """A Resolver hands on the very artifacts that it is given, and lineage must show which very model is served."""
+    by_id = node.is_resolver or node.touches_production
+    for key, members in inputs.items():
+        counted = [a for a in members if by_id or a.type != names.PARAMETER]  # Its value is among the parameters.
+        if counted and not node.inputs[key].only_for_speed:
+            producers = " and ".join(sorted(set(map(plan.node_id_of, node.inputs[key].producers))))
+            values = (str(artifact.id) if by_id else contents.of_artifact(artifact) for artifact in counted)
+            yield f"{key} from {producers}" if producers else key, ",".join(values)

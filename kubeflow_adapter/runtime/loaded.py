@@ -89,6 +89,7 @@ class LoadedPipeline:
     ) -> None:
         setup = dataclasses.replace(setup, parameters={**setup.parameters, **searched})
         self.loader, self._watch = loader, watch
+        step.obstacle()  # This refuses a setting that is wrong, before anything has run.
         self.surroundings_before = Surroundings()
         self.digested: list[Node] = []  # The nodes whose code has been imported, in that order.
         self._threads_before = set(threading.enumerate())
@@ -97,7 +98,10 @@ class LoadedPipeline:
             load = loader(setup, sources)
         self.front_end, self._ran_here, self.arguments = load.front_end, load.ran_here, load.arguments
         self.setup, self._passed = setup.with_arguments(load.passed), load.passed
-        self.front_end.plan = with_pinned(self.plan, setup.pinned).with_deploy_steps(setup.deploy_steps)
+        plan = with_pinned(self.plan, setup.pinned).with_deploy_steps(setup.deploy_steps)
+        self.front_end.plan = plan.with_max_ages(setup.max_ages)
+        for node_id in setup.forced:
+            plan.node(node_id)  # This refuses a name that is wrong.
         self.loading.folder, self.loading.arguments = self.plan.folder, self.setup.arguments_digest
         if not self._ran_here:  # The program imported it earlier, so we cannot tell what that seeded.
             watch.close()
@@ -181,6 +185,5 @@ class LoadedPipeline:
     def _seeds(self, node: Node) -> dict[str, str]:
         """The state of each seeded generator counts, however loading came to seed it or to draw from it."""
         states = vars(self.generators_for(node)) | ({} if self._ran_here else {"python": None})
-        if self.loading.seeds_by_chance(node.code.files):
-            return {}
+        states |= dict.fromkeys(self.loading.seeded_by_chance)
         return {f"the random generator of {name}": digest(state) for name, state in states.items() if state is not None}

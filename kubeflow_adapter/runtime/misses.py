@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.cache import data, key
-from kubeflow_adapter.observation.dependencies import Dependencies, Inspector
+from kubeflow_adapter.observation import coarse
+from kubeflow_adapter.observation.dependencies import Dependencies
 from kubeflow_adapter.pipeline.plan import Node, Role
 from kubeflow_adapter.results import Change
 from kubeflow_adapter.runtime.frontend import NeedsCode
@@ -25,33 +26,47 @@ class Miss:
     """
     Attributes:
         compared_with: The id of the execution that `changes` start from.
+        is_final: Whether it is the whole reason, whatever differs from other runs.
     """
 
     reason: str
     changes: Sequence[Change] = ()
     compared_with: int | None = None
+    is_final: bool = False
 
 
-def outdated(run: Run, node: Node, computed: Execution) -> Miss | None:
-    """Why a result with the right key cannot be reused, or None if all that its step read and ran is unchanged."""
+def outdated(run: Run, node: Node, inputs: Artifacts, computed: Execution, is_pinned: bool = False) -> Miss | None:
+    """Why a result with the right key cannot be reused, or None if all that its step read and ran is unchanged.
+
+    Args:
+        is_pinned: The experiment keeps to this result, so that a mere doubt is no reason to fetch other data.
+    """
     if node.role is not Role.COMPONENT:
         return None
     if node.touches_production and (cause := _undone(run, node, computed)):
         return Miss(cause, compared_with=computed.id)
     if deployer := _deployed_since(run, node, computed):
         return Miss(f"it follows {deployer}, which has run since", compared_with=computed.id)
-    if not text_of(computed, names.DEPENDENCIES):
-        return Miss(_WEAKER, compared_with=computed.id)
+    if _is_weaker(computed):
+        return None if is_pinned else Miss(_WEAKER, compared_with=computed.id)
     then = Dependencies.parse(text_of(computed, names.DEPENDENCIES))
+    if not {artifact.id for artifact in all_of(inputs)}.issuperset(then.bound_to):
+        return Miss("its outputs name an input that has been made anew", compared_with=computed.id)
+    if is_pinned:
+        then = replace(then, record={part: found for part, found in then.record.items() if part not in coarse.PARTS})
     if run.loading is None:
         if not then.hold_without_loading(run.project, run.setup.arguments_digest):
             raise NeedsCode
         changes = []
     else:
-        changes = Inspector(run.loading, run.project).changes_since(node.code, then)
+        changes = then.changes(node.code, run.loading, run.project)
     # The files are as the result needs them. In an experiment, they must also be as its other trials saw them.
     changes = changes or run.memory.changes_to(run.project.contents_in(then.record))
     return Miss(key.summary(changes), changes, computed.id) if changes else None
+
+
+def _is_weaker(computed: Execution) -> bool:
+    return not json_of(computed, names.DEPENDENCIES, {}).get("watcher")
 
 
 def _undone(run: Run, node: Node, computed: Execution) -> str | None:
@@ -82,7 +97,7 @@ def is_newest_version(node: Node, outputs: Artifacts) -> bool:
     return any(storage.is_within(storage.absolute(place), [newest]) for place in filter(None, pushed))
 
 
-def explained(run: Run, node: Node, parts: key.Parts, rejected: Miss | None) -> Miss:
+def explained(run: Run, node: Node, inputs: Artifacts, parts: key.Parts, rejected: Miss | None) -> Miss:
     """Compare with the step that the user has in mind. The reason is empty if there is none, or no difference.
 
     Args:
@@ -92,11 +107,13 @@ def explained(run: Run, node: Node, parts: key.Parts, rejected: Miss | None) -> 
     if last is None:
         return rejected or Miss("")
     computed = computed_for(run.store, last)
+    if rejected and rejected.is_final:
+        return rejected
     changes = key.changes(json_of(last, names.KEY_PARTS), parts)
     changes = [change for change in changes if not _is_only_left_behind(run, change)] or changes
-    if node.role is Role.COMPONENT and not text_of(computed, names.DEPENDENCIES):
+    if node.role is Role.COMPONENT and _is_weaker(computed):
         return Miss(_WEAKER, changes, last.id)
-    if not changes and rejected and (miss := outdated(run, node, computed)):
+    if not changes and rejected and (miss := outdated(run, node, inputs, computed)):
         return Miss(miss.reason, miss.changes, last.id)
     return Miss(key.summary(changes), changes, last.id) if changes or not rejected else rejected
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from kubeflow_adapter.cache import data
+from kubeflow_adapter.cache.outputs import first_changed
 from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.results import REUSED, Step
 from kubeflow_adapter.runtime import handed_files
@@ -25,7 +25,7 @@ def usable_outputs(store: Store, computed: Execution) -> tuple[Artifacts, str | 
         )
     if overwritten := handed_files.first_overwritten(store, computed):
         return outputs, f"{overwritten} has been written over, or removed"
-    missing = data.first_missing(json_of(computed, names.FILES, {}))
+    missing = first_changed(json_of(computed, names.FILES, {}), store)
     return outputs, f"{missing} is missing or damaged" if missing else None
 
 

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import functools
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from absl import logging
@@ -13,7 +13,7 @@ from kubeflow_adapter.cache import heartbeat
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.observation.loading import Loading
-from kubeflow_adapter.observation.reads import Project
+from kubeflow_adapter.observation.record import Project
 from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import Step
@@ -24,10 +24,10 @@ from kubeflow_adapter.runtime.memory import Memory
 from kubeflow_adapter.runtime.rules import Rules, rules_for
 from kubeflow_adapter.runtime.stops import StepDied, Stopped, Terminated, on_sigterm
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.client import Store, text_of
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.queries import Context, Execution
-from kubeflow_adapter.store.steps import Artifacts, has_succeeded, outputs_of
+from kubeflow_adapter.store.steps import Artifacts, StepRecord, has_succeeded, outputs_of
 from kubeflow_adapter.store.trials import add_warning, ensure_groups
 from kubeflow_adapter.values import digest
 
@@ -81,6 +81,8 @@ class Run:
         stopped: Set once the run has been told to stop, in case the step catches the exception.
         death: Set if a step's process was killed.
         outputs: What each node that has ended gave, or None for one that gave nothing.
+        attempts: The last one at each step, as far as it is known here.
+        repeats: For each key that a loop's steps have, the steps that have it.
     """
 
     setup: Setup
@@ -106,6 +108,8 @@ class Run:
     stopped: Stopped | None = None
     death: StepDied | None = None
     outputs: dict[str, Artifacts | None] = field(default_factory=dict)
+    attempts: dict[str, Execution | None] = field(default_factory=dict)
+    repeats: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -132,7 +136,7 @@ class Run:
 
     @property
     def project(self) -> Project:
-        return Project(self.plan.folder, self.front_end.sources, self.store, self.setup.env)
+        return Project(self.plan.folder, self.front_end.sources, self.store, self.setup.env, self.plan.root)
 
     def contexts(self, node: Node) -> list[Context]:
         """The contexts that a node's executions belong to."""
@@ -153,6 +157,16 @@ class Run:
             _, execution = self.last_attempt(node_id)
             self.outputs[node_id] = outputs_of(self.store, execution) if has_succeeded(execution) else None
         return self.outputs[node_id]
+
+    def sources_through(self, node_ids: Collection[str]) -> Iterator[str]:
+        """The keys of those of these nodes' steps that are sources, and what stands for the sources before each."""
+        steps = [step for step in self.outputs if self.plan.node_id_of(step) in node_ids]
+        for step in {*steps, *set(node_ids).difference(map(self.plan.node_id_of, steps))}:
+            if step not in self.attempts:
+                self.attempts[step] = self.last_attempt(step)[1]
+            if execution := self.attempts[step]:
+                record = StepRecord.of(execution)
+                yield from (record.after, text_of(execution, names.KEY) if record.why_source else "")
 
     def warn(self, warning: str) -> None:
         logging.warning("%s.", warning)

@@ -1,6 +1,6 @@
 """The one way to run a step, for a local run, a trial and a KFP task alike.
 
-    inputs -> key -> is there a result in the index, and is all that it read and ran unchanged?
+    inputs -> key -> is there a result in the index, and is it fresh, with all that it read and ran unchanged?
         yes: record the reuse
         no:  take the lease, or wait for its holder -> the front end executes, and is watched -> publish
 
@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
+from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.index import FREE, LEASE, RESULT, Entry, Holder, Index, LeaseWait, lease_seconds
-from kubeflow_adapter.errors import BadInput, StoreUnavailable
+from kubeflow_adapter.errors import AdapterError, BadInput, StoreUnavailable
 from kubeflow_adapter.lineage.steps import author_of
 from kubeflow_adapter.pipeline.plan import Node
 from kubeflow_adapter.pipeline.user_code import describe
@@ -27,6 +28,7 @@ from kubeflow_adapter.runtime.attempt import Attempt, close_abandoned
 from kubeflow_adapter.runtime.computation import Computation, Result
 from kubeflow_adapter.runtime.deployed import note_deployed_files
 from kubeflow_adapter.runtime.external_data import data_of
+from kubeflow_adapter.runtime.freshness import FORCED, Freshness
 from kubeflow_adapter.runtime.frontend import NeedsCode, Skip
 from kubeflow_adapter.runtime.key_parts import parts_of
 from kubeflow_adapter.runtime.misses import Miss, explained, outdated
@@ -39,7 +41,6 @@ from kubeflow_adapter.store.attempts import mark_dead, note_producer
 from kubeflow_adapter.store.client import text_of
 from kubeflow_adapter.store.queries import Execution
 from kubeflow_adapter.store.steps import Artifacts, StepRecord, all_of, has_succeeded, is_declined_push, outputs_of
-from kubeflow_adapter.values import digest
 
 _RESULTS_KEPT = 8
 
@@ -87,11 +88,11 @@ class PendingStep:
         self._node = run.front_end.with_frozen_data(node, run.memory)
         self._data = data_of(run, self._node, chosen, run.memory)
         # The key has the node as it was written. Which data was frozen shows in the digests of that data.
-        self._parts = parts_of(run, node, chosen, self._data)
-        self._key = digest(self._parts)
+        self._parts = _told_apart(run, node, parts_of(run, node, chosen, self._data))
+        self._key = key.of(self._parts)
         self._is_forced = run.plan.node_id_of(node.id) in run.force
-        self._why_never_reused = _why_never_reused(run, node)
-        self._index = Index(run.store, notes.results_of(self._key, run.run_id if self._why_never_reused else None))
+        self._freshness = Freshness(run, node, self._key)
+        self._index = Index(run.store, self._freshness.series(None))
         self._patience = lease_seconds()
         self._wait: LeaseWait | None = None
         self._waiting_since = self._waited = 0.0
@@ -171,47 +172,49 @@ class PendingStep:
             abandoned = self._wait.lease.generation  # If that lease is still the last entry, its holder is gone.
             self._wait, self._waited = None, self._waited + time.time() - self._waiting_since
 
-        count, previous = run.last_attempt(self._node.id)
+        (count, previous), pinned = run.last_attempt(self._node.id), self._freshness.pinned()
         if has_succeeded(previous) and text_of(previous, names.KEY) == self._key and not self._is_forced:
             outputs, unusable = usable_outputs(run.store, computed := computed_for(run.store, previous))
-            if not (unusable or outdated(run, self._node, computed)):
+            if not (unusable or self._miss(computed, pinned)):
                 return resumed(run, previous, outputs)
 
-        head, cause = self._index.head(), "it was forced" if self._is_forced else self._why_never_reused
+        if self._freshness.why_never_reused:
+            self._index = Index(run.store, self._freshness.series(pinned))
+        head, cause = self._index.head(), FORCED if self._is_forced else self._freshness.why_never_reused
         if head.state == LEASE and head.generation != abandoned and head.holder.status() != "dead":
             self._wait, self._waiting_since = LeaseWait(self._index, head, self._patience), time.time()
             run.observer.waiting(self._node.id, str(head.holder))
             return None
         rejected: dict[int, Miss] = {}
-        for execution_id in () if self._is_forced else self._results_in(head):
+        for execution_id in () if self._is_forced else dict.fromkeys(filter(None, [pinned, *head.results])):
             computed = run.store.execution(execution_id)
-            if miss := outdated(run, self._node, computed):
+            if miss := self._miss(computed, pinned):
                 rejected[execution_id] = miss
                 continue
             outputs, cause = usable_outputs(run.store, computed)
             if not cause:
                 return self._reuse(count + 1, previous, computed, outputs)
-            break
+            if execution_id != pinned:
+                break
         if run.executor is None:
             raise NeedsCode
         self._take_lease(count + 1, previous, head, cause, rejected)
         return None
 
-    def _results_in(self, head: Entry) -> list[int]:
-        """Someone may force a step whose data we cannot check. An experiment keeps the result that it began with."""
-        if head.state != RESULT:
-            return head.results
-        return list(dict.fromkeys([self._result_to_reuse(head.execution_id), *head.results]))
-
-    def _result_to_reuse(self, newest: int) -> int:
-        if not self._data.unchecked or self._why_never_reused or not self._run.memory.freezes:
-            return newest
-        frozen = self._run.memory.frozen(notes.result(self._key), lambda: newest)
-        _, unusable = usable_outputs(self._run.store, self._run.store.execution(frozen))
-        return newest if unusable else frozen
+    def _miss(self, computed: Execution, pinned: int | None) -> Miss | None:
+        if objection := self._freshness.objection(StepRecord.of(computed), computed.id == pinned):
+            return Miss(objection, compared_with=computed.id, is_final=True)
+        return outdated(self._run, self._node, self._inputs, computed, computed.id == pinned)
 
     def _reuse(self, number: int, previous: Execution | None, computed: Execution, outputs: Artifacts) -> Step | None:
-        attempt = self._attempt(number, notes=self._data.unchecked)
+        then = StepRecord.of(computed)
+        attempt = self._attempt(number, notes=self._freshness.notes_on(then))
+        try:
+            self._freshness.check_same(then, outputs)
+        except AdapterError as error:
+            attempt.fail(describe(error), {})
+            self._run.outputs[self._node.id] = None
+            return attempt.step({})
         if not attempt.reuse(computed, outputs, f"computed by {who(author_of(computed))}"):
             return None
         if is_being_removed(self._run.store, computed, outputs):
@@ -219,14 +222,15 @@ class PendingStep:
             return None
         close_abandoned(self._run.store, previous, "it never ended, and the run went on without it")
         self._run.outputs[self._node.id] = outputs
-        self._run.db_manager = StepRecord.of(computed).db_manager or self._run.db_manager
+        self._run.db_manager = then.db_manager or self._run.db_manager
+        self._freshness.pin(computed.id, then)
         return attempt.step(outputs, computed)
 
     def _take_lease(
         self, number: int, previous: Execution | None, head: Entry, cause: str | None, rejected: Mapping[int, Miss]
     ) -> None:
         run, node, store = self._run, self._node, self._run.store
-        miss = explained(run, node, self._parts, next(iter(rejected.values()), None))
+        miss = explained(run, node, self._inputs, self._parts, next(iter(rejected.values()), None))
         if head.state == LEASE:
             cause = f"{head.holder} died while computing it"
         reason = cause or miss.reason or ("its last attempt failed" if head.generation else "first run")
@@ -263,10 +267,15 @@ class PendingStep:
         holding.computation.close()
         attempt.record = dataclasses.replace(
             attempt.record,
-            notes=list(dict.fromkeys([*node.code.notes, *result.notes, *result.why_not_reusable])),
+            watched_by=result.watched_by,
+            why_source=result.why_source,
+            day=result.day,
             db_manager=reports.db_manager,
             waited=attempt.record.waited + seconds_held_back,
         )
+        said = [*self._freshness.notes_on(attempt.record), *node.code.notes, *result.notes, *result.why_not_reusable]
+        attempt.record = dataclasses.replace(attempt.record, notes=list(dict.fromkeys(said)))
+        self._freshness.check_same(attempt.record, result.outputs)
         run.db_manager = reports.db_manager or run.db_manager
         state = FREE if result.why_not_reusable else RESULT
         _, entry = self._index.after(holding.lease, state, execution_id=attempt.execution.id)
@@ -291,15 +300,20 @@ class PendingStep:
         for name in {node.id, run.plan.node_id_of(node.id) if node.touches_production else node.id}:
             run.store.revise_note(notes.last_computed(run.plan.name, name), attempt.execution.id)
         if state == RESULT:
-            self._result_to_reuse(attempt.execution.id)  # This freezes it, if that is called for.
+            self._freshness.pin(attempt.execution.id, attempt.record)
         return attempt.step(outputs)
 
     def _attempt(self, number: int, **known: Any) -> Attempt:
         known |= {"started": self._started, "waited": self._waited, "sources": self._data.uris}
+        known |= {"scope": self._freshness.scope, "after": self._freshness.after}
         return Attempt(self._run, self._node, self._inputs, self._parts, number, **known)
 
 
-def _why_never_reused(run: Run, node: Node) -> str | None:
-    if not node.declared.reuse:
-        return "it is never reused"
-    return None if run.setup.cache and node.cache else "the cache is off"
+def _told_apart(run: Run, node: Node, parts: key.Parts) -> key.Parts:
+    """A loop's step counts by its item, and not by its place. Equal items are repeats, as of an unseeded training."""
+    if run.plan.node_id_of(node.id) == node.id:
+        return parts
+    steps = run.repeats.setdefault(key.of(parts), [])
+    steps += [] if node.id in steps else [node.id]
+    number = steps.index(node.id)
+    return {**parts, "pipeline": {**parts["pipeline"], "repeat": str(number)}} if number else parts

@@ -1,6 +1,8 @@
 """The process of one step: what runs inside it, and how the run that started it follows it."""
 
 import contextlib
+import ctypes
+import dataclasses
 import os
 import signal
 import sys
@@ -9,10 +11,13 @@ import time
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
 
 from kubeflow_adapter import env
 from kubeflow_adapter.errors import AdapterError, ServiceAway, StoreUnavailable
+from kubeflow_adapter.observation import seccomp, step, syscalls
+from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.pipeline.plan import Node
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import describe
@@ -38,6 +43,14 @@ class Reload:
     files: Mapping[str, bytes]
     surroundings: Surroundings
     digested: Sequence[Node]
+
+
+@dataclass(frozen=True)
+class _Watchable:
+    """The step waits to hear whether we can read its memory at this address. If so, it sends its listener."""
+
+    process: int
+    address: int
 
 
 @dataclass(frozen=True)
@@ -67,13 +80,18 @@ class StepProcess:
         request: StepRequest,
         reports: metrics.Reports,
         imported: list[str],
+        observation: Observation,
         reload: Reload | None = None,
     ) -> None:
-        self._listener, self._imported = reports.listener, imported
+        self._listener, self._imported, self._observation = reports.listener, imported, observation
         self._outcome: Produced | BaseException | None = None
         self.has_other_code = False
+        # A filter takes away the right to gain privileges, unless its process has them already.
+        needs_root = os.geteuid() and any(text.partition(" ")[0] == "sudo" for text in observation.texts)
+        obstacle = step.obstacle() or ("it uses sudo" if needs_root else "")
+        observation.why_coarse = obstacle
         try:
-            self._child = server.start(_main, request, reports.file, reload)
+            self._child = server.start(_main, request, reports.file, reload, not obstacle)
         except ServerLost:
             raise StepDied(-signal.SIGKILL) from None
 
@@ -104,13 +122,21 @@ class StepProcess:
             self._child.signal(signal.SIGTERM)
             deadline = time.monotonic() + GRACE_SECONDS
             while self._child.ended is None and time.monotonic() < deadline:
-                if isinstance(self._child.receive(timeout=0.1), _Reported):
+                if isinstance(self._child.receive(timeout=0.1), _Reported | _Watchable):
                     self._child.send(None)
             self._child.signal(signal.SIGKILL)
             while self._child.ended is None:
                 self._child.receive()
 
-    def _handle(self, message: _Reported | _Finished) -> None:
+    def _handle(self, message: _Watchable | _Reported | _Finished) -> None:
+        if isinstance(message, _Watchable):
+            self._child.send(can_read := syscalls.can_read(message.process, message.address))
+            listener = self._child.take_descriptor() if can_read else syscalls.UNREADABLE
+            if isinstance(listener, int):
+                self._observation.supervise(listener, message.process)
+            else:
+                self._observation.why_coarse = listener
+            return
         if isinstance(message, _Finished):
             self._outcome, self.has_other_code = message.outcome, message.has_other_code
             self._imported += message.imported
@@ -138,11 +164,13 @@ def log_error(error: BaseException, variables: Mapping[str, str]) -> None:
 _until_exit = contextlib.ExitStack()  # The step's threads and exit handlers may still import and report.
 
 
-def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reload | None) -> None:
+def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reload | None, may_filter: bool) -> None:
     newest, has_other_code = forking.newest_module(), False
     loaded: LoadedPipeline = parent.inherited
     outcome: Produced | BaseException
     reporter = _Reporter(parent.line)
+    if may_filter and request.watch and _hand_over_system_calls(parent.line):
+        request = dataclasses.replace(request, watch=dataclasses.replace(request.watch, is_supervised=True))
     os.register_at_fork(after_in_child=parent.line.close)
     try:
         with on_sigterm(raise_terminated):
@@ -159,6 +187,23 @@ def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reloa
         outcome = StepFailed(describe(error))
     with reporter.lock, contextlib.suppress(OSError):  # The run may be gone.
         parent.line.send(_Finished(outcome, forking.frameworks_imported_since(newest), has_other_code))
+
+
+def _hand_over_system_calls(line: Connection) -> bool:
+    """This comes first, since a filter reaches only the threads that are started after it."""
+    sample = ctypes.create_string_buffer(1)
+    line.send(_Watchable(os.getpid(), ctypes.addressof(sample)))
+    if not line.recv():
+        return False
+    try:
+        listener = seccomp.install()
+    except OSError as error:
+        line.send(seccomp.refusal(error.errno or 0))
+        return False
+    line.send(None)
+    reduction.send_handle(line, listener, 0)
+    os.close(listener)
+    return True
 
 
 def _load_again(reload: Reload) -> LoadedPipeline:

@@ -77,6 +77,7 @@ GONE = "gone"
 # Custom properties of artifacts.
 COLLECTED = "kubeflow_adapter_collected"  # It is set if the artifact's state was changed by `gc`.
 WITHOUT_FILES = "kubeflow_adapter_without_files"  # It is set if its step wrote nothing at its URI.
+CONTENT = "kubeflow_adapter_content"  # The digest of its files, when it was published.
 KFP_SCHEMA = "kubeflow_adapter_schema"  # This and the next two are of a plain KFP task's artifacts.
 KFP_NAME = "display_name"
 KFP_METADATA = "kubeflow_adapter_metadata"  # JSON.

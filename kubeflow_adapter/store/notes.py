@@ -92,6 +92,11 @@ def model_version(folder: str, version: int) -> Subject:
     return ["version", folder, version]
 
 
+def logs() -> Subject:
+    """The files that steps under the coarse rule were seen only to append to."""
+    return ["logs"]
+
+
 def namespaces(pipeline: str) -> Subject:
     """A series: the namespaces that have run a pipeline of this name."""
     return ["namespaces", pipeline]
@@ -105,9 +110,9 @@ def kfp_run_terminated(kfp_run_id: str) -> Subject:
 # The index and its leases. Each of these is a series of index entries.
 
 
-def results_of(key: str, run_id: str | None = None) -> Subject:
-    """The leases and results of a cache key. A step that is never reused has a series for each run."""
-    return ["index", key] if run_id is None else ["index", key, run_id]
+def results_of(key: str, within: str | None = None) -> Subject:
+    """The leases and results of a cache key. A step that is never reused has a series for each run or experiment."""
+    return ["index", key] if within is None else ["index", key, within]
 
 
 def sweep_lock(experiment_id: int) -> Subject:
@@ -126,6 +131,11 @@ def production_lock(pipeline: str) -> Subject:
 def file_digest(path: str, version: Sequence[int]) -> Subject:
     """The digest of one version of a large file."""
     return ["file", path, *version]
+
+
+def files_digest(folder: str, stamps: str) -> Subject:
+    """The digest of one version of a great many files."""
+    return ["many files", folder, stamps]
 
 
 def placeholder_value(expression: str, inputs: Mapping[str, object]) -> Subject:
@@ -250,5 +260,5 @@ def span_version(query: Sequence[str | None]) -> Subject:
 
 
 def result(key: str) -> Subject:
-    """The execution whose result trials reuse, for a step whose data cannot be checked."""
+    """The execution whose result trials reuse, for a step whose result can age. It is in a list."""
     return ["result", key]

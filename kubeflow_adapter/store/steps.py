@@ -46,6 +46,11 @@ class StepRecord:
     db_manager: str | None = None  # Where the step asked for its metrics to be pushed.
     position: int = 0  # The node's place in its plan. Steps are listed by it, whichever ran first.
     commit: str = ""  # The state of the git checkout, as `runtime/git.py` writes it.
+    watched_by: str = ""
+    why_source: Sequence[str] = ()  # This and the next three are for `runtime/freshness.py`.
+    scope: str = ""
+    after: str = ""
+    day: str = ""  # When it ran, if it asks for the date.
 
     @classmethod
     def of(cls, execution: Execution) -> "StepRecord":

@@ -15,12 +15,12 @@ from packaging.version import Version
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.observation.named_files import texts_in
 from kubeflow_adapter.pipeline.binding import variables_of
 from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.location import STATE_FOLDER, Location
+from kubeflow_adapter.values import texts_in
 
 DOCKERFILE = "Dockerfile"
 LIGHT_DOCKERFILE = "light.Dockerfile"  # The template's own name. It is written as DOCKERFILE.

@@ -1,15 +1,9 @@
 """How a sweep is to be run, beside what its Experiment says."""
 
-import datetime
-import re
 from dataclasses import dataclass
 
 from kubeflow_adapter.errors import BadInput
-
-Duration = str | float | datetime.timedelta
-"""Text such as `90m`, or a number of seconds."""
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+from kubeflow_adapter.values import seconds_in
 
 
 @dataclass(frozen=True)
@@ -34,13 +28,3 @@ class SweepOptions:
                 object.__setattr__(self, name, seconds_in(getattr(self, name)))
                 if not getattr(self, name) > 0:
                     raise BadInput(f"The {name.replace('_', ' ')} leaves no time at all. Give one above 0.")
-
-
-def seconds_in(duration: Duration) -> float:
-    if isinstance(duration, datetime.timedelta):
-        return duration.total_seconds()
-    if isinstance(duration, int | float):
-        return duration
-    if not (found := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhd])", str(duration).strip().lower())):
-        raise BadInput(f"{str(duration)[:40]!r} is no duration. Write a number and s, m, h or d, such as 30m.")
-    return float(found[1]) * _SECONDS[found[2]]

@@ -12,9 +12,8 @@ from kubeflow_adapter.kube.cluster import ALL_STEPS, KATIB, Cluster
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import Sweep
 from kubeflow_adapter.sweep.local import run_sweep
-from kubeflow_adapter.sweep.options import Duration
 from kubeflow_adapter.sweep.watcher import Watcher
-from kubeflow_adapter.values import as_text
+from kubeflow_adapter.values import Duration, as_text
 
 _SEEDED_BY_KATIB = ("pipeline-tpe", "random", "tpe", "multivariate-tpe", "cmaes", "sobol", "bayesianoptimization")
 _SPACE_FIELDS = ("min", "max", "step", "list", "distribution")
@@ -64,6 +63,8 @@ def tune(
     time_limit: Duration | None = None,
     scheduler: str | None = None,
     deploy_steps: Sequence[str] = (),
+    reuse: Sequence[str] = (),
+    force: Sequence[str] = (),
 ) -> Sweep:
     """Tune a pipeline, and return its trials. Called again, it resumes.
 
@@ -105,6 +106,8 @@ def tune(
         cache: False computes every step in every trial.
         enable_cache: True turns the cache on for a pipeline that leaves it off.
         deploy_steps: Steps that deploy, and so wait for `promote`.
+        reuse: Sources whose stored results are trusted, as `fetch` for good or `fetch=12h` for that long.
+        force: Steps to compute once more, even if their results are stored. It applies only on this machine.
         seed: Makes the suggestions repeatable. Under Katib, it becomes the setting `random_state`.
         restart: Start anew under the same name, in place of resuming. Katib cannot do this or the next three.
         continue_: Go on although the search space or the code has changed, and keep the trials so far.
@@ -141,6 +144,7 @@ def tune(
         cache,
         enable_cache,
         deploy_steps=deploy_steps,
+        reuse=reuse,
     )
     cluster = cluster or (Cluster(base_image) if base_image else None)
     if cluster and scheduler:
@@ -195,11 +199,14 @@ def tune(
             seed=seed,
             watcher=watcher,
             deadline=trial_active_deadline_seconds,
+            force=force,
             **going_on,
         )
 
     from kubeflow_adapter.sweep.remote.submission import submit
 
+    if force:
+        raise BadInput("force applies only on this machine. Leave it out, or pass cache=False.")
     if is_for_katib:
         _warn_of({"seed": seed is not None, **going_on}, "does not apply under Katib", watcher)
     if metrics_collector_config:

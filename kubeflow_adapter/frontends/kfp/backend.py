@@ -15,7 +15,7 @@ from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.kube import kfp_api
 from kubeflow_adapter.kube.kfp_backend import KfpBackend
 from kubeflow_adapter.kube.obstacles import Stuck
-from kubeflow_adapter.observation import files
+from kubeflow_adapter.observation import events
 
 
 class _TaskFailed(AdapterError):
@@ -43,7 +43,9 @@ class BackendPlace:
         return backend_key.why_never_reused(task)
 
     def run(self, call: Call) -> Outcome:
-        with files.ignoring(["/"]):  # What this process reads, such as its token, is nothing that the task depends on.
+        if not backend_key.why_never_reused(call.task) and backend_key.may_fetch(call):
+            events.tell(events.Kind.MAY_FETCH, "it runs on KFP, where we cannot see what it connects to")
+        with events.paused():  # What this process reads, such as its token, is nothing that the task depends on.
             return self._run_with_retries(call)
 
     def _run_with_retries(self, call: Call) -> Outcome:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.errors import listing
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
-from kubeflow_adapter.frontends.kfp.task import Json, Task
-from kubeflow_adapter.values import digest
+from kubeflow_adapter.frontends.kfp.task import Call, Json, Task
+from kubeflow_adapter.values import digest, texts_in
 
 # These say where, when and with how much a pod runs. Any other setting counts, even one that we do not know.
 _PLACEMENT = {
@@ -67,6 +68,15 @@ def why_never_reused(task: Task) -> str:
     if "{{workflow." in str([task.container.get(part) for part in ("command", "args", "env")]):
         return "it has a placeholder that Argo fills in anew for each run"
     return ""
+
+
+def may_fetch(call: Call) -> bool:
+    """False only for a Python component that shows no sign of a client, a URL or a child process."""
+    component = PythonComponent.of(call.task)
+    if component is None or {Habit.NETWORK, Habit.NATIVE_CLIENT} & component.habits:
+        return True
+    given = texts_in([dict(call.given.parameters), list(call.task.container.get("env", ()))])
+    return any("://" in text for text in given) or bool(re.search(r"subprocess|os\.(system|popen)", component.source))
 
 
 def named_claims(task: Task) -> set[str]:

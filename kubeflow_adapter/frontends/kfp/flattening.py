@@ -14,9 +14,9 @@ from kubeflow_adapter.frontends.kfp import conditions, records
 from kubeflow_adapter.frontends.kfp import expressions as e
 from kubeflow_adapter.frontends.kfp.spec import Spec
 from kubeflow_adapter.frontends.kfp.task import Json
-from kubeflow_adapter.observation.named_files import texts_in
 from kubeflow_adapter.pipeline.plan import Channel, Variable
 from kubeflow_adapter.store import names
+from kubeflow_adapter.values import texts_in
 
 MAX_TASKS = 2000
 MAX_DEPTH = 32

@@ -81,9 +81,11 @@ class KfpFrontEnd:
         if node.role is Role.IMPORTER:
             return Code({"metadata": digest(task.container.get("metadata", {}))})
         entries, notes = self.place.key_of(task)
+        if node.definition.cache_key:
+            entries = {**entries, "cache key": digest(node.definition.cache_key)}
         if (component := PythonComponent.of(task)) is None:
             return Code(entries, notes)
-        return Code(entries, notes, texts=component.texts, frameworks=component.frameworks)
+        return Code(entries, notes, texts=component.texts, habits=component.habits, frameworks=component.frameworks)
 
     def steps_of(self, node: Node, progress: Progress) -> list[Node]:
         return unrolling.steps_of(node, self.plan.root, progress)

@@ -1,6 +1,5 @@
 """The `Place` that is this machine. It runs Python components."""
 
-import ast
 import contextlib
 import dataclasses
 import json
@@ -24,7 +23,7 @@ from kubeflow_adapter.frontends.kfp.environments import Environment
 from kubeflow_adapter.frontends.kfp.exchange import Exchange
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import Call, Outcome, Task
-from kubeflow_adapter.observation import events, files, fingerprints
+from kubeflow_adapter.observation import audit, events, fingerprints
 from kubeflow_adapter.runtime import interpreter, metrics
 from kubeflow_adapter.runtime.step_process import log_error
 from kubeflow_adapter.values import digest
@@ -49,7 +48,7 @@ class ThisMachine:
         component = _component_of(task)
         entries = {
             "where it runs": "locally",
-            f"component {component.function}": digest(ast.dump(component.tree), component.arguments),
+            f"component {component.function}": digest(component.syntax, component.arguments),
             "image": digest(task.container.get("image")),
             "packages": digest(component.packages, component.pip_options),
             **{f"variable {name}": digest(name, value) for name, value in _variables_of(task).items()},
@@ -79,30 +78,30 @@ class ThisMachine:
         return self._attempt(call, component, environment)
 
     def _attempt(self, call: Call, component: PythonComponent, environment: Environment | None) -> Outcome:
-        with tempfile.TemporaryDirectory(prefix="task-") as scratch, _staged(call) as places:
+        with tempfile.TemporaryDirectory(prefix="task-") as scratch, events.paused_around(_staged(call)) as places:
             exchange, variables = Exchange(call, scratch, places), _variables_of(call.task)
             unwatched = [scratch, *places.values(), *([str(environment.folder)] if environment else [])]
-            with files.ignoring(unwatched):
-                program = _program(component, exchange)
-                # This process has libraries imported already, and cannot be started over for a retry.
-                if not (environment or variables or component.sets_variables or call.task.pauses_before_retries()):
-                    interpreter.run_here(program)
-                    return exchange.outcome()
-                assert call.watch is not None
-                watch = dataclasses.replace(call.watch, keyed=[*call.watch.keyed, *unwatched])
-                python = str(environment.python) if environment else sys.executable
-                path = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])
-                variables = {"_KFP_RUNTIME": "true", "PATH": path, **variables}
-                interpreter.run_anew(program, python, variables, self.sources.files, watch)
+            events.ignore(unwatched)
+            program = _program(component, exchange)
+            # This process has libraries imported already, and cannot be started over for a retry.
+            if not (environment or variables or component.sets_variables or call.task.pauses_before_retries()):
+                interpreter.run_here(program)
                 return exchange.outcome()
+            assert call.watch is not None
+            watch = dataclasses.replace(call.watch, keyed=[*call.watch.keyed, *unwatched])
+            python = str(environment.python) if environment else sys.executable
+            path = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])
+            variables = {"_KFP_RUNTIME": "true", "PATH": path, **variables}
+            interpreter.run_anew(program, python, variables, self.sources.files, watch)
+            return exchange.outcome()
 
     def _environment_for(self, component: PythonComponent) -> Environment | None:
-        with files.ignoring(["/"]):  # All of this is our own business.
+        with events.paused():
             if environment := Environment.for_component(component, self.environments):
                 environment.make(component)
         if environment:
             # The result depends on the versions that pip chose. If they are installed anew, they may be others.
-            events.observe(files.depends_on, str(environment.contents))
+            audit.depends_on(str(environment.contents))
         return environment
 
 
@@ -114,15 +113,12 @@ def _staged(call: Call) -> Iterator[dict[str, str]]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(storage.removed_on_failure(outputs))
         stack.enter_context(_left_as_they_are([uri for uri in inputs if uri.startswith(call.root + "/")]))
-        with files.ignoring(["/"]):
-            places = {uri: stack.enter_context(staging.local_copy(uri)) for uri in sorted(inputs)}
-            for folder in outputs:
-                storage.make_shared(os.path.dirname(folder))
-                places[folder] = stack.enter_context(staging.written_to(folder))
-                os.makedirs(places[folder])
+        places = {uri: stack.enter_context(staging.local_copy(uri)) for uri in sorted(inputs)}
+        for folder in outputs:
+            storage.make_shared(os.path.dirname(folder))
+            places[folder] = stack.enter_context(staging.written_to(folder))
+            os.makedirs(places[folder])
         yield places
-        with files.ignoring(["/"]):
-            stack.close()
 
 
 @contextlib.contextmanager

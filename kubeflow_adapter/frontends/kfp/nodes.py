@@ -32,6 +32,7 @@ class Definition:
         parameters: Those that are not constants, and so are not in the node yet.
         within: The conditions and loops around it, outermost first.
         metric_names: For each numeric output, the names that it has as a metric.
+        cache_key: What `set_caching_options` was given. People change it to have a task computed again.
         variables: The values of the pipeline's inputs, once they are known.
         obstacle: What resolving a step of it is to raise.
     """
@@ -41,6 +42,7 @@ class Definition:
     artifacts: Mapping[str, e.Expression]
     within: Sequence[e.Condition | e.Loop]
     metric_names: Mapping[str, Sequence[str]]
+    cache_key: str = ""
     variables: Mapping[str, Any] = field(default_factory=dict)
     obstacle: Exception | None = None
 
@@ -61,7 +63,7 @@ def nodes_of(
     nodes = [_node(spec, leaf, position, returned) for position, leaf in enumerate(leaves)]
     if not any(node.cache for node in nodes if node.role is Role.COMPONENT):  # It is off for the whole pipeline.
         return [dataclasses.replace(node, cache=enable_cache) for node in nodes]
-    return [node if node.cache else never_reused(node) for node in nodes]
+    return [node if node.cache else dataclasses.replace(node, cache=True, is_uncached=True) for node in nodes]
 
 
 def task_of(node: Node) -> Task:
@@ -107,7 +109,10 @@ def _node(spec: Spec, leaf: Leaf, position: int, returned: Mapping[str, e.Expres
     parameters |= leaf.settings
     artifacts = {name: value for name, value in leaf.inputs.items() if name in task.inputs("artifacts")}
     later = {name: value for name, value in parameters.items() if not isinstance(value, e.Constant)}
-    definition = Definition(task, later, artifacts, leaf.within, _metric_names(task, returned))
+    caching = leaf.task.get("cachingOptions", {})
+    definition = Definition(
+        task, later, artifacts, leaf.within, _metric_names(task, returned), caching.get("cacheKey", "")
+    )
     parts = [part for whole in (*later.values(), *artifacts.values(), *leaf.within) for part in whole.parts()]
     node = Node(
         id=leaf.id,
@@ -124,7 +129,7 @@ def _node(spec: Spec, leaf: Leaf, position: int, returned: Mapping[str, e.Expres
         json_parameters=[name for name in accepted if definition.type_of(name) in ("list", "dict")],
         open_parameters=list(parameters),
         variables=list({p.variable.name: p.variable for p in parts if isinstance(p, e.PipelineInput)}.values()),
-        cache=bool(leaf.task.get("cachingOptions", {}).get("enableCache")) or is_importer,
+        cache=bool(caching.get("enableCache")) or is_importer,
         declared=declared,
         reads_data=is_importer,
         definition=definition,

@@ -1,24 +1,31 @@
 """What the command of a Python component holds: its source, and the packages that it installs first."""
 
 import ast
+import base64
 import contextlib
 import functools
+import io
 import re
 import shlex
+import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from kubeflow_adapter.code_digest import libraries
+from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.modules import file_of
+from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.frontends.kfp.task import Task
+from kubeflow_adapter.values import digest, digest_bytes
 
 _EXECUTOR = re.compile(r"ephemeral_component\.py.*kfp\.(dsl|components)\.executor_main", re.DOTALL)
 _INSTALL = re.compile(r"pip install\s+--quiet\s+--no-warn-script-location\s(.*?)&&", re.DOTALL)
 _OPTIONS_WITH_A_VALUE = ("--index-url", "--extra-index-url", "--trusted-host")
 _FOR_KFP_ITSELF = re.compile(r"""kfp(\s*[=<>~!].*)?|typing-extensions.*python_version<"3\.9"\Z""")
+_EMBEDDED = re.compile(r"(?<=__KFP_EMBEDDED_ARCHIVE_B64 = ')[A-Za-z0-9+/=]+")
 _SETS_VARIABLES = re.compile(r"environ\[[^]]*\]\s*=[^=]|environ\.(update|setdefault|pop)|putenv|load_dotenv")
 
 
@@ -59,9 +66,22 @@ class PythonComponent:
     @functools.cached_property
     def tree(self) -> ast.Module:
         try:
-            return ast.parse(self.source)
+            return ast.parse(self._steady_source)
         except SyntaxError as error:
             raise BadInput(f"The source of {self.task} is not valid in this Python: {error.msg}.") from None
+
+    @property
+    def syntax(self) -> str:
+        return ast.dump(self.tree)
+
+    @property
+    def habits(self) -> frozenset[Habit]:
+        return Syntax.of(self._steady_source.encode()).habits
+
+    @functools.cached_property
+    def _steady_source(self) -> str:
+        """KFP packs embedded files into an archive that has the time in it. A digest of the files takes its place."""
+        return _EMBEDDED.sub(lambda found: _digest_of_archive(found[0]), self.source)
 
     @property
     def function(self) -> str:
@@ -96,3 +116,12 @@ class PythonComponent:
             with contextlib.suppress(InvalidRequirement):
                 requirement = Requirement(package)
             yield requirement
+
+
+def _digest_of_archive(text: str) -> str:
+    try:
+        with tarfile.open(fileobj=io.BytesIO(base64.b64decode(text))) as archive:
+            files = ((member, archive.extractfile(member) if member.isfile() else None) for member in archive)
+            return digest(sorted((m.name, m.linkname, digest_bytes(f.read() if f else m.type)) for m, f in files))
+    except (tarfile.TarError, ValueError, EOFError):  # The task will fail, and say so.
+        return text

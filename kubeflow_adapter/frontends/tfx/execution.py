@@ -22,8 +22,10 @@ from kubeflow_adapter.frontends.tfx import hyperparameters, nodes
 from kubeflow_adapter.frontends.tfx.launcher import NodeLauncher, TfxArtifacts, as_tfx_artifacts
 from kubeflow_adapter.frontends.tfx.pushing import DESTINATION, pushing
 from kubeflow_adapter.frontends.tfx.staged import data_on_s3, staged
+from kubeflow_adapter.observation.events import paused_around
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS
 from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.runtime import flags
 from kubeflow_adapter.runtime.frontend import Produced, StepRequest
 from kubeflow_adapter.runtime.metrics import exact_texts
 from kubeflow_adapter.store import names
@@ -57,9 +59,10 @@ def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Prod
     inputs = as_tfx_artifacts(request.inputs, request.input_types)
     outputs = launcher.new_outputs(request.execution_id)
     with (
-        _folders(plan, request, outputs) as scratch,
+        paused_around(_folders(plan, request, outputs)) as scratch,
         _like_a_plain_script(),
-        pushing(request, parameters, outputs),
+        flags.deaf_to(set(_beam_arguments(executor)) - set(_beam_arguments(node.definition.executor))),
+        paused_around(pushing(request, parameters, outputs)),
         staged() as local,  # It ends first, so a model is pushed only when the step's outputs are safe.
     ):
         local.take_inputs(inputs)
@@ -160,6 +163,10 @@ def _evaluated_metrics(outputs: TfxArtifacts) -> dict[str, str]:
     return found
 
 
+def _beam_arguments(spec: Any) -> list[str]:
+    return list(getattr(spec, "beam_pipeline_args", ()))
+
+
 def _with_offline_beam(spec: Any) -> tuple[Any, bool]:
     """The spec, and whether it runs on this host. If so, Beam neither downloads Prism nor builds an sdist."""
     if not hasattr(spec, "beam_pipeline_args"):
@@ -171,10 +178,10 @@ def _with_offline_beam(spec: Any) -> tuple[Any, bool]:
     if (options.view_as(StandardOptions).runner or "direct").rpartition(".")[2].lower() not in _LOCAL_RUNNERS:
         return spec, False
     spec, workers = copy.deepcopy(spec), options.view_as(WorkerOptions)
-    flags = [f"--runner={_OFFLINE_RUNNER}"]
+    added = [f"--runner={_OFFLINE_RUNNER}"]
     if not workers.sdk_container_image:  # Beam refuses this flag beside its older name, unless the two agree.
-        flags.append(f"--sdk_container_image={workers.worker_harness_container_image or 'unused'}")
-    for flag in flags:
+        added.append(f"--sdk_container_image={workers.worker_harness_container_image or 'unused'}")
+    for flag in added:
         spec.beam_pipeline_args.append(flag)
         spec.beam_pipeline_args_placeholders.add().value.string_value = flag
     return spec, True

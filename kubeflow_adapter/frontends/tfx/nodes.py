@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf import json_format
@@ -104,7 +104,7 @@ def to_json(node: Node) -> dict[str, Any]:
         written["ir"].pop(unused, None)
     code = {name: getattr(node.code, name) for name in ("entries", "notes", "files")}
     return written | {
-        "declared": asdict(node.declared),
+        "declared": node.declared.stored(),
         "reads": definition.reads,
         "packages_module_file": definition.packages_module_file,
         "json_parameters": node.json_parameters,

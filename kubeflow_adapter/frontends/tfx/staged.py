@@ -9,6 +9,7 @@ from tfx import types
 from kubeflow_adapter import staging, storage
 from kubeflow_adapter.frontends.tfx import nodes, spans
 from kubeflow_adapter.frontends.tfx.launcher import TfxArtifacts
+from kubeflow_adapter.observation.events import paused, paused_around
 from kubeflow_adapter.pipeline.plan import Node
 
 
@@ -27,7 +28,8 @@ class Staged:
         """Of an ExampleGen's folder, only the files of the span that it will choose are copied."""
         if url := data_on_s3(node):
             is_examples = node.definition.reads == nodes.EXAMPLES
-            copy = staging.local_copy(url, spans.present_patterns(node) if is_examples else ())
+            with paused():
+                copy = staging.local_copy(url, spans.present_patterns(node) if is_examples else ())
             parameters["input_base" if is_examples else nodes.SCHEMA_FILE] = self._enter(copy, url)
 
     def take_outputs(self, outputs: TfxArtifacts, root: str) -> None:
@@ -47,7 +49,7 @@ class Staged:
                 value.string_value = self._with_urls(value.string_value)
 
     def _enter(self, stand_in: contextlib.AbstractContextManager[str], url: str) -> str:
-        path = self._stack.enter_context(stand_in)
+        path = self._stack.enter_context(paused_around(stand_in))
         self._urls[path] = url
         return path
 

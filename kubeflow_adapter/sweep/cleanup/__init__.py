@@ -21,7 +21,7 @@ from kubeflow_adapter.store.queries import StoredArtifact
 from kubeflow_adapter.store.trials import update_contexts
 from kubeflow_adapter.sweep.cleanup.losers import Losers
 from kubeflow_adapter.sweep.cleanup.usage import Usage
-from kubeflow_adapter.sweep.options import Duration, seconds_in
+from kubeflow_adapter.values import Duration, seconds_in
 
 _LIVE, _MARKED, _DELETED = StoredArtifact.LIVE, StoredArtifact.MARKED_FOR_DELETION, StoredArtifact.DELETED
 

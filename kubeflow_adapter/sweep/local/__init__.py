@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kubeflow_adapter import frontends
@@ -16,9 +17,10 @@ from kubeflow_adapter.sweep.local.inspection import inspected
 from kubeflow_adapter.sweep.local.opening import opened_sweep
 from kubeflow_adapter.sweep.local.starter import ForkedTrials
 from kubeflow_adapter.sweep.loop import SweepLoop
-from kubeflow_adapter.sweep.options import Duration, SweepOptions
+from kubeflow_adapter.sweep.options import SweepOptions
 from kubeflow_adapter.sweep.preview import Preview, unshared_by_search
 from kubeflow_adapter.sweep.watcher import Watcher
+from kubeflow_adapter.values import Duration
 
 
 def run_sweep(
@@ -34,6 +36,7 @@ def run_sweep(
     learn_from: str | None = None,
     time_limit: Duration | None = None,
     deadline: float | None = None,
+    force: Iterable[str] = (),
 ) -> Sweep:
     """Run an Experiment on this machine, or resume it.
 
@@ -49,6 +52,7 @@ def run_sweep(
         learn_from: An experiment whose three best sets of values are tried first. Its scores are not used.
         time_limit: Such as `2h`. The running trials are then stopped, and the sweep ends normally.
         deadline: A trial that runs for more seconds than this fails.
+        force: The nodes to compute even if their results are stored. Trials share the new results.
 
     Raises:
         BadInput: Nothing was run. For example, the sweep differs from the one to resume, and `restart` is off.
@@ -58,6 +62,7 @@ def run_sweep(
     watcher, checked = watcher or Watcher(), _read(experiment, namespace, has_time_limit=time_limit is not None)
     if runners.hand_over():
         return Sweep(checked.metadata.name, None, [])
+    setup = dataclasses.replace(setup, forced=dict.fromkeys([force] if isinstance(force, str) else force, time.time()))
     with opened_sweep(setup, checked, options, watcher) as (store, ready, course):
         inspection = ready.inspection
         trials = SweepLoop(store, checked, course, ForkedTrials(ready.server, ready.setup, inspection), watcher)

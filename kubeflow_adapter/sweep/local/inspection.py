@@ -12,6 +12,7 @@ from kubeflow_adapter import env, frontends
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.katib.space import Values
 from kubeflow_adapter.katib.spec import Experiment
+from kubeflow_adapter.observation import coarse
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime.forkserver import Ended, ForkServer, ServerLost
 from kubeflow_adapter.store.client import Store
@@ -60,7 +61,7 @@ def inspected(
     preview.check_searched(setup, experiment)
     if setup.store and setup.store.is_server and not dry_run:
         Store.open(setup.store)  # A wrong address is refused now, and not after TensorFlow has loaded.
-    environment = _thread_limits(experiment) | dict(setup.env)
+    environment = _thread_limits(experiment) | coarse.streams() | dict(setup.env)
     preloaded = [*(_FOR_KFP if frontends.seems_plain_kfp(setup) else _FOR_TFX)]
     preloaded += ["optuna"] if experiment.spec.early_stopping and not dry_run else []
     try:

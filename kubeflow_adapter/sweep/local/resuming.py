@@ -15,7 +15,7 @@ from kubeflow_adapter.katib.space import Values
 from kubeflow_adapter.katib.spec import Experiment
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.objective import Assignment
-from kubeflow_adapter.observation import reads
+from kubeflow_adapter.observation import record
 from kubeflow_adapter.observation.dependencies import Dependencies
 from kubeflow_adapter.results import Change
 from kubeflow_adapter.runtime.memory import Memory
@@ -186,14 +186,15 @@ class Opened:
 
     def _trials_whose_files_changed(self, trial_ids: set[int]) -> dict[int, list[Change]]:
         """A step may import a module or read a file as it runs, and those are in no starting point."""
-        project = reads.Project(self.ready.inspection.folder, Sources(), self.store, self.ready.setup.env)
+        project = record.Project(self.ready.inspection.folder, Sources(), self.store, self.ready.setup.env)
         records = {e.id: StepRecord.of(e) for e in self.store.executions_in(self.context) if has_succeeded(e)}
         users = [(r.trial_id, r.computed_by or i) for i, r in records.items() if r.trial_id and r.trial_id in trial_ids]
         changes = {}
         for execution_id, execution in self.store.executions(computed for _, computed in users).items():
             if text := text_of(execution, names.DEPENDENCIES):
                 seen = Dependencies.parse(text)
-                files = {**project.contents_in(seen.record), reads.SOURCE: seen.loading.get(reads.SOURCE, {})}
+                sources = {n: was for n, was in seen.loading.get(record.SOURCE, {}).items() if n != "."}
+                files = {**project.contents_in(seen.record), record.SOURCE: sources}
                 changes[execution_id] = project.changes_since(files, seen.folder)
         return {trial_id: changes[computed] for trial_id, computed in users if changes.get(computed)}
 

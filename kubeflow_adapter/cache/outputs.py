@@ -1,0 +1,96 @@
+"""What a step's outputs held when they were published, and whether they still do."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypedDict
+
+from kubeflow_adapter import storage
+from kubeflow_adapter.cache import data
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.values import digest
+
+
+class _Sizes(TypedDict):
+    count: int
+    sizes: dict[str, int]  # By the files' paths within the output. It is empty if they are too many.
+    digest: str  # Of all the sizes.
+
+
+class Contents(_Sizes, total=False):
+    """Format 1 has only the sizes."""
+
+    content: str  # Of the files' names and bytes, and of the empty folders.
+    files: str  # The same, of the files alone.
+    stamp: str  # While this is as it was, so are the bytes. It is empty if they were too new to tell.
+    has_links: bool
+
+
+Inventory = Mapping[str, Contents]
+"""By the URI of each output."""
+
+
+def inventory(uris: Iterable[str]) -> Inventory:
+    found = {}
+    for uri in filter(storage.exists, uris):
+        tree = storage.tree(uri)
+        sizes, stamp = _sizes(uri, tree), _stamp(uri, tree.files)
+        files = _digest(uri, tree, None)
+        found[uri] = Contents(
+            count=len(sizes),
+            sizes=sizes if len(sizes) <= data.MAX_LISTED else {},
+            digest=digest(sizes),
+            content=digest(files, sorted((name.removeprefix(uri), way) for name, way in tree.folders.items())),
+            files=files,
+            stamp=stamp,
+            has_links=not storage.is_remote(uri) and _has_links(uri),
+        )
+    return found
+
+
+def first_changed(published: Inventory, store: Store | None = None) -> str | None:
+    """A path that is gone or has been edited. Files that were added to a listed output do no harm, unless by a link."""
+    for uri, contents in published.items():
+        is_listed = contents["count"] <= len(contents["sizes"]) and not contents.get("has_links")
+        # On S3 one listing is cheaper than a question about each file.
+        is_asked = is_listed and not storage.is_s3(uri)
+        named = [uri + name for name in contents["sizes"]]
+        tree = storage.Tree(list(filter(storage.exists, named))) if is_asked else storage.tree(uri)
+        if not (tree.files or storage.exists(uri)):
+            return uri
+        if is_listed:
+            tree = storage.Tree(sorted(set(tree.files).intersection(named)), versions=tree.versions)
+        sizes = _sizes(uri, tree)
+        for name, size in contents["sizes"].items():
+            if sizes.get(name) != size:
+                return uri + name
+        # The first release stored a sample of the sizes, and no digest.
+        if len(sizes) < contents["count"] or (not is_listed and contents.get("digest") not in (None, digest(sizes))):
+            return uri
+        is_untouched = "files" not in contents or (contents["stamp"] and contents["stamp"] == _stamp(uri, tree.files))
+        if not is_untouched and _digest(uri, tree, store) != contents["files"]:
+            return tree.files[0] if len(tree.files) == 1 else uri
+    return None
+
+
+def _sizes(uri: str, tree: storage.Tree) -> dict[str, int]:
+    versions = tree.versions
+    return {
+        file.removeprefix(uri): versions[file][0] if file in versions else storage.size(file) for file in tree.files
+    }
+
+
+def _digest(uri: str, tree: storage.Tree, store: Store | None) -> str:
+    known = {file: digest(*tree.versions[file]) for file in tree.files if file in tree.versions}
+    return data.files_digest(uri, [file for file in tree.files if file not in known], store, known)
+
+
+def _stamp(uri: str, files: Sequence[str]) -> str:
+    if storage.is_remote(uri):
+        return ""
+    stamps = list(map(data.stamp_of, files))
+    return digest(stamps) if data.is_settled(stamps) else ""
+
+
+def _has_links(path: str) -> bool:
+    within = (os.path.join(parent, name) for parent, folders, files in os.walk(path) for name in (*folders, *files))
+    return os.path.islink(path) or any(map(os.path.islink, within))

@@ -1,0 +1,129 @@
+"""What an access to a path means for a step. System calls and Python's audit events both come through here."""
+
+import glob
+import os
+from collections.abc import Collection, Iterator
+
+from kubeflow_adapter import storage
+from kubeflow_adapter.observation import fingerprints
+from kubeflow_adapter.observation.events import Event, Kind, Listener
+from kubeflow_adapter.observation.fingerprints import ABSENT, FOLDER, PIPE
+from kubeflow_adapter.observation.places import Place, Places
+
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+class Accesses:
+    """Each method takes absolute paths, and is called before the access is made.
+
+    Args:
+        searched: Folders in which the front end looks for data that the key has already.
+        named: Paths that count even among the system's own files.
+    """
+
+    def __init__(
+        self, places: Places, tell: Listener, searched: Collection[str] = (), named: Collection[str] = ()
+    ) -> None:
+        self.places, self._tell, self._searched = places, tell, searched
+        self.named = {os.path.normpath(path) for path in named if path.startswith("/")}
+        self._real: dict[str, str] = {}  # By folder. Resolving each path anew would take most of the time.
+        self._links: tuple[str, ...] = ()  # Those that the step made.
+
+    def opened(self, path: str, flags: int, is_private: bool = False, read_as: Kind = Kind.READ) -> None:
+        """`is_private` says that a file which this makes is for its owner alone, as a temporary one is."""
+        for form in self._forms_of(path):
+            version = fingerprints.version(form)
+            if version == FOLDER or (version == ABSENT and not flags & os.O_CREAT):
+                self.looked_for(form)
+            elif version == PIPE:
+                if not flags & os.O_WRONLY:
+                    self._tell(Event(Kind.CONNECTED, f"the pipe {os.path.basename(form)}"))
+            elif is_private and flags & os.O_EXCL and self.places.is_temporary(form):
+                self._tell(Event(Kind.MADE_SCRATCH, form))
+            elif flags & os.O_TRUNC or (flags & os.O_EXCL and version == ABSENT):
+                self._tell(Event(Kind.MADE, form))
+            else:
+                if not flags & os.O_WRONLY:
+                    self._tell(Event(read_as, form, version))
+                if flags & os.O_APPEND:
+                    self._tell(Event(Kind.APPENDED, form, version))
+                elif flags & _WRITES:
+                    self._tell(Event(Kind.MADE if version == ABSENT else Kind.WROTE, form, version))
+
+    def looked_for(self, path: str, kind: Kind = Kind.LOOKED_FOR) -> None:
+        if not self.places.is_on_the_way(path):
+            for form in self._forms_of(path):
+                if not storage.is_within(form, self._searched):
+                    self._tell(Event(kind, form, fingerprints.version(form)))
+
+    def read_link(self, path: str) -> None:
+        if self._counts(path) and not self.places.is_on_the_way(path) and os.path.islink(path):
+            self._tell(Event(Kind.READ_LINK, path))
+
+    def listed(self, folder: str, pattern: str = "*") -> None:
+        for form in self._forms_of(folder):
+            if not storage.is_within(form, self._searched):
+                whole = os.path.join(glob.escape(form), pattern)
+                self._tell(Event(Kind.LISTED, whole, fingerprints.of_listing(whole)))
+
+    def made_folder(self, path: str, is_private: bool = False) -> None:
+        if self._counts(path) and not self.places.is_on_the_way(path):
+            is_scratch = is_private and self.places.is_temporary(path)
+            if os.path.lexists(path):
+                self.looked_for(path)
+            else:
+                self._tell(Event(Kind.MADE_SCRATCH if is_scratch else Kind.MADE, path))
+
+    def made_link(self, path: str) -> None:
+        self._real.clear()
+        if self._counts(path):
+            self._links += (path + "/",)
+            self._tell(Event(Kind.MADE, path))
+
+    def removed(self, path: str) -> None:
+        if os.path.islink(path):
+            self._real.clear()
+        if self._counts(path):
+            self._tell(Event(Kind.WROTE, path, fingerprints.version(path)))
+
+    def copied(self, source: str, target: str, is_move: bool = False) -> None:
+        """By a hard link, or by a rename. Either gives the target all that the source holds."""
+        self._real.clear()
+        if not (self._counts(source) or self._counts(target)):
+            return
+        if os.path.islink(source):
+            self.made_link(target)
+        for within in _paths_within(source):
+            self.opened(source + within, os.O_RDONLY)
+            if self._counts(target + within):
+                self._tell(Event(Kind.MADE, target + within))
+            if is_move:
+                self.removed(source + within)
+
+    def _forms_of(self, path: str) -> list[str]:
+        """The path as it was given, if that counts. A link that the step made or was given stands for its target."""
+        place = self.places.of(path)
+        if place is Place.LIBRARY or (place is Place.SYSTEM and not self._counts(path, place)):
+            return []
+        given = [path] if self._counts(path, place) else []
+        if given and not (self._links and (path + "/").startswith(self._links)):
+            return given
+        folder, name = os.path.split(path)
+        if folder.startswith(("/proc", "/dev", "/sys")):
+            return given
+        if folder not in self._real:
+            self._real[folder] = os.path.realpath(folder)
+        real = os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real[folder], name)
+        return [real] if real != path and self._counts(real) else given
+
+    def _counts(self, path: str, place: Place | None = None) -> bool:
+        place = place or self.places.of(path)
+        if place is Place.TRACKER:
+            self._tell(Event(Kind.TRACKED, "its tracker's files"))
+        return place is Place.ORDINARY or (place is Place.SYSTEM and path in self.named)
+
+
+def _paths_within(path: str) -> Iterator[str]:
+    yield ""
+    for parent, folders, names in () if os.path.islink(path) else os.walk(path):
+        yield from (os.path.join(parent, name).removeprefix(path) for name in (*folders, *names))

@@ -1,0 +1,147 @@
+"""What Python's audit events tell of files and processes.
+
+Beside a supervisor, they add what a system call does not show: whose call it is, and the pattern behind a listing.
+Without one, as while a pipeline loads, they are all that we see.
+"""
+
+import contextlib
+import functools
+import glob
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any
+
+from kubeflow_adapter import storage
+from kubeflow_adapter.code_digest import libraries
+from kubeflow_adapter.observation import callers, events, fingerprints
+from kubeflow_adapter.observation.accesses import Accesses
+from kubeflow_adapter.observation.events import Kind
+from kubeflow_adapter.observation.places import Place, Places
+
+
+@contextlib.contextmanager
+def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool = False) -> Iterator[None]:
+    accesses = Accesses(places, lambda event: events.tell(*event), searched)
+    audit = _Audit(accesses, is_supervised)
+    observers: dict[str, Any] = {
+        "open": audit.opened,
+        "exec": audit.executed,
+        "os.listdir": audit.listed,
+        "os.scandir": audit.listed,
+        "glob.glob/2": lambda pattern, _, folder, __: audit.matched(pattern, folder or "."),
+        "pathlib.Path.glob": lambda folder, pattern: audit.matched(pattern, folder),
+        "pathlib.Path.rglob": lambda folder, pattern: audit.matched(f"**/{pattern}", folder),
+    }
+    if not is_supervised:
+        observers |= {
+            "os.mkdir": lambda path, mode, _: accesses.made_folder(_absolute(path), is_private=mode == 0o700),
+            "os.symlink": lambda _, link, __: accesses.made_link(_absolute(link)),
+            "os.rename": lambda source, target, *_: accesses.copied(_absolute(source), _absolute(target), True),
+            "os.link": lambda source, target, *_: accesses.copied(_absolute(source), _absolute(target)),
+            "os.remove": lambda path, folder: accesses.removed(_absolute(path)) if folder in (None, -1) else None,
+            "sqlite3.connect": audit.opened_database,
+            "subprocess.Popen": lambda _, words, folder, __: _started(words, folder),
+            "os.posix_spawn": lambda _, words, __: _started(words),
+            "os.exec": lambda _, words, __: _started(words),
+            "os.system": _started,
+        }
+    with events.auditing({name: functools.partial(events.observe, observer) for name, observer in observers.items()}):
+        sys.meta_path.insert(0, audit)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(audit)
+
+
+def depends_on(path: str) -> None:
+    """Tell of a file that stands for something which the step uses, though the step never opens it."""
+    events.tell(Kind.READ, path, fingerprints.version(path))
+
+
+class _Audit:
+    def __init__(self, accesses: Accesses, is_supervised: bool) -> None:
+        self._accesses, self._is_supervised = accesses, is_supervised
+
+    def opened(self, path: Any, _mode: object, flags: int) -> None:
+        if isinstance(path, int):
+            return
+        place = self._accesses.places.of(path := _absolute(path))
+        if place is Place.LIBRARY or (self._is_supervised and place is not Place.SYSTEM and path[-3:] != ".py"):
+            return
+        asker, is_read = callers.caller(), not flags & (os.O_WRONLY | os.O_CREAT)
+        if place is Place.SYSTEM and asker and asker.is_users_own_call:
+            self._accesses.named.add(path)
+        if asker or not (is_read or self._is_supervised):
+            self._accesses.opened(path, flags, is_private=True)
+
+    def opened_database(self, name: Any) -> None:
+        path = os.fsdecode(name).removeprefix("file:").partition("?")[0]
+        if path not in ("", ":memory:"):
+            self._accesses.opened(_absolute(path), os.O_RDWR | os.O_CREAT)
+            self._accesses.opened(_absolute(path + "-wal"), os.O_RDWR)
+
+    def executed(self, code: object) -> None:
+        """Python runs a module's top level with `exec`, however it was found."""
+        if isinstance(code, CodeType) and code.co_name == "<module>" and code.co_filename.endswith(".py"):
+            path = _absolute(code.co_filename)
+            if libraries.is_users(path) and self._accesses.places.of(path) is not Place.NOWHERE:
+                events.tell(Kind.RAN_FILE, path, fingerprints.version(path))
+
+    def listed(self, folder: Any) -> None:
+        if isinstance(folder, int) or self._accesses.places.of(folder := _absolute(folder or ".")) is Place.LIBRARY:
+            return
+        asker = callers.caller()
+        # A glob has raised an event with its pattern, which says more exactly what it depends on.
+        is_excused = not asker or asker.passes_through("glob") or any(_is_path_glob(*link) for link in asker.chain)
+        if self._is_supervised and is_excused:
+            events.tell(Kind.EXCUSED, folder)
+        elif not (self._is_supervised or is_excused):
+            self._accesses.listed(folder)
+
+    def matched(self, pattern: Any, folder: Any) -> None:
+        whole = os.path.normpath(os.path.join(glob.escape(_absolute(folder)), os.fsdecode(pattern)))
+        if callers.caller() is None:
+            return
+        if self._is_supervised:  # It looks for us, since it would take our own looks for the step's.
+            events.tell(Kind.LISTED, whole)
+        else:
+            listed(self._accesses, whole)
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> None:
+        """An import looks in each folder of its path. A module that is put there later may be found in its place."""
+        events.observe(self._looked_for_module, name, path or sys.path)
+
+    def _looked_for_module(self, name: str, folders: Sequence[str]) -> None:
+        asker = callers.caller(is_import=True)
+        if asker is None or not asker.is_users_own_call or callers.is_standard(name):
+            return
+        for folder in map(os.path.abspath, folders):
+            stem = os.path.join(folder, name.rpartition(".")[2])
+            if libraries.is_editable(stem + ".py") and os.path.isdir(folder):
+                for path in (f"{stem}.py", f"{stem}/__init__.py"):
+                    self._accesses.looked_for(path)
+
+
+def listed(accesses: Accesses, pattern: str) -> None:
+    folder, rest = storage.split_at_wildcard(pattern)
+    if rest:
+        accesses.listed(folder, rest)
+    else:
+        accesses.looked_for(folder)
+
+
+def _started(words: Any, folder: Any = None) -> None:
+    if (asker := callers.caller()) and asker.is_for_user:
+        line = shlex.join(map(os.fsdecode, words)) if isinstance(words, list | tuple) else os.fsdecode(words)
+        events.tell(Kind.STARTED, line, _absolute(folder or "."))
+
+
+def _is_path_glob(module: str, function: str) -> bool:
+    return module.startswith("pathlib") and function.endswith("glob")
+
+
+def _absolute(path: Any) -> str:
+    return os.path.abspath(os.fsdecode(path))

@@ -1,0 +1,137 @@
+"""From all that was seen of a step: what it depends on, whether it is a source, and whether it may be reused."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from kubeflow_adapter.code_digest import habits, installed
+from kubeflow_adapter.code_digest.code import LIBRARY, Code
+from kubeflow_adapter.code_digest.habits import Habit
+from kubeflow_adapter.code_digest.syntax import Syntax
+from kubeflow_adapter.observation import children, coarse, fingerprints, record
+from kubeflow_adapter.observation.dependencies import COARSE, SYSTEM_CALLS, Dependencies, code_behind
+from kubeflow_adapter.observation.events import Event, Kind
+from kubeflow_adapter.observation.loading import Loading
+from kubeflow_adapter.observation.reads import Reads
+from kubeflow_adapter.observation.record import Project, Record
+from kubeflow_adapter.observation.step import Observation
+from kubeflow_adapter.store import notes
+
+_MOST_LOGS = 1000
+
+
+@dataclass(frozen=True)
+class Findings:
+    """
+    Attributes:
+        why_source: Each reason for which its result may be another next time, though nothing here has changed.
+        edited: The files that it read, and that changed while it ran.
+        doubts: Other reasons not to reuse its result.
+        written: The files outside its outputs that it opened for writing.
+        notes: For each place where its dependencies are wider than they might be.
+    """
+
+    dependencies: Dependencies
+    why_source: Sequence[str] = ()
+    asks_for_date: bool = False
+    edited: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    written: Collection[str] = ()
+    notes: Sequence[str] = ()
+
+
+def findings_of(observation: Observation, code: Code, loading: Loading, project: Project) -> Findings:
+    reads, is_coarse = observation.finish(), bool(observation.why_coarse)
+    names, functions = (_places(reads, kind, project) for kind in (Kind.NAME, Kind.FUNCTION))
+    behind = code_behind(code, names, functions, loading, project)
+    modules = [path for kind, path in reads.files() if kind is Kind.RAN_FILE and os.path.isfile(path)]
+    own = code.habits.union(behind.habits, *(Syntax.of(project.sources.peek(path)).habits for path in modules))
+    is_widened, lines = code.is_widened or behind.is_widened, reads.subjects(Kind.STARTED)
+    is_surveyed = is_coarse or (is_widened and loading.may_have_read_unseen)
+    if is_surveyed:
+        _note_logs(reads, project)
+    survey = project.survey() if is_surveyed else None
+    is_guessed = survey is not None and is_coarse and lines
+    of_children = children.take_in(
+        reads, children.likely_read(lines, survey.scripts()) if survey and is_guessed else reads.read_by_children
+    )
+    found = own | of_children
+
+    libraries = _libraries_of(reads, code, behind)
+    entries = project.record_of(reads, found)
+    if Habit.DOCSTRINGS in found or not installed.INDIFFERENT_TO_DOCSTRINGS.issuperset(_named_in(code, behind)):
+        entries[record.DOCSTRINGS] = project.entries_of(record.DOCSTRINGS, {*code.files, *behind.files, *modules})
+    doubts = sorted(reads.unseen)
+    if survey:
+        texts = {*observation.texts, *children.words_in(lines), *(loading.texts if is_widened else ())}
+        entries |= _by_the_coarse_rule(survey, observation, texts, reads, found, project)
+        since = loading.began_ns if is_widened else observation.began_ns
+        changed = [path for path in survey.changed_since(since) if path not in reads.written()]
+        doubts += [f"file {project.name_of(path)} changed, and it may have read that" for path in changed[:1]]
+
+    watcher, others = COARSE if is_coarse else SYSTEM_CALLS, loading.effects_of_other_steps(code.files)
+    dependencies = Dependencies(
+        project.folder, entries, names, functions, behind.entries, others, watcher=watcher, libraries=libraries
+    )
+    if dependencies.needs_loading:
+        memo = loading.memo(reads.subjects(Kind.VARIABLE))
+        dependencies = dataclasses.replace(dependencies, loading=memo, arguments=loading.arguments)
+
+    why_source = [f"it connected to {host}" for host in reads.subjects(Kind.CONNECTED)]
+    why_source += reads.subjects(Kind.MAY_FETCH)
+    if Habit.READS_TRACKER in found:
+        why_source += [f"it reads from {tracker}" for tracker in reads.subjects(Kind.TRACKED)]
+    if is_widened:
+        why_source += [f"loading the pipeline connected to {host}" for host in loading.hosts]
+    if is_coarse and not why_source:
+        of_texts = frozenset[Habit]().union(*map(habits.of_python, observation.texts))
+        if Habit.NATIVE_CLIENT in found | of_texts or Habit.NETWORK in of_children:
+            why_source = ["it may have connected to a service from native code or a child process"]
+    edited = sorted(reads.changed())
+    return Findings(dependencies, why_source, Habit.DATE in found, edited, doubts, reads.written(), behind.notes)
+
+
+def _by_the_coarse_rule(
+    survey: coarse.Survey,
+    observation: Observation,
+    texts: Collection[str],
+    reads: Reads,
+    found: Collection[Habit],
+    project: Project,
+) -> Record:
+    parts = [coarse.DATA]
+    parts += [coarse.CODE] if observation.why_coarse and reads.subjects(Kind.STARTED) else []
+    parts += [coarse.TIMES] if Habit.TIMES in found else []
+    named = survey.outside(texts, observation.watch.places())
+    digests = {path: survey.digest_of(path) if os.path.exists(path) else fingerprints.ABSENT for path in named}
+    return project.surveyed(survey, parts) | {record.NAMED: {project.name_of(p): v for p, v in digests.items()}}
+
+
+def _note_logs(reads: Reads, project: Project) -> None:
+    """Otherwise a log would be one of the data files that every step depends on."""
+    logs = reads.appended.keys() - reads.made - {path for _, path in reads.versions}
+    if logs and project.store:
+        known = project.store.note(notes.logs()) or []
+        if new := sorted(set(map(project.name_of, logs)).difference(known)):
+            project.store.revise_note(notes.logs(), [*known, *new][-_MOST_LOGS:])
+
+
+def _libraries_of(reads: Reads, *codes: Code) -> dict[str, str]:
+    """One of another environment, which a child process used, is added to `reads` by the path that has its version."""
+    names = _named_in(*codes)
+    for folder, package in reads.packages:
+        for found in installed.providing(folder, package):
+            if installed.is_on_path(found):
+                names.add(found.name)
+            else:
+                reads.add(Event(Kind.LOOKED_FOR, found.path, fingerprints.FOLDER))
+    return installed.with_requirements(names)
+
+
+def _named_in(*codes: Code) -> set[str]:
+    return {label.removeprefix(LIBRARY) for code in codes for label in code.entries if label.startswith(LIBRARY)}
+
+
+def _places(reads: Reads, kind: Kind, project: Project) -> list[tuple[str, str]]:
+    return sorted({(project.name_of(event.subject), event.detail) for event in reads.told if event.kind is kind})

@@ -1,0 +1,228 @@
+"""Follow the system calls of a step, its threads and its child processes, from a thread of the run's process.
+
+Each call waits while we look at what it is about to touch, and is then let through unchanged.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kubeflow_adapter.observation import audit, connections, fingerprints, seccomp, syscalls
+from kubeflow_adapter.observation.accesses import Accesses
+from kubeflow_adapter.observation.connections import Neighbourhood
+from kubeflow_adapter.observation.events import Event, Kind
+from kubeflow_adapter.observation.places import Place
+from kubeflow_adapter.observation.reads import Reads
+from kubeflow_adapter.observation.seccomp import Call
+
+_COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*\.pyc")
+_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)")
+_HELPERS_OF_TRACKERS = ("wandb", "gpu_stats")
+
+
+@dataclass
+class _Process:
+    """
+    Attributes:
+        is_child: Whether it runs another program than the step's Python, which tells of its own imports and sockets.
+        scripts: The Python files that it has run or imported.
+        opened: The folders that it has opened and not yet listed, each with what a listing would mean.
+        import_folders: Those in which it has looked for modules.
+    """
+
+    is_child: bool
+    scripts: set[str] = field(default_factory=set)
+    opened: dict[str, Callable[[], None]] = field(default_factory=dict)
+    import_folders: set[str] = field(default_factory=set)
+
+
+class Supervisor:
+    """
+    Args:
+        step: The id of the step's process.
+        told: Gives the events that the step has written since it was last called.
+    """
+
+    def __init__(
+        self,
+        listener: int,
+        step: int,
+        reads: Reads,
+        accesses: Accesses,
+        neighbourhood: Neighbourhood,
+        told: Callable[[], list[Event]],
+    ) -> None:
+        self._listener, self._step, self._reads, self._told = seccomp.Listener(listener), step, reads, told
+        self._accesses, self._neighbourhood = accesses, neighbourhood
+        self._is_paused = True  # Until the step's own code is about to start.
+        self._excused: set[str] = set()
+        self._processes: dict[int, _Process] = {}  # By the id of each of their threads.
+        self._looks: dict[int, tuple[str, int]] = {}  # By thread, the path that it last asked about, and how often.
+        self._woken, self._waker = os.pipe()
+        self._listener.end_when_readable(self._woken)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Call this once the step's process has ended."""
+        os.write(self._waker, b".")
+        self._thread.join()
+        try:
+            if self._listener.has_processes:
+                kept, quiet = self._listener.descriptor, subprocess.DEVNULL
+                keeper = [sys.executable, "-IS", seccomp.__file__, str(kept)]
+                subprocess.run(keeper, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[kept], start_new_session=True)
+        finally:
+            for descriptor in (self._listener.descriptor, self._woken, self._waker):
+                os.close(descriptor)
+        self._catch_up()
+
+    def _serve(self) -> None:
+        while call := self._listener.receive():
+            try:
+                self._look_at(call)
+            except (FileNotFoundError, ProcessLookupError, syscalls.BadArgument):
+                pass  # The caller has been killed, or its call is about to fail.
+            except Exception as error:  # The step must go on, whatever went wrong here.
+                self._reads.unseen.add(f"one of its processes could not be watched ({type(error).__name__})")
+            self._listener.let_through(call)
+
+    def _look_at(self, call: Call) -> None:
+        # Most calls come from importing libraries, and need no more than this.
+        paths = syscalls.paths_in(call)
+        if len(paths) == 1 and call.name[:4] != "exec" and self._accesses.places.of(paths[0]) is Place.LIBRARY:
+            if installed := _INSTALLED.match(paths[0]):
+                self._reads.packages.add((installed[1], installed[2]))
+            return
+        self._catch_up()
+        if call.name == "rt_sigaction":
+            syscalls.make_restarting(call)
+        elif call.name in ("execve", "execveat"):
+            self._executed(call, paths[0])
+        elif not self._is_paused:
+            self._accessed(call, paths)
+
+    def _catch_up(self) -> None:
+        for event in self._told():
+            if event.kind is Kind.JOINED:
+                self._processes[int(event.subject)], self._is_paused = _Process(is_child=False), False
+            elif event.kind is Kind.PAUSED:
+                self._is_paused = event.subject == "begins"
+            elif event.kind is Kind.IGNORED:
+                self._accesses.places.ignore([event.subject])
+            elif event.kind is Kind.EXCUSED:
+                self._excused.add(event.subject)
+            elif event.kind is Kind.LISTED:
+                audit.listed(self._accesses, event.subject)
+            else:
+                self._reads.add(event)
+
+    def _accessed(self, call: Call, paths: list[str]) -> None:
+        accesses, name, arguments = self._accesses, call.name, call.arguments
+        last, count = self._looks.pop(call.thread, ("", 0))
+        match name:
+            case "open" | "openat" | "creat" | "openat2":
+                self._opened(call, paths[0], looks_before=count if last == paths[0] else 0)
+            case "stat" | "lstat" | "newfstatat" | "statx":
+                self._looks[call.thread] = paths[0], count + 1 if last == paths[0] else 1
+                # Python measures each file that it imports or quotes from, and a comment changes the size.
+                accesses.looked_for(paths[0], Kind.LOOKED_FOR if paths[0].endswith(".py") else Kind.MEASURED)
+            case "access" | "faccessat" | "faccessat2" | "chdir":
+                accesses.looked_for(paths[0])
+            case "readlink" | "readlinkat":
+                accesses.read_link(paths[0])
+            case "getdents" | "getdents64":
+                if listed := self._process_of(call.thread).opened.pop(syscalls.behind(call.thread, arguments[0]), None):
+                    listed()
+            case "mkdir" | "mkdirat":
+                accesses.made_folder(paths[0], is_private=arguments[1 if name == "mkdir" else 2] & 0o777 == 0o700)
+            case "rmdir" | "unlink" | "unlinkat" | "truncate":
+                accesses.removed(paths[0])
+            case "rename" | "renameat" | "renameat2" | "link" | "linkat":
+                accesses.copied(paths[0], paths[1], is_move=name.startswith("rename"))
+            case "symlink" | "symlinkat":
+                accesses.made_link(paths[0])
+            case "connect" | "sendto":
+                self._connected(call)
+            case seccomp.FOREIGN:
+                self._reads.unseen.add("it ran a 32-bit program")
+
+    def _opened(self, call: Call, path: str, looks_before: int) -> None:
+        process, (flags, mode) = self._process_of(call.thread), syscalls.flags_and_mode(call)
+        is_read = not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
+        if process.is_child and (compiled := _COMPILED.fullmatch(path)):  # It may never open the source.
+            path, flags = f"{compiled[1]}/{compiled[2]}.py", os.O_RDONLY
+            process.scripts.add(path)
+        if flags & os.O_PATH or os.path.isdir(path):
+            process.opened[os.path.realpath(path)] = self._meaning_of_listing(process, path, looks_before)
+            self._accesses.looked_for(path)
+        elif process.is_child or not (is_read and path.endswith(".py")):
+            read_as = Kind.RAN_SCRIPT if path in process.scripts else Kind.READ
+            self._accesses.opened(path, flags, mode & 0o777 == 0o600, read_as)
+            if process.is_child and is_read and self._accesses.places.is_in_project(path):
+                self._reads.read_by_children.add(path)
+
+    def _meaning_of_listing(self, process: _Process, folder: str, looks_before: int) -> Callable[[], None]:
+        """Python lists each folder that it imports from. That must not make every file in it a dependency."""
+        if not process.is_child and folder in self._excused:
+            self._excused.remove(folder)
+            return lambda: None
+        if process.is_child and looks_before and self._accesses.places.of(folder) is Place.ORDINARY:
+            if folder in process.import_folders:  # It lists one again that has changed. So may the script itself.
+                return lambda: self._reads.listed_again.add(folder)
+            # Before its first listing it asks three times: is it an archive, is it a folder, and has it changed?
+            if looks_before >= 3 and any(name.endswith(".py") for name in os.listdir(folder)):
+                process.import_folders.add(folder)
+                return lambda: self._reads.import_folders.add(folder)
+        return lambda: self._accesses.listed(folder)
+
+    def _executed(self, call: Call, program: str) -> None:
+        if not os.path.isfile(program):  # It goes on to the next folder of its PATH.
+            if not self._is_paused:
+                self._accesses.looked_for(program)
+            return
+        words, folder = (
+            syscalls.words_at(call.thread, call.arguments[1 if call.name == "execve" else 2]),
+            syscalls.behind(call.thread),
+        )
+        process = self._processes[call.thread] = _Process(is_child=True)
+        if self._is_paused:
+            return
+        self._accesses.named.update(word for word in words[1:] if word.startswith("/") and os.path.isfile(word))
+        if os.path.basename(program).startswith("python"):
+            process.scripts.update([os.path.normpath(os.path.join(folder, w)) for w in words if w[-3:] == ".py"][:1])
+        if os.path.realpath(program) != os.path.realpath(sys.executable):  # The key has that one's version.
+            if self._accesses.places.of(program) is Place.SYSTEM:
+                self._reads.add(Event(Kind.READ, program, fingerprints.version(program)))
+            self._accesses.opened(program, os.O_RDONLY)
+        self._reads.add(Event(Kind.STARTED, shlex.join(words), folder))
+
+    def _connected(self, call: Call) -> None:
+        address = syscalls.address_in(call)
+        if address is None:
+            return
+        told_as = address if isinstance(address, str) else str(address[1])
+        is_datagram = syscalls.is_on_datagrams(call)
+        if told_as in self._excused and not is_datagram and not self._process_of(call.thread).is_child:
+            self._excused.remove(told_as)
+            return
+        kind = self._neighbourhood.kind_of(address, self._step)
+        if kind and (call.name == "sendto" or connections.would_succeed(address, is_datagram)):
+            is_tracker = os.path.basename(os.readlink(f"/proc/{call.thread}/exe")).startswith(_HELPERS_OF_TRACKERS)
+            self._reads.add(Event(Kind.TRACKED if is_tracker else kind, connections.name_of(address)))
+
+    def _process_of(self, thread: int) -> _Process:
+        if thread not in self._processes:
+            with open(f"/proc/{thread}/status", encoding="latin-1") as status:
+                group, parent = map(int, re.findall(r"^(?:Tgid|PPid):\s*(\d+)", status.read(), re.MULTILINE))
+            if group != thread:
+                self._processes[thread] = self._process_of(group)
+            else:  # A fork runs the program of its parent.
+                above = self._process_of(parent) if parent > 1 else _Process(is_child=True)
+                self._processes[thread] = _Process(above.is_child, above.scripts, {}, above.import_folders)
+        return self._processes[thread]

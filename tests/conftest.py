@@ -10,6 +10,7 @@ from kubeflow_adapter import identity
 from tests.support import servers, warm
 from tests.support.buckets import Bucket, Relay
 from tests.support.katib import DbManager
+from tests.support.service import Service
 from tests.support.workspace import Workspace
 from tests.support.zygote import FOR_KFP, Zygote
 
@@ -60,6 +61,12 @@ def python3(empty, tmp_path):
 @pytest.fixture
 def db_manager():
     with contextlib.closing(DbManager()) as started:
+        yield started
+
+
+@pytest.fixture
+def service():
+    with contextlib.closing(Service()) as started:
         yield started
 
 

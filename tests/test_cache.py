@@ -153,7 +153,7 @@ def test_missing_outputs_are_a_miss_that_says_why(toy):
     prepared = output_of(toy.run(pipeline=PLAIN).steps["Prepare"])
     shutil.rmtree(prepared)
     result = toy.run(pipeline=PLAIN)
-    assert result.computed == {"Prepare", "Train", "Pusher"}
+    assert result.computed == {"Prepare"}
     assert result.steps["Prepare"]["reason"] == f"{prepared} is missing or damaged"
 
     (output_of(result.steps["Train"]) / "Format-Serving/score").unlink()
@@ -166,7 +166,7 @@ def test_missing_outputs_are_a_miss_that_says_why(toy):
 def test_after_force_the_new_result_is_the_one_reused(toy):
     toy.run(pipeline=PLAIN)
     forced = toy.run("--force", "Prepare", pipeline=PLAIN)
-    assert forced.computed == {"Prepare", "Train", "Pusher"}
+    assert forced.computed == {"Prepare"}
     assert toy.run(pipeline=PLAIN).steps["Prepare"]["outputs"] == forced.steps["Prepare"]["outputs"]
 
 
@@ -203,7 +203,7 @@ def test_data_edited_while_a_step_runs_is_not_indexed(toy):
     assert toy.run(pipeline=PLAIN).steps["Train"]["metrics"] == {"score": ["12.7"]}
 
 
-def test_a_query_says_that_it_was_not_checked_and_beam_arguments_do_not_count(empty):
+def test_a_query_is_a_source_and_beam_arguments_do_not_count(empty):
     empty.pipeline("""
         import apache_beam as beam
         import tensorflow as tf
@@ -222,9 +222,10 @@ def test_a_query_says_that_it_was_not_checked_and_beam_arguments_do_not_count(em
             return pipeline_of(query, beam_pipeline_args=[flag])
     """)
     empty.run("--arg", "flag=--direct_num_workers=1")
-    again = empty.cli("run", "pipeline.py:create", "--arg", "flag=--job_name=other")
+    assert empty.run("--arg", "flag=--job_name=other").steps["Query"]["reason"] == "it is a source: it runs a query"
+    again = empty.cli("run", "pipeline.py:create", "--arg", "flag=--job_name=third", "--reuse", "Query")
     assert "Query  reused" in again.out
-    assert "was not checked; if that has changed, use --force Query" in again.out
+    assert "it is a source (it runs a query), and its result of" in again.out
 
 
 def test_a_remote_file_counts_by_its_stores_version(toy):
@@ -251,7 +252,7 @@ def test_a_remote_file_counts_by_its_stores_version(toy):
         run("bq://table"), run("bq://table")
     """).out.splitlines()
     assert printed[:3] == ["executed", "reused", "executed"]
-    assert printed[4].startswith("reused bq://table cannot be checked")
+    assert printed[4].startswith("executed it is a source (bq://table cannot be checked")
 
 
 def test_a_large_file_is_read_once_and_an_edit_that_keeps_size_and_mtime_is_caught(tmp_path, monkeypatch):

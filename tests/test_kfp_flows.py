@@ -80,7 +80,7 @@ def test_each_item_of_a_loop_is_a_step_of_its_own(light):
     assert (first.computed, value_of(first.steps["total"])) == ({"square.0", "square.2", "total"}, 10)
     assert first.steps["square.1"]["reason"] == "its condition is false: 2 != 2"
     assert light.run("--param", "numbers=[1, 2, 4]", pipeline=PLAIN).computed == {"square.2", "total"}
-    assert light.run("--force", "square", pipeline=PLAIN).computed == {"square.0", "square.2", "total"}
+    assert light.run("--force", "square", pipeline=PLAIN).computed == {"square.0", "square.2"}
     assert value_of(light.run("--param", "square.power=3", pipeline=PLAIN).steps["total"]) == 28
     none = light.run("--param", "numbers=[]", pipeline=PLAIN).steps
     assert (none["square"]["reason"], value_of(none["total"])) == ("its loop has no items", 0)

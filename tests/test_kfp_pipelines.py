@@ -87,7 +87,7 @@ def test_from_python_a_pipeline_that_no_file_defines_is_run_and_tuned(toy):
         ("@component\ndef train", "@component(packages_to_install=['numpy'])\ndef train", {"train"}),
         ("rate=rate)", "rate=rate).set_env_variable('A', 'b')", {"train"}),
         ('{"depth": 2}', '{"depth": 3}', {"train"}),
-        ("Dataset).output)", 'Dataset, metadata={"a": 1}).output)', {"importer", "load", "prepare", "train"}),
+        ("Dataset).output)", 'Dataset, metadata={"a": 1}).output)', {"importer", "load"}),
     ],
 )
 def test_an_edit_reruns_only_what_it_reaches(toy, old, new, computed):
@@ -143,10 +143,10 @@ def test_changed_data_and_lost_outputs_are_seen(toy):
     assert value_of(toy.run("--isolated", pipeline=PLAIN).steps["prepare"]) == 14
 
 
-def test_a_task_with_caching_off_is_never_reused(toy):
+def test_a_task_with_caching_off_is_computed_in_every_run(toy):
     toy.edit(PLAIN, "buckets=buckets)", "buckets=buckets).set_caching_options(False)")
     runs = [toy.run("--isolated", *options, pipeline=PLAIN).computed for options in ([], [], ["--cache"])]
-    assert runs[1:] == [{"prepare", "train"}] * 2
+    assert runs[1:] == [{"prepare"}] * 2
 
 
 def test_parameters_name_inputs_and_constants(toy):

@@ -50,7 +50,7 @@ def test_an_item_of_a_plain_dict_counts_only_for_the_steps_that_read_it(empty):
     assert empty.run().steps["Train"]["metrics"] == {"n": ["7"]}
 
 
-def test_files_that_a_step_writes_appends_to_or_makes_do_not_count(empty):
+def test_a_log_does_not_count_and_other_files_that_a_step_wrote_must_be_as_it_left_them(empty):
     empty.write("log", "earlier")
     empty.write(
         "work.py",
@@ -66,16 +66,19 @@ def test_files_that_a_step_writes_appends_to_or_makes_do_not_count(empty):
                 os.makedirs("made/inner")
             with tempfile.TemporaryDirectory() as folder:
                 tf.io.write_file(f"{folder}/native", Path("state").read_text())
-                shutil.copytree(folder, "made/copy")
+                shutil.copytree(folder, "made/copy", dirs_exist_ok=True)
                 os.listdir(folder)
         """,
     )
     one_step(empty, "work.work()", top="import work")
     assert not empty.run().steps["Step"]["notes"]
-    for name in ("log", "state"):
-        empty.write(name, "edited")
-    shutil.rmtree(empty / "made")
+    empty.write("log", "edited")
+    empty.write("made/by-the-user", "")
     assert not empty.run().computed
+    empty.write("state", "edited")
+    assert empty.run().steps["Step"]["reason"] == "what it left at state changed"
+    (empty / "made/copy/native").unlink()
+    assert empty.run().computed
 
 
 def test_why_names_the_file_and_an_edit_that_is_undone_is_reused(empty):

@@ -1,6 +1,6 @@
 """However a number is carried to a step, the step's result has today's number. Plain steps beside it are reused.
 
-The long form: EDITS=10000 .venv/bin/pytest tests/test_random_ways.py --timeout 0 -s
+The long form: EDITS=5000 .venv/bin/pytest tests/test_random_ways.py --timeout 0 -s
 """
 
 import collections
@@ -15,6 +15,7 @@ import pytest
 
 from kubeflow_adapter import LocalDagRunner, env
 from tests.support import grammar, ways
+from tests.support.service import Service
 from tests.support.workspace import PRELUDE
 
 EDITS_FOR_EACH_PROJECT = 5
@@ -35,9 +36,9 @@ def create():
 """
 
 
-def run(folder, chains, numbers):
+def run(folder, chains, numbers, service):
     shutil.rmtree(project := folder / "project", ignore_errors=True)
-    files, variables = {"pipeline.py": PRELUDE + PIPELINE}, {}
+    files, variables = {"pipeline.py": PRELUDE + PIPELINE}, {"SERVICE": service.url}
     for node, chain in chains.items():
         number = str(numbers[node])
         files |= {name.replace("@@", number): text.replace("@@", number) for name, text in chain.files.items()}
@@ -45,44 +46,62 @@ def run(folder, chains, numbers):
         if name.startswith("$"):
             variables[name[1:]] = text
             continue
+        if name.startswith("/"):
+            service.by_path[name] = text
+            continue
         (project / name).parent.mkdir(parents=True, exist_ok=True)
+        if text.startswith("-> "):
+            (project / name).symlink_to(text[3:])
+            continue
         (project / name).write_text(text)
         os.utime(project / name, (0, 0))  # No edit gives itself away by its time, or by its size.
+    os.chdir(project)
     with env.applied(variables):
         return LocalDagRunner(folder / "store.sqlite", folder / "root").run(f"{project}/pipeline.py:create")
 
 
-def is_plain(chain):
-    return not chain.uses([*grammar.UNREADABLE, *grammar.CALLED_BACK, *grammar.UNTRACEABLE])
+def must_be_reused(other, edited):
+    widening = [*grammar.CALLED_BACK, *grammar.HANDED_OVER]
+    if other.uses([*widening, *grammar.UNREADABLE, *grammar.FETCHED]) or edited.uses(widening):
+        return False
+    if os.environ["KUBEFLOW_ADAPTER_WATCH"] == "on":
+        return True
+    # The coarse rule counts the project's data for every step, and its code for one that starts a process.
+    is_code = edited.uses(["literal", "module of a script"])
+    is_outside = edited.uses(["variable", "variable of a script", *grammar.FETCHED])
+    return is_outside or (is_code and not other.uses(grammar.IN_A_CHILD))
 
 
 @pytest.mark.thorough
-def test_no_edit_is_missed_and_plain_steps_are_reused(empty):
+@pytest.mark.parametrize("watch", ["on", "off"])
+def test_no_edit_is_missed_and_plain_steps_are_reused(empty, watch):
     # In a process of its own: this one may have used gRPC or TensorFlow, and then could not fork its steps.
-    print(empty.python(f"from {__name__} import Path, edit_at_random; edit_at_random(Path.cwd())").out)
+    script = f"from {__name__} import Path, edit_at_random; edit_at_random(Path.cwd())"
+    print(empty.python(script, KUBEFLOW_ADAPTER_WATCH=watch).out)
 
 
 def edit_at_random(top):
     ways.install_shelf(top / "site-packages")
     sys.path.append(str(top / "site-packages"))
     sys.dont_write_bytecode = True
-    first, tally = int(os.environ.get("SEED", 0)), collections.Counter()
+    first, tally, service = int(os.environ.get("SEED", 0)), collections.Counter(), Service()
     for seed in range(first, first + int(os.environ.get("EDITS", 60)) // EDITS_FOR_EACH_PROJECT):
         chance = random.Random(seed)
         chains = {node: grammar.chain(chance, node.lower()) for node in ("Left", "Right")}
         numbers = dict.fromkeys(chains, 0)
-        run(top / "work", chains, numbers)
+        run(top / "work", chains, numbers, service)
         for _ in range(EDITS_FOR_EACH_PROJECT):
             edited, other = chance.sample(list(chains), 2)
             numbers[edited] = chance.choice([n for n in range(3) if n != numbers[edited]])
-            result = run(top / "work", chains, numbers)
+            result = run(top / "work", chains, numbers, service)
             story = f"SEED={seed}: {edited} was edited. {[chain.links for chain in chains.values()]}"
             assert {s.node: int(Path(s.made()[0].uri, "n").read_text()) for s in result.steps} == numbers, story
-            if is_plain(chains[other]) and not chains[edited].uses(grammar.HANDED_OVER):
+            if must_be_reused(chains[other], chains[edited]):
                 assert result[other].state == "reused", f"{story}: {result[other].reason}"
                 tally["plain steps that had to be reused"] += 1
             tally["edits"] += 1
             tally["edits that were undone and reused"] += result[edited].state == "reused"
+        os.chdir(top)
         shutil.rmtree(top / "work")
         gc.collect()
     print(dict(tally))

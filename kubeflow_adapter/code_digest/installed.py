@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 INDIFFERENT_TO_DOCSTRINGS = frozenset(
-    """absl-py apache-beam joblib keras keras-tuner kfp lightgbm matplotlib numpy pandas pillow protobuf pyarrow pyyaml
-    requests scikit-learn scipy tensorflow tensorflow-data-validation tensorflow-metadata tensorflow-model-analysis
-    tensorflow-transform tf-keras tfx tfx-bsl torch torchvision xgboost""".split()  # noqa: SIM905
+    """absl-py apache-beam joblib keras keras-tuner kfp lightgbm matplotlib ml-pipelines-sdk numpy pandas pillow
+    protobuf pyarrow pyyaml requests scikit-learn scipy tensorflow tensorflow-data-validation tensorflow-metadata
+    tensorflow-model-analysis tensorflow-transform tf-keras tfx tfx-bsl torch torchvision xgboost""".split()  # noqa: SIM905
 )
 """Any other library may make something of the docstring of a function that it is given, such as a prompt."""
 

@@ -29,8 +29,6 @@ def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool =
     observers: dict[str, Any] = {
         "open": audit.opened,
         "exec": audit.executed,
-        "os.listdir": audit.listed,
-        "os.scandir": audit.listed,
         "glob.glob/2": lambda pattern, _, folder, __: audit.matched(pattern, folder or "."),
         "pathlib.Path.glob": lambda folder, pattern: audit.matched(pattern, folder),
         "pathlib.Path.rglob": lambda folder, pattern: audit.matched(f"**/{pattern}", folder),
@@ -48,7 +46,10 @@ def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool =
             "os.exec": lambda _, words, __: _started(words),
             "os.system": _started,
         }
-    with events.auditing({name: functools.partial(events.observe, observer) for name, observer in observers.items()}):
+    handlers: dict[str, Any] = {
+        name: functools.partial(events.observe, observer) for name, observer in observers.items()
+    }
+    with events.auditing(handlers | dict.fromkeys(("os.listdir", "os.scandir"), audit.listing)):
         sys.meta_path.insert(0, audit)
         try:
             yield
@@ -90,7 +91,12 @@ class _Audit:
             if libraries.is_users(path) and self._accesses.places.of(path) is not Place.NOWHERE:
                 events.tell(Kind.RAN_FILE, path, fingerprints.version(path))
 
-    def listed(self, folder: Any) -> None:
+    def listing(self, folder: Any) -> None:
+        if self._is_supervised and events.is_observing():  # The supervisor sees an observer's own listings too.
+            events.tell(Kind.EXCUSED, _absolute(folder))
+        events.observe(self._listed, folder)
+
+    def _listed(self, folder: Any) -> None:
         if isinstance(folder, int) or self._accesses.places.of(folder := _absolute(folder or ".")) is Place.LIBRARY:
             return
         asker = callers.caller()

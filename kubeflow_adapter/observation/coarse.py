@@ -43,11 +43,13 @@ class Survey:
 
     Args:
         own: What we write ourselves, and the logs that steps append to.
+        served: Where models are deployed to. That counts only for a step that names it.
     """
 
-    def __init__(self, folders: Sequence[str], own: Sequence[str], store: Store | None) -> None:
+    def __init__(self, folders: Sequence[str], own: Sequence[str], served: Sequence[str], store: Store | None) -> None:
         self._store, self._home = store, os.path.expanduser("~")
         self._own = {path + suffix for path in own for suffix in ("", "-wal", "-journal")}
+        self._served = set(served)
         self._folders = {folders[0], *(folder for folder in folders if folder not in ("/", self._home))} - {"/"}
         self._streams = streams()[STREAMS_VARIABLE].split()
         self._seen: dict[str, os.stat_result] = {}
@@ -69,15 +71,15 @@ class Survey:
         files = (path for path, status in self._seen.items() if status.st_ctime_ns >= time_ns and os.path.isfile(path))
         return sorted(files)
 
-    def outside(self, texts: Iterable[str], places: Places) -> set[str]:
-        """The paths beyond the project that some texts name."""
-        paths = {
-            os.path.abspath(os.path.expanduser(text)) for text in texts if re.match(r"[~.]*/[^\n\0]{1,999}\Z", text)
-        }
-        return {
+    def named_by(self, texts: Iterable[str], places: Places) -> set[str]:
+        """The paths that some texts name, and that are not among the project's files."""
+        paths = {os.path.abspath(os.path.expanduser(text)) for text in texts if re.fullmatch(r"[^\n\0]{1,999}", text)}
+        served = {place for place in self._served for path in paths if _is_near(path, place, self._folders)}
+        outside = (path for path in paths - self._own if not storage.is_within(path, self._folders))
+        return served | {
             path
-            for path in paths - self._own
-            if not (storage.is_within(path, self._folders) or places.is_on_the_way(path))
+            for path in outside
+            if not places.is_on_the_way(path)
             and (places.of(path) is Place.ORDINARY or (places.of(path) is Place.SYSTEM and os.path.isfile(path)))
         }
 
@@ -107,8 +109,11 @@ class Survey:
                     yield path
 
     def _counts(self, folder: str, name: str) -> bool:
+        path = f"{folder}/{name}"
         is_of_tools = name in BY_PRODUCTS or name in OF_TRACKERS or _OF_TOOLS.fullmatch(name)
-        return not (is_of_tools or f"{folder}/{name}" in self._own or (folder == self._home and name[0] == "."))
+        return not (
+            is_of_tools or path in self._own or path in self._served or (folder == self._home and name[0] == ".")
+        )
 
     def _digest(self, top: str, paths: Sequence[str], by_time: bool) -> str:
         if len(self._seen) > MAX_FILES:
@@ -122,3 +127,9 @@ class Survey:
         """The files that a child process may have taken orders from."""
         files = (path for paths in self._tops.values() for path in paths)
         return [path for path in files if re.search(r"\.(py|sh|bash|R|js|pl|mk|ya?ml|toml|cfg|ini)$|/[^/.]+$", path)]
+
+
+def _is_near(path: str, place: str, project: Iterable[str]) -> bool:
+    """Whether one is within the other, and the path is more than the way to the project."""
+    is_above = storage.is_within(place, [path]) and not any(storage.is_within(folder, [path]) for folder in project)
+    return is_above or storage.is_within(path, [place])

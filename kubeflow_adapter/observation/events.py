@@ -74,10 +74,14 @@ def tell(kind: Kind, subject: str, detail: str = "") -> None:
 
 def observe(observer: Callable[..., None], *arguments: Any) -> None:
     """Call an observer, unless one is at work in this thread: what an observer reads is not the user's doing."""
-    if _listeners and not _pauses and not getattr(_thread, "is_observing", False):
+    if _listeners and not _pauses and not is_observing():
         # The call that is being observed will raise its own error for a bad argument.
         with _observing(), contextlib.suppress(TypeError, ValueError, OSError):
             observer(*arguments)
+
+
+def is_observing() -> bool:
+    return getattr(_thread, "is_observing", False)
 
 
 def ignore(paths: Iterable[str]) -> None:
@@ -126,7 +130,7 @@ def auditing(handlers: Mapping[str, Callable[..., None]]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _observing() -> Iterator[None]:
-    before, _thread.is_observing = getattr(_thread, "is_observing", False), True
+    before, _thread.is_observing = is_observing(), True
     try:
         yield
     finally:

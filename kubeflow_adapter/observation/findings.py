@@ -18,7 +18,7 @@ from kubeflow_adapter.observation.record import Project, Record
 from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.store import notes
 
-_MOST_LOGS = 1000
+_MOST_NOTED = 1000
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Findings:
     notes: Sequence[str] = ()
 
 
-def findings_of(observation: Observation, code: Code, loading: Loading, project: Project) -> Findings:
+def findings_of(observation: Observation, code: Code, loading: Loading, project: Project, deploys: bool) -> Findings:
     reads, is_coarse = observation.finish(), bool(observation.why_coarse)
     names, functions = (_places(reads, kind, project) for kind in (Kind.NAME, Kind.FUNCTION))
     behind = code_behind(code, names, functions, loading, project)
@@ -50,7 +50,8 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
     is_widened, lines = code.is_widened or behind.is_widened, reads.subjects(Kind.STARTED)
     is_surveyed = is_coarse or (is_widened and loading.may_have_read_unseen)
     if is_surveyed:
-        _note_logs(reads, project)
+        _note(notes.logs(), reads.appended.keys() - reads.made - {path for _, path in reads.versions}, project)
+        _note(notes.deployed_files(), reads.effects() if deploys else (), project)
     survey = project.survey() if is_surveyed else None
     is_guessed = survey is not None and is_coarse and lines
     of_children = children.take_in(
@@ -103,18 +104,17 @@ def _by_the_coarse_rule(
     parts = [coarse.DATA]
     parts += [coarse.CODE] if observation.why_coarse and reads.subjects(Kind.STARTED) else []
     parts += [coarse.TIMES] if Habit.TIMES in found else []
-    named = survey.outside(texts, observation.watch.places())
+    named = survey.named_by(texts, observation.watch.places())
     digests = {path: survey.digest_of(path) if os.path.exists(path) else fingerprints.ABSENT for path in named}
     return project.surveyed(survey, parts) | {record.NAMED: {project.name_of(p): v for p, v in digests.items()}}
 
 
-def _note_logs(reads: Reads, project: Project) -> None:
-    """Otherwise a log would be one of the data files that every step depends on."""
-    logs = reads.appended.keys() - reads.made - {path for _, path in reads.versions}
-    if logs and project.store:
-        known = project.store.note(notes.logs()) or []
-        if new := sorted(set(map(project.name_of, logs)).difference(known)):
-            project.store.revise_note(notes.logs(), [*known, *new][-_MOST_LOGS:])
+def _note(subject: notes.Subject, paths: Collection[str], project: Project) -> None:
+    """Otherwise a log or a served model would be one of the data files that every step depends on."""
+    if paths and project.store:
+        known = project.store.note(subject) or []
+        if new := sorted(set(map(project.name_of, paths)).difference(known)):
+            project.store.revise_note(subject, [*known, *new][-_MOST_NOTED:])
 
 
 def _libraries_of(reads: Reads, *codes: Code) -> dict[str, str]:

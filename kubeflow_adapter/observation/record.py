@@ -53,6 +53,7 @@ class Project:
         folder: Paths within it are named relative to it.
         env: Variables whose values must not be stored. A path that holds one has `${NAME}` in its place.
         root: That of the outputs, which are no data of the project's.
+        served: The folders that Pushers write to.
         environ: The environment that variables are looked up in.
     """
 
@@ -61,6 +62,7 @@ class Project:
     store: Store | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     root: str = ""
+    served: Collection[str] = ()
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
 
     def record_of(self, reads: Reads, habits: Collection[Habit] = ()) -> Record:
@@ -107,8 +109,9 @@ class Project:
         """The project's files, as the coarse rule counts them."""
         location = self.store.location if self.store else None
         own = [self.root, *([str(location.path)] if location and location.kind == "sqlite" else [])]
-        logs = (self.store.note(notes.logs()) if self.store else None) or ()
-        return coarse.Survey([self.folder, os.getcwd()], [*own, *map(self._path_of, logs)], self.store)
+        noted = self.store.notes([notes.logs(), notes.deployed_files()]) if self.store else [None, None]
+        logs, deployed = ([self._path_of(name) for name in names or ()] for names in noted)
+        return coarse.Survey([self.folder, os.getcwd()], [*own, *logs], [*self.served, *deployed], self.store)
 
     def surveyed(self, survey: coarse.Survey, parts: Iterable[str]) -> Record:
         return {part: {self.name_of(top): value for top, value in survey.digests(part).items()} for part in parts}

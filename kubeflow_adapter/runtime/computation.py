@@ -114,7 +114,7 @@ class Computation:
         assert run.loading is not None
         if self._node.role is Role.IMPORTER:
             return Findings(Dependencies(run.plan.folder))
-        found = findings_of(self._observation, self._node.code, run.loading, run.project)
+        found = findings_of(self._observation, self._node.code, run.loading, run.project, self._node.touches_production)
         if run.rules.freezes_inputs:
             self._refuse([f"file {run.project.name_of(p)} changed" for p in found.edited if p not in found.written])
             refuse_changes(run.memory.changes_to(run.project.contents_in(found.dependencies.record, found.written)))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from absl import logging
 
+from kubeflow_adapter import storage
 from kubeflow_adapter.cache import heartbeat
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.objective import Assignment
@@ -136,7 +137,8 @@ class Run:
 
     @property
     def project(self) -> Project:
-        return Project(self.plan.folder, self.front_end.sources, self.store, self.setup.env, self.plan.root)
+        served = [storage.absolute(folder) for node in self.plan.nodes if (folder := node.serving_folder)]
+        return Project(self.plan.folder, self.front_end.sources, self.store, self.setup.env, self.plan.root, served)
 
     def contexts(self, node: Node) -> list[Context]:
         """The contexts that a node's executions belong to."""

@@ -97,6 +97,11 @@ def logs() -> Subject:
     return ["logs"]
 
 
+def deployed_files() -> Subject:
+    """The files that deploy steps under the coarse rule were seen to write."""
+    return ["deployed files"]
+
+
 def namespaces(pipeline: str) -> Subject:
     """A series: the namespaces that have run a pipeline of this name."""
     return ["namespaces", pipeline]

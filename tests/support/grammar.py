@@ -7,10 +7,12 @@ the expression that gives the number, `<M>` a module, `<X>` the name that it hol
 from dataclasses import dataclass, field
 
 HEADER = """\
-import dataclasses, functools, importlib, json, os, pickle, runpy, sys, threading, types
+import dataclasses, functools, importlib, json, os, pickle, runpy, subprocess, sys, threading, types
+import urllib.request
 from pathlib import Path
-import numpy, shelf, yaml
+import numpy, pyarrow, shelf, yaml
 HERE = Path(__file__).parent
+def sh(line): return int(subprocess.check_output(line, shell=True, cwd=HERE))
 """
 
 # The file that has the number, its text, and the expression that reads it. Without a file, that is the number itself.
@@ -23,6 +25,33 @@ SOURCES = {
     "numpy": ("<K>.csv", "@@", "int(numpy.loadtxt(HERE / '<K>.csv'))"),
     "name of a file": ("<K>/@@", "", "int(os.listdir(HERE / '<K>')[0])"),
     "file that exists": ("<K>/@@", "", "next(n for n in range(3) if (HERE / '<K>' / str(n)).exists())"),
+    "native reader": ("<K>.bin", "@@", "int(pyarrow.OSFile(f'{HERE}/<K>' + '.bin').read())"),
+    "link to a file": ("<K>.target", "@@", "int((HERE / '<K>.link').read_text())"),
+    "link that moves": ("<K>.link", "-> <K>.@@", "int(pyarrow.OSFile(str(HERE / '<K>.link')).read())"),
+    "server": ("/<K>", "@@", "int(urllib.request.urlopen(os.environ['SERVICE'] + '<K>').read())"),
+}
+IN_A_CHILD = {
+    "child that reads a file": ("<K>/n", "@@", "sh('cd <K> && cat n')"),
+    "child that lists a folder": ("<K>/@@", "", "sh('ls <K>')"),
+    "child that reads through a link": ("<K>.target", "@@", "sh('cat <K>.link')"),
+    "shell script": ("<K>.sh", "echo @@", "sh('sh <K>.sh')"),
+    "module of a script": ("<K>_module.py", "N = @@", "sh(sys.executable + ' -BS <K>_job.py')"),
+    "variable of a script": ("$<K>", "@@", "sh('sh <K>_echo.sh')"),
+    "child that asks a server": ("/<K>", "@@", "sh(sys.executable + ' -BS <K>_fetch.py')"),
+}
+SOURCES |= IN_A_CHILD
+FETCHED = ("server", "child that asks a server")
+# The files that some sources need beside the one with the number. A text that starts with `->` makes a link.
+BESIDE = {
+    "link to a file": {"<K>.link": "-> <K>.target"},
+    "child that reads through a link": {"<K>.link": "-> <K>.target"},
+    "link that moves": {f"<K>.{number}": str(number) for number in range(3)},
+    "module of a script": {"<K>_job.py": "import <K>_module\nprint(<K>_module.N)"},
+    "variable of a script": {"<K>_echo.sh": "echo $<K>"},
+    "child that asks a server": {
+        "<K>_fetch.py": "import os, socket\ns = socket.create_connection(('127.0.0.1', os.environ['SERVICE'][17:-1]))\n"
+        "s.send(b'GET /<K> HTTP/1.0\\n\\n')\nprint(s.makefile().read()[-1])"
+    },
 }
 
 # The statements that define X, and how the number is had from X.
@@ -52,9 +81,9 @@ UNREADABLE = {
     "attribute dict": ("class A(dict): __getattr__ = dict.__getitem__\nX = A(n=<E>)", "<X>.n"),
     "thread local": ("class L(threading.local): pass\nX = L()\nX.n = <E>", "<X>.n"),
 }
-# A step that a library calls back counts every call to a library that loading made.
+# These hand a function to a library, which widens the key of every step.
 CALLED_BACK = ("callback", "plugin")
-# These count for every step.
+# So do these, or they count for every step by their values.
 HANDED_OVER = {
     "setting": ("shelf.put('<K>', <E>)\nX = '<K>'", "shelf.get(<X>)"),
     "setting whose result is kept": ("X = shelf.put('<K>', <E>)", "shelf.get(<X>)"),
@@ -74,8 +103,6 @@ HANDED_OVER = {
     ),
     "environment": ("os.environ['<K>'] = str(<E>)\nX = '<K>'", "int(os.environ[<X>])"),
 }
-# What these hand over may not be visible. Then every step counts all that loading read.
-UNTRACEABLE = [name for name in HANDED_OVER if any(word in name for word in ("native code", "loop", "thread"))]
 
 # The import that the next module needs, and its expression for X.
 ROUTES = {
@@ -96,6 +123,7 @@ class Chain:
     """
     Attributes:
         files: Each name with its text. `@@` in either is the number, and a name that starts with `$` is a variable.
+            One that starts with `/` is a path on the service.
         links: The rules that it was made by.
     """
 
@@ -111,6 +139,9 @@ def chain(chance, name):
     made = Chain(links=[chance.choice(list(SOURCES))])
     file, text, expression = (part and part.replace("<K>", f"{name}_source") for part in SOURCES[made.links[0]])
     if file:
+        made.files[file] = text
+    for beside in BESIDE.get(made.links[0], {}).items():
+        file, text = (part.replace("<K>", f"{name}_source") for part in beside)
         made.files[file] = text
     imports, holders = "", HOLDERS | UNREADABLE | HANDED_OVER
     for position in range(chance.randint(0, 3)):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.errors import listing
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
@@ -76,7 +77,7 @@ def may_fetch(call: Call) -> bool:
     if component is None or {Habit.NETWORK, Habit.NATIVE_CLIENT} & component.habits:
         return True
     given = texts_in([dict(call.given.parameters), list(call.task.container.get("env", ()))])
-    return any("://" in text for text in given) or bool(re.search(r"subprocess|os\.(system|popen)", component.source))
+    return any(map(storage.is_remote, given)) or bool(re.search(r"subprocess|os\.(system|popen)", component.source))
 
 
 def named_claims(task: Task) -> set[str]:

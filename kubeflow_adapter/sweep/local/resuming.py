@@ -33,7 +33,7 @@ from kubeflow_adapter.sweep.trial import record_running
 from kubeflow_adapter.sweep.watcher import Watcher
 
 _LOCAL = "local-"
-_DIGESTS_VERSION = 2
+_DIGESTS_VERSION = 3
 _MOST_LEARNT = 3
 _QUESTION = ("objective", "search space")
 
@@ -159,7 +159,11 @@ class Opened:
         then, question = self.began_with["parts"], self.experiment.question()
         if format_1.began(self.began_with):
             return format_1.changes(then, {**question, **inspection.format_1_point}, inspection.folder)
-        return key.changes(then, {**question, **inspection.starting_point})
+        changes = key.changes(then, {**question, **inspection.starting_point})
+        if self.began_with["digests"] < _DIGESTS_VERSION:
+            # What loading did was digested under other names then. Any other edit changes an entry that both have.
+            changes = [c for c in changes if c.part != "code" or (c.before and c.after and "on import" not in c.name)]
+        return changes
 
     def _changes_apart_from_space(self, changed: list[Change]) -> list[Change]:
         """A starting point has the first values of its search space in it. So we look once more, with the old space."""

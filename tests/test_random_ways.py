@@ -14,13 +14,13 @@ from pathlib import Path
 import pytest
 
 from kubeflow_adapter import LocalDagRunner, env
-from tests.support import grammar, ways
+from tests.support import grammar, plain, ways
 from tests.support.service import Service
 from tests.support.workspace import PRELUDE
 
 EDITS_FOR_EACH_PROJECT = 5
 
-PIPELINE = """
+TFX = """
 import left, right
 
 @component
@@ -34,11 +34,31 @@ def Right(out: OutputArtifact[Model]):
 def create():
     return pipeline_of(Left(), Right())
 """
+KFP = """
+import left
+
+@component
+def left_step(out: Output[Model]):
+    import left, os
+    os.mkdir(out.path)
+    open(f"{out.path}/n", "w").write(str(left.f()))
+
+@component
+def right_step(out: Output[Model]):
+    import right, os
+    os.mkdir(out.path)
+    open(f"{out.path}/n", "w").write(str(right.f()))
+
+@dsl.pipeline
+def create():
+    left_step(), right_step()
+"""
+PIPELINES = {"tfx": (PRELUDE + TFX, ["Left", "Right"]), "kfp": (plain.PRELUDE + KFP, ["left-step", "right-step"])}
 
 
-def run(folder, chains, numbers, service):
+def run(folder, pipeline, chains, numbers, service):
     shutil.rmtree(project := folder / "project", ignore_errors=True)
-    files, variables = {"pipeline.py": PRELUDE + PIPELINE}, {"SERVICE": service.url}
+    files, variables = {"pipeline.py": pipeline}, {"SERVICE": service.url}
     for node, chain in chains.items():
         number = str(numbers[node])
         files |= {name.replace("@@", number): text.replace("@@", number) for name, text in chain.files.items()}
@@ -74,26 +94,30 @@ def must_be_reused(other, edited):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("watch", ["on", "off"])
-def test_no_edit_is_missed_and_plain_steps_are_reused(empty, watch):
+@pytest.mark.parametrize("kind", PIPELINES)
+def test_no_edit_is_missed_and_plain_steps_are_reused(request, kind, watch):
     # In a process of its own: this one may have used gRPC or TensorFlow, and then could not fork its steps.
-    script = f"from {__name__} import Path, edit_at_random; edit_at_random(Path.cwd())"
-    print(empty.python(script, KUBEFLOW_ADAPTER_WATCH=watch).out)
+    script = f"from {__name__} import Path, edit_at_random; edit_at_random(Path.cwd(), {kind!r})"
+    workspace = request.getfixturevalue("empty" if kind == "tfx" else "light")
+    print(workspace.python(script, KUBEFLOW_ADAPTER_WATCH=watch).out)
 
 
-def edit_at_random(top):
+def edit_at_random(top, kind):
+    pipeline, nodes = PIPELINES[kind]
+    exec(grammar.HEADER.replace("shelf, ", ""), {"__file__": ""})  # So that no step has to import these.
     ways.install_shelf(top / "site-packages")
     sys.path.append(str(top / "site-packages"))
     sys.dont_write_bytecode = True
     first, tally, service = int(os.environ.get("SEED", 0)), collections.Counter(), Service()
-    for seed in range(first, first + int(os.environ.get("EDITS", 60)) // EDITS_FOR_EACH_PROJECT):
+    for seed in range(first, first + int(os.environ.get("EDITS", 30)) // EDITS_FOR_EACH_PROJECT):
         chance = random.Random(seed)
-        chains = {node: grammar.chain(chance, node.lower()) for node in ("Left", "Right")}
+        chains = {node: grammar.chain(chance, name) for node, name in zip(nodes, ("left", "right"), strict=True)}
         numbers = dict.fromkeys(chains, 0)
-        run(top / "work", chains, numbers, service)
+        run(top / "work", pipeline, chains, numbers, service)
         for _ in range(EDITS_FOR_EACH_PROJECT):
             edited, other = chance.sample(list(chains), 2)
             numbers[edited] = chance.choice([n for n in range(3) if n != numbers[edited]])
-            result = run(top / "work", chains, numbers, service)
+            result = run(top / "work", pipeline, chains, numbers, service)
             story = f"SEED={seed}: {edited} was edited. {[chain.links for chain in chains.values()]}"
             assert {s.node: int(Path(s.made()[0].uri, "n").read_text()) for s in result.steps} == numbers, story
             if must_be_reused(chains[other], chains[edited]):

@@ -135,6 +135,15 @@ WHILE_LOADING |= {
     f"setting in {place}": Way(SHELVED, top=f"import shelf\n{statements}", is_narrow=False)
     for place, statements in PLACES_OF_A_SETTING.items()
 }
+WHILE_LOADING["constant beside names of libraries that change nothing"] = Way(
+    "import logging, warnings, numpy, shelf, tensorflow as tf\nwarnings.filterwarnings('ignore')\n"
+    "logging.basicConfig(level='INFO')\nnumpy.random.seed(0)\nshelf.put('literal', 1)\nKIND = shelf.Plugin\nN = @@\n"
+    "def g(x: shelf.STATE) -> tf.Tensor: shelf.put(x, x)\ndef f(): return N\n"
+    "if __name__ == '__main__': shelf.put('n', N)"
+)
+WHILE_LOADING["setting through a module that is imported by name"] = Way(
+    SHELVED, top="import importlib\nimportlib.import_module('shelf').put('n', @@)", is_narrow=False
+)
 WHILE_LOADING["result of a library that a generator yields"] = Way(
     "import numpy\ndef rows(): yield numpy.full(1, @@)\nROWS = list(rows())\ndef f(): return ROWS"
 )
@@ -183,6 +192,7 @@ CODE_THAT_RAN = {
         "import shelf\ndef f(): return shelf.get('n')()",
         {"m.py": "import shelf\nN = @@\n@shelf.register('n')\ndef g(): return N"},
         top="import m",
+        is_narrow=False,
     ),
     "callback with a closure, whose registration is kept": Way(
         "import shelf\ndef f(): return shelf.get('n').get()",
@@ -194,6 +204,7 @@ CODE_THAT_RAN = {
         "import shelf\ndef f(): return shelf.get('Net')().units",
         {"m.py": "import shelf\nclass Net(shelf.Plugin):\n    units = @@\n    def __init__(s): super().__init__()"},
         top="import m",
+        is_narrow=False,
     ),
     "class without methods that a library holds": Way(
         "import shelf\ndef f(): return shelf.get('n').units",
@@ -205,6 +216,7 @@ CODE_THAT_RAN = {
         "import shelf, tensorflow as tf\ndef f(): return int(tf.function(lambda: shelf.get('n')(1))())",
         {"m.py": "import shelf\n@shelf.register('n')\ndef g(x):\n    return x + @@"},
         top="import m",
+        is_narrow=False,
     ),
     "name in a text": Way("N = @@\ndef f(): return eval('N')"),
     "callback in a fork": Way(

@@ -83,7 +83,8 @@ class Dependencies:
         return changes + key.changes({"code": in_both}, {"code": {name: others[name] for name in in_both}})
 
     def _changed_libraries(self) -> list[Change]:
-        now = {name: installed.versions().get(name, "absent") for name in self.libraries}
+        versions = installed.versions()
+        now = {name: versions.get(name, "absent") for name in self.libraries}
         return key.changes({"library": self.libraries}, {"library": now})
 
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Collection, Iterator
 
 from kubeflow_adapter import storage
@@ -10,6 +11,7 @@ from kubeflow_adapter.observation.events import Event, Kind, Listener
 from kubeflow_adapter.observation.fingerprints import ABSENT, FOLDER, PIPE
 from kubeflow_adapter.observation.places import Place, Places
 
+_OF_THE_KERNEL = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
@@ -109,7 +111,7 @@ class Accesses:
         if given and not (self._links and (path + "/").startswith(self._links)):
             return given
         folder, name = os.path.split(path)
-        if folder.startswith(("/proc", "/dev", "/sys")):
+        if _OF_THE_KERNEL.match(path):  # Its links would lead elsewhere for us than for the step.
             return given
         if folder not in self._real:
             self._real[folder] = os.path.realpath(folder)

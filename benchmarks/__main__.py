@@ -10,13 +10,17 @@ os.environ |= {"NO_GCE_CHECK": "true", "GLOG_minloglevel": "3", "TF_CPP_MIN_LOG_
 
 import psutil
 
-from benchmarks import growth, plain_kfp, pods, report, search, sweeps
+from benchmarks import growth, plain_kfp, pods, report, search, sweeps, watching
 from kubeflow_adapter.code_digest import libraries
 
 BENCHMARKS = {
     "penguins": sweeps.penguins,
     "kfp": plain_kfp.example,
     "kfp-reuse": plain_kfp.reused_task,
+    "watch-penguins": watching.penguins,
+    "watch-digits": watching.digits,
+    "watch-files": watching.many_files,
+    "watch-output": watching.large_output,
     "overhead": sweeps.overhead,
     "branches": sweeps.branches,
     "thousand": sweeps.thousand,

@@ -1,7 +1,6 @@
 """Whole sweeps, against a process for each trial under the stock runner."""
 
 import json
-import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import psutil
 
 from benchmarks.measure import HERE, IDLE, OURS, STOCK, Cost, cost_of, ratios, require_same, spread, versus
-from kubeflow_adapter import Lineage, env
+from kubeflow_adapter import Lineage
 from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.store.client import Store
 
@@ -21,21 +20,16 @@ def penguins(folder: Path, repeats: int) -> Iterator[str]:
     """8 learning rates, 2 at a time, on an empty store."""
     from kubeflow_adapter.frontends.tfx.evaluation import candidate_metrics
 
-    ours, unobserved, stock, floors = [], [], [], []
+    ours, stock, floors = [], [], []
     for here in (folder / str(repeat) for repeat in range(repeats)):
         searched = grid("Trainer.custom_config.learning_rate", RATES)
         ours.append(sweep(here / "ours", f"{HERE}/penguins.py:create", searched, "accuracy"))
-        with env.applied({"PYTHONPATH": os.pathsep.join([f"{HERE}/unobserved", os.environ.get("PYTHONPATH", "")])}):
-            unobserved.append(sweep(here / "unobserved", f"{HERE}/penguins.py:create", searched, "accuracy"))
         stock.append(_stock_sweep(here / "stock", "penguins", RATES))
         theirs = [candidate_metrics(uri)[()]["accuracy"] for uri in _outputs(here / "stock", stock[-1], "evaluation")]
         require_same(_results(ours[-1], "accuracy"), theirs)
         store = Store.open(here / "ours/store.sqlite")
         floors.append(sum(step.seconds for step in read_steps(store, store.get_executions())))
     yield from _compared(ours, stock)
-    for kind in ("wall", "cpu"):
-        watched, blind = ([getattr(cost, kind) for cost in side] for side in (ours, unobserved))
-        yield f"{kind} time without observation: {spread(blind, ' s')}; with/without {ratios(watched, blind)}"
     yield f"time inside our steps, added up: {spread(floors, ' s')}"
 
 

@@ -1,11 +1,16 @@
-"""Turns off the watching of loading and of steps, in every process that has this folder on its PYTHONPATH.
+"""Turns off all watching, and the digests of outputs, in every process that has this folder on its PYTHONPATH.
 
-It is only for measuring what the watching costs. The product has no such switch, since its cache would be wrong.
+It is only for measuring what they cost. The product has no such switch, since its cache would be wrong.
 """
 
 import contextlib
 
-from kubeflow_adapter.observation import census, loading, step
+from kubeflow_adapter.cache import outputs
+from kubeflow_adapter.observation import census, findings, loading, step
+from kubeflow_adapter.observation.dependencies import Dependencies
 
 loading.Loading.watching = step.watching = lambda *_: contextlib.nullcontext()
+step.obstacle = lambda: "this is a benchmark"
 census.Census.take = lambda _: census.Census({}, {})
+findings.findings_of = lambda *_: findings.Findings(Dependencies("/", watcher="none"))
+outputs._digest = lambda uri, *_: uri

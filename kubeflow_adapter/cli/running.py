@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("folder", type=options.PATH, metavar="DIR")
-@click.option("--example", default="penguins", metavar="NAME", help="kfp, or for TFX, penguins or tiny.")
+@click.option("--example", default="penguins", metavar="NAME", help="kfp or wine, or for TFX, penguins or tiny.")
 @click.option(
     "--from", "source", type=options.PATH, metavar="PIPELINE", help="Write only an Experiment, for this pipeline."
 )
@@ -34,7 +34,9 @@ def init(folder: str, example: str, source: str | None, as_json: bool, **given: 
 
     with output.diverted():
         files = scaffold.init(folder, example, pipeline=options.setup_from(source, given) if source else None)
-    pipeline = source or os.path.join(folder, "pipeline.py" if example == "kfp" else "pipeline.py:create_pipeline")
+    pipeline = source or os.path.join(
+        folder, "pipeline.py" if example in ("kfp", "wine") else "pipeline.py:create_pipeline"
+    )
     following = ["kubeflow-adapter", "sweep", pipeline, os.path.join(folder, "experiment.yaml")]
     if source:
         following.append("--dry-run")

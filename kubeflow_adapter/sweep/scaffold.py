@@ -13,7 +13,7 @@ from kubeflow_adapter.storage import write_text
 from kubeflow_adapter.sweep import image
 from kubeflow_adapter.sweep.first_experiment import first_experiment
 
-EXAMPLES = ("kfp", "penguins", "tiny")
+EXAMPLES = ("kfp", "penguins", "tiny", "wine")
 
 
 def init(folder: str | Path, example: str = "penguins", *, pipeline: Setup | None = None) -> list[Path]:
@@ -21,7 +21,7 @@ def init(folder: str | Path, example: str = "penguins", *, pipeline: Setup | Non
 
     Args:
         folder: Where to write them.
-        example: `kfp`, which needs no TFX, or `penguins` or `tiny`.
+        example: `kfp` or `wine`, which need no TFX, or `penguins` or `tiny`.
         pipeline: Write an Experiment for this pipeline, in place of an example.
     """
     if example not in EXAMPLES:
@@ -31,7 +31,7 @@ def init(folder: str | Path, example: str = "penguins", *, pipeline: Setup | Non
         files = dict(_texts_in(resources.files("kubeflow_adapter.examples") / example))
         # Every example pushes its models to this folder.
         footprint = image.Footprint(written=frozenset({folder.resolve() / "serving"}))
-        is_plain = example == KFP
+        is_plain = example in (KFP, "wine")
     else:
         with frontends.load(pipeline) as loaded:
             files = {"experiment.yaml": first_experiment(loaded)}

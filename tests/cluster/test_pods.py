@@ -61,6 +61,8 @@ def test_restricted_pods_run_on_a_root_that_another_user_has_written_to(new_site
         assert until(lambda name=name: condition_of(site.kube.one("job", name), "Complete", "Failed")) == "Complete"
 
     assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2, "Judge": 2}
+    said = site.folder.cli("why", f"{site.name}-1000", "Train", "--store", site.store).out
+    assert "It was watched by its system calls" in said or "It was watched by the coarse rule, since" in said
     assert "Pusher" in site.promote().computed
 
 

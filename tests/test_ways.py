@@ -51,6 +51,12 @@ WHILE_LOADING = {
         "    def __reduce__(s): raise TypeError\nc = C()\ndef f(): return c.n",
         variables={"N": "@@"},
     ),
+    "object with a lock, from a variable that only a child process reads": Way(
+        "import subprocess, threading\nbox = threading.local()\nbox.n = subprocess.getoutput('sh n.sh')\n"
+        "def f(): return box.n",
+        {"n.sh": "echo $N"},
+        {"N": "@@"},
+    ),
     "very large object": Way(LOAD + "T = [[i] for i in range(210_000)] + [load()]\ndef f(): return T[-1]", CONFIG),
     "read with gfile": Way(
         "import tensorflow as tf, threading\nbox = threading.local()\nbox.n = tf.io.gfile.GFile('config.yaml').read()\n"

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kubeflow_adapter.code_digest import habits
@@ -18,13 +18,14 @@ from kubeflow_adapter.observation.reads import Reads
 _LARGEST_SCRIPT, _MOST_SCRIPTS = 2**20, 2000
 
 
-def take_in(reads: Reads, files: Iterable[str]) -> frozenset[Habit]:
+def take_in(reads: Reads, lines: Sequence[str], files: Iterable[str]) -> frozenset[Habit]:
     """Add the variables and the modules that the children may have looked for. Returns their habits.
 
     Args:
+        lines: Their command lines.
         files: Those of the project that they read.
     """
-    lines, texts = reads.subjects(Kind.STARTED), _texts_of(files)
+    texts = _texts_of(files)
     scripts = [Syntax.of(text.encode("latin-1")) for path, text in texts.items() if path.endswith(".py")]
     of_shell = [text for path, text in texts.items() if path.endswith((".sh", ".bash")) or text.startswith("#!/bin")]
     found = frozenset[Habit]().union(*(script.habits for script in scripts))

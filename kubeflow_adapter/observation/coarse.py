@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.cache import data
+from kubeflow_adapter.observation.fingerprints import ABSENT
 from kubeflow_adapter.observation.places import BY_PRODUCTS, OF_TRACKERS, Place, Places
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import digest
@@ -50,7 +51,8 @@ class Survey:
         self._store, self._home = store, os.path.expanduser("~")
         self._own = {path + suffix for path in own for suffix in ("", "-wal", "-journal")}
         self._served = set(served)
-        self._folders = {folders[0], *(folder for folder in folders if folder not in ("/", self._home))} - {"/"}
+        wanted = {folders[0], *(folder for folder in folders if folder != self._home)}
+        self._folders = {folder for folder in wanted if folder != "/" and not folder.endswith("-packages")}
         self._streams = streams()[STREAMS_VARIABLE].split()
         self._seen: dict[str, os.stat_result] = {}
 
@@ -64,7 +66,7 @@ class Survey:
         return found if len(found) <= 1000 else {".": digest(sorted(found.values()))}
 
     def digest_of(self, path: str) -> str:
-        return self._digest(path, list(self._walk(path)), by_time=False)
+        return self._digest(path, list(self._walk(path)), by_time=False) if os.path.exists(path) else ABSENT
 
     def changed_since(self, time_ns: int) -> list[str]:
         """Of the files that have been looked at."""

@@ -14,7 +14,7 @@ from kubeflow_adapter.observation.dependencies import COARSE, SYSTEM_CALLS, Depe
 from kubeflow_adapter.observation.events import Event, Kind
 from kubeflow_adapter.observation.loading import Loading
 from kubeflow_adapter.observation.reads import Reads
-from kubeflow_adapter.observation.record import Project, Record
+from kubeflow_adapter.observation.record import Project
 from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.store import notes
 
@@ -47,16 +47,16 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
     behind = code_behind(code, names, functions, loading, project)
     modules = [path for kind, path in reads.files() if kind is Kind.RAN_FILE and os.path.isfile(path)]
     own = code.habits.union(behind.habits, *(Syntax.of(project.sources.peek(path)).habits for path in modules))
-    is_widened, lines = code.is_widened or behind.is_widened, reads.subjects(Kind.STARTED)
-    is_surveyed = is_coarse or (is_widened and loading.may_have_read_unseen)
-    if is_surveyed:
+    is_widened = code.is_widened or behind.is_widened
+    # These are the command lines of processes that nobody watched.
+    lines = [*(reads.subjects(Kind.STARTED) if is_coarse else ()), *(loading.commands if is_widened else ())]
+    survey = None
+    if is_coarse or (is_widened and loading.may_have_read_unseen):
         _note(notes.logs(), reads.appended.keys() - reads.made - {path for _, path in reads.versions}, project)
         _note(notes.deployed_files(), reads.effects() if deploys else (), project)
-    survey = project.survey() if is_surveyed else None
-    is_guessed = survey is not None and is_coarse and lines
-    of_children = children.take_in(
-        reads, children.likely_read(lines, survey.scripts()) if survey and is_guessed else reads.read_by_children
-    )
+        survey = project.survey()
+    guessed = children.likely_read(lines, survey.scripts()) if survey and lines else []
+    of_children = children.take_in(reads, [*reads.subjects(Kind.STARTED), *lines], {*reads.read_by_children, *guessed})
     found = own | of_children
 
     libraries = _libraries_of(reads, code, behind)
@@ -66,7 +66,10 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
     doubts = sorted(reads.unseen)
     if survey:
         texts = {*observation.texts, *children.words_in(lines), *(loading.texts if is_widened else ())}
-        entries |= _by_the_coarse_rule(survey, observation, texts, reads, found, project)
+        parts = [coarse.DATA, *([coarse.CODE] if lines else []), *([coarse.TIMES] if Habit.TIMES in found else [])]
+        entries |= project.surveyed(survey, parts)
+        named = survey.named_by(texts, observation.watch.places())
+        entries[record.NAMED] = {project.name_of(path): survey.digest_of(path) for path in named}
         since = loading.began_ns if is_widened else observation.began_ns
         changed = [path for path in survey.changed_since(since) if path not in reads.written()]
         doubts += [f"file {project.name_of(path)} changed, and it may have read that" for path in changed[:1]]
@@ -85,28 +88,11 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
         why_source += [f"it reads from {tracker}" for tracker in reads.subjects(Kind.TRACKED)]
     if is_widened:
         why_source += [f"loading the pipeline connected to {host}" for host in loading.hosts]
-    if is_coarse and not why_source:
-        of_texts = frozenset[Habit]().union(*map(habits.of_python, observation.texts))
-        if Habit.NATIVE_CLIENT in found | of_texts or Habit.NETWORK in of_children:
-            why_source = ["it may have connected to a service from native code or a child process"]
+    has_client = is_coarse and Habit.NATIVE_CLIENT in found.union(*map(habits.of_python, observation.texts))
+    if not why_source and (has_client or (lines and Habit.NETWORK in of_children)):
+        why_source = ["it may have connected to a service from native code or a child process"]
     edited = sorted(reads.changed())
     return Findings(dependencies, why_source, Habit.DATE in found, edited, doubts, reads.written(), behind.notes)
-
-
-def _by_the_coarse_rule(
-    survey: coarse.Survey,
-    observation: Observation,
-    texts: Collection[str],
-    reads: Reads,
-    found: Collection[Habit],
-    project: Project,
-) -> Record:
-    parts = [coarse.DATA]
-    parts += [coarse.CODE] if observation.why_coarse and reads.subjects(Kind.STARTED) else []
-    parts += [coarse.TIMES] if Habit.TIMES in found else []
-    named = survey.named_by(texts, observation.watch.places())
-    digests = {path: survey.digest_of(path) if os.path.exists(path) else fingerprints.ABSENT for path in named}
-    return project.surveyed(survey, parts) | {record.NAMED: {project.name_of(p): v for p, v in digests.items()}}
 
 
 def _note(subject: notes.Subject, paths: Collection[str], project: Project) -> None:

@@ -156,11 +156,13 @@ class Loading:
         return self._reads().subjects(Kind.CONNECTED)
 
     @property
+    def commands(self) -> list[str]:
+        return self._reads().subjects(Kind.STARTED)
+
+    @property
     def may_have_read_unseen(self) -> bool:
         """Loading happens in the caller's own process, where we see only Python's audit events."""
-        return (
-            self._touches.may_have_read_unseen or self._touches.is_blind or bool(self._reads().subjects(Kind.STARTED))
-        )
+        return self._touches.may_have_read_unseen or self._touches.is_blind or bool(self.commands)
 
     @property
     def texts(self) -> Collection[str]:

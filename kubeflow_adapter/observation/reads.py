@@ -89,7 +89,8 @@ class Reads:
         """The `looks` that tell more than the reads and the writes do."""
         read = {path for _, path in self.files()}
         # SQLite makes a log beside a database, and removes it again. If it finds one, that has data in it.
-        found = {path: was for (_, path), was in self.versions.items() if was == ABSENT} | self.looks
+        found = {path: was for (_, path), was in self.versions.items() if was == ABSENT}
+        found |= {path: was for path, was in self.looks.items() if path not in self.made}
         settled = read | self.appended.keys() | self.effects()
         return {path: was for path, was in found.items() if path not in settled}
 

@@ -3,6 +3,7 @@
 Each call waits while we look at what it is about to touch, and is then let through unchanged.
 """
 
+import glob
 import os
 import re
 import shlex
@@ -176,7 +177,8 @@ class Supervisor:
             if folder in process.import_folders:  # It lists one again that has changed. So may the script itself.
                 return lambda: self._reads.listed_again.add(folder)
             # Before its first listing it asks three times: is it an archive, is it a folder, and has it changed?
-            if looks_before >= 3 and any(name.endswith(".py") for name in os.listdir(folder)):
+            may_be_on_path = self._accesses.places.is_on_the_way(folder) or glob.glob("*.py", root_dir=folder)
+            if looks_before >= 3 and may_be_on_path:
                 process.import_folders.add(folder)
                 return lambda: self._reads.import_folders.add(folder)
         return lambda: self._accesses.listed(folder)

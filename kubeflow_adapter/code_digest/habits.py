@@ -42,12 +42,14 @@ _IN_SHELL = {
     Habit.NETWORK: r"\w://|/dev/tcp/|\b(curl|wget|nc|ssh|scp|psql|mysql|redis-cli|mongosh|gsutil|gcloud|bq|aws|az|mc"
     r"|kubectl|docker|kaggle|rclone|dvc|git (clone|pull|fetch))\b",
 }
+# Compiled here, a sweep's trials inherit them.
+_PYTHON, _SHELL = ({h: re.compile(words, re.MULTILINE) for h, words in of.items()} for of in (_IN_PYTHON, _IN_SHELL))
 
 
 def of_python(text: str) -> frozenset[Habit]:
     """The text should be as `ast.unparse` writes it, which is without comments and in one layout."""
-    return frozenset(habit for habit, words in _IN_PYTHON.items() if re.search(words, text))
+    return frozenset(habit for habit, words in _PYTHON.items() if words.search(text))
 
 
 def of_shell(text: str) -> frozenset[Habit]:
-    return frozenset(habit for habit, words in _IN_SHELL.items() if re.search(words, text, re.MULTILINE))
+    return frozenset(habit for habit, words in _SHELL.items() if words.search(text))

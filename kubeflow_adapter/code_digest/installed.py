@@ -30,9 +30,10 @@ def is_on_path(distribution: Distribution) -> bool:
     return _on_path().get(distribution.name) == distribution
 
 
-def providing(folder: str, package: str) -> list[Distribution]:
-    """Those in a folder of libraries that have files in this package, or have a module of this name."""
-    return _by_package(folder).get(package, [])
+def providing(folder: str, package: str, file: str) -> list[Distribution]:
+    """Which of a folder's libraries a file is from. Many may share one package, as they do `google`."""
+    found, line = _by_package(folder).get(package, []), file.removeprefix(folder + "/") + ","
+    return found if len(found) < 2 else [one for one in found if line in _text(one.path, "RECORD")]
 
 
 def with_requirements(names: Iterable[str]) -> dict[str, str]:

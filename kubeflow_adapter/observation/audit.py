@@ -8,6 +8,7 @@ import contextlib
 import functools
 import glob
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -21,13 +22,14 @@ from kubeflow_adapter.observation.accesses import Accesses
 from kubeflow_adapter.observation.events import Kind
 from kubeflow_adapter.observation.places import Place, Places
 
+_MAY_BE_SPECIAL = re.compile(r"/(etc|usr|var|lib)|.*\.py$")
+
 
 @contextlib.contextmanager
 def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool = False) -> Iterator[None]:
     accesses = Accesses(places, lambda event: events.tell(*event), searched)
     audit = _Audit(accesses, is_supervised)
     observers: dict[str, Any] = {
-        "open": audit.opened,
         "exec": audit.executed,
         "glob.glob/2": lambda pattern, _, folder, __: audit.matched(pattern, folder or "."),
         "pathlib.Path.glob": lambda folder, pattern: audit.matched(pattern, folder),
@@ -49,7 +51,7 @@ def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool =
     handlers: dict[str, Any] = {
         name: functools.partial(events.observe, observer) for name, observer in observers.items()
     }
-    with events.auditing(handlers | dict.fromkeys(("os.listdir", "os.scandir"), audit.listing)):
+    with events.auditing(handlers | {"open": audit.opening, "os.listdir": audit.listing, "os.scandir": audit.listing}):
         sys.meta_path.insert(0, audit)
         try:
             yield
@@ -66,9 +68,13 @@ class _Audit:
     def __init__(self, accesses: Accesses, is_supervised: bool) -> None:
         self._accesses, self._is_supervised = accesses, is_supervised
 
-    def opened(self, path: Any, _mode: object, flags: int) -> None:
-        if isinstance(path, int):
-            return
+    def opening(self, path: Any, _mode: object, flags: int) -> None:
+        """The supervisor sees to all but Python's files and the system's. A step may open a great many others."""
+        is_plain = self._is_supervised and type(path) is str and not _MAY_BE_SPECIAL.match(path)
+        if not (is_plain or isinstance(path, int)):
+            events.observe(self._opened, path, flags)
+
+    def _opened(self, path: Any, flags: int) -> None:
         place = self._accesses.places.of(path := _absolute(path))
         if place is Place.LIBRARY or (self._is_supervised and place is not Place.SYSTEM and path[-3:] != ".py"):
             return

@@ -61,6 +61,7 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
 
     libraries = _libraries_of(reads, code, behind)
     entries = project.record_of(reads, found)
+    edited = sorted(reads.changed())  # After the digests were taken, so that an edit cannot slip in between.
     if Habit.DOCSTRINGS in found or not installed.INDIFFERENT_TO_DOCSTRINGS.issuperset(_named_in(code, behind)):
         entries[record.DOCSTRINGS] = project.entries_of(record.DOCSTRINGS, {*code.files, *behind.files, *modules})
     doubts = sorted(reads.unseen)
@@ -91,7 +92,6 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
     has_client = is_coarse and Habit.NATIVE_CLIENT in found.union(*map(habits.of_python, observation.texts))
     if not why_source and (has_client or (lines and Habit.NETWORK in of_children)):
         why_source = ["it may have connected to a service from native code or a child process"]
-    edited = sorted(reads.changed())
     return Findings(dependencies, why_source, Habit.DATE in found, edited, doubts, reads.written(), behind.notes)
 
 
@@ -106,8 +106,8 @@ def _note(subject: notes.Subject, paths: Collection[str], project: Project) -> N
 def _libraries_of(reads: Reads, *codes: Code) -> dict[str, str]:
     """One of another environment, which a child process used, is added to `reads` by the path that has its version."""
     names = _named_in(*codes)
-    for folder, package in reads.packages:
-        for found in installed.providing(folder, package):
+    for (folder, package, _), file in reads.packages.items():
+        for found in installed.providing(folder, package, file):
             if installed.is_on_path(found):
                 names.add(found.name)
             else:

@@ -8,6 +8,7 @@ import ast
 import contextlib
 import dataclasses
 import os
+import secrets
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -102,8 +103,7 @@ class Loading:
         last = max((self._stages.get(file, 0) for file in files_of_step), default=0)
         owners = {_EVERY_STEP, *(file for file, stage in self._stages.items() if stage <= last)}
         modules = {file for file, owner in self._imported.items() if owner in owners}
-        found = self._project().record_of(Reads.of(heard.event for heard in self._heard if heard.owner in owners))
-        found.pop(record.EFFECT, None)
+        found = _record_of(Reads.of(heard.event for heard in self._heard if heard.owner in owners), self._project())
         found[record.MODULE] = {self._project().name_of(f): Syntax.of(self.sources.read(f)).digest() for f in modules}
         entries = {**code.entries, **record.flattened(found), ARGUMENTS: self.arguments}
         return dataclasses.replace(code, entries=entries, is_widened=True)
@@ -123,7 +123,7 @@ class Loading:
     def contents(self, store: Store | None) -> Parts:
         """The files other than modules that loading read, which all the trials of an experiment must find the same."""
         project, read = self._project(store), self._reads()
-        return project.contents_in(project.record_of(Reads(versions=read.versions)), read.written())
+        return project.contents_in(_record_of(Reads(versions=read.versions), project), read.written())
 
     def memo(self, more_variables: Iterable[str] = ()) -> Parts:
         """All that went into loading. While it is unchanged, loading again would give the same digests.
@@ -137,7 +137,7 @@ class Loading:
         sources = {project.name_of(path): digest_bytes(content) for path, content in self.sources.files.items()}
         if self.may_have_read_unseen or self.hosts:
             sources["."] = "there is no telling"
-        return project.record_of(read) | {record.SOURCE: sources, record.EFFECT: {}}
+        return _record_of(read, project) | {record.SOURCE: sources}
 
     def census(self) -> Census:
         if self._census is None:
@@ -204,7 +204,7 @@ class Loading:
         for touch in (touch for touch in touches if touch.is_literal and touch.statement):
             texts.setdefault(f"{file_label(touch.home['__file__'])} on import", []).append(ast.dump(touch.statement))  # type: ignore[arg-type]
         read = Reads.of(heard.event for heard in self._heard if heard.owner in owners and heard.is_by_library and texts)
-        files = {record.FILE: self._project().record_of(read).get(record.FILE, {})}
+        files = {record.FILE: _record_of(read, self._project()).get(record.FILE, {})}
         return {f"settings of {label}": digest(list(dict.fromkeys(found)), files) for label, found in texts.items()}
 
     def _project(self, store: Store | None = None) -> Project:
@@ -212,3 +212,12 @@ class Loading:
 
     def _reads(self) -> Reads:
         return Reads.of(heard.event for heard in self._heard)
+
+
+def _record_of(reads: Reads, project: Project) -> record.Record:
+    """What loading wrote it writes again each time. Of a file that has changed since, we cannot tell what was read."""
+    found = project.record_of(reads)
+    found.pop(record.EFFECT, None)
+    for path in reads.changed():
+        found.setdefault(record.FILE, {})[project.name_of(path)] = secrets.token_hex(16)
+    return found

@@ -29,6 +29,7 @@ _NEVER = re.compile(
     r"|(var/)?tmp/(hsperfdata_|torchinductor_|matplotlib-))"
     r"|.*(/__pycache__|\.(egg|dist)-info|-shm|/<[^/]*>)/"
 )
+_SPECIAL_NAME = re.compile("|".join([r"-(info|shm)$|^<|\.py$", *map(re.escape, BY_PRODUCTS | OF_TRACKERS)]))
 _NEVER_IN_HOME = re.compile(
     r"\.(aws|azure|boto|docker|kube|ssh|netrc|pgpass|git-credentials|databrickscfg|nv|triton|\w+_history)/"
     r"|\.config/(gcloud|kfp|mlflow|wandb)/|\.cache/huggingface/(token|stored_tokens)/"
@@ -54,6 +55,7 @@ class Places:
         self._python = tuple({_as_folder(sys.prefix), _as_folder(sys.base_prefix)} - {"/usr/", "/usr/local/", "/"})
         self._temporary = {"/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir()}
         self._ignored: tuple[str, ...] = ()
+        self._is_plain: dict[str, bool] = {}
         self._ways = {folder for path in (*self._project, self._home, *self._python) for folder in _folders_to(path)}
         self._ways |= {*map(os.path.abspath, sys.path), *self._temporary}
         self.ignore(ignored)
@@ -69,6 +71,15 @@ class Places:
             return Place.NOWHERE
         if "-packages/" in whole and not libraries.is_users(path):
             return Place.LIBRARY
+        # A step may read a great many files in one folder. Their names seldom make a difference.
+        folder, _, name = path.rpartition("/")
+        if folder not in self._is_plain:
+            is_plain = folder.count("/") > 2 and folder + "/" != self._home and libraries.is_editable(folder + "/")
+            self._is_plain[folder] = is_plain and self._place_of(folder) is Place.ORDINARY
+        return Place.ORDINARY if self._is_plain[folder] and not _SPECIAL_NAME.search(name) else self._place_of(path)
+
+    def _place_of(self, path: str) -> Place:
+        whole = path + "/"
         if _NEVER.match(whole) or f"/{STATE_FOLDER_NAME}/" in whole:
             return Place.NOWHERE
         project = next((folder for folder in self._project if whole.startswith(folder)), "")

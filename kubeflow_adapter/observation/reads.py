@@ -23,7 +23,7 @@ class Reads:
         opened_to_write: The version of each, before that. It may have been left as it was.
         appended: The same for files that were opened to add to them.
         told: The events that are not about files, each once.
-        packages: The installed ones that were used, each as its folder of libraries and its name there.
+        packages: A file of each installed one that was used, by its folder of libraries, its name and its part.
         import_folders: Where a child process looked for modules. Some were `listed_again`, for that or another end.
         unseen: The reasons for which this may not be all.
     """
@@ -37,7 +37,7 @@ class Reads:
     opened_to_write: dict[str, str] = field(default_factory=dict)
     appended: dict[str, str] = field(default_factory=dict)
     told: dict[Event, None] = field(default_factory=dict)
-    packages: set[tuple[str, str]] = field(default_factory=set)
+    packages: dict[tuple[str, str, str], str] = field(default_factory=dict)
     read_by_children: set[str] = field(default_factory=set)
     import_folders: set[str] = field(default_factory=set)
     listed_again: set[str] = field(default_factory=set)

@@ -4,7 +4,6 @@ import collections
 import functools
 import os
 import re
-import secrets
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -86,8 +85,6 @@ class Project:
         for part in paths:
             for path in paths[part]:
                 record[part][self.name_of(path)] = self._present(part, path)
-        for path in reads.changed():  # We can no longer tell what was read.
-            record[FILE][self.name_of(path)] = secrets.token_hex(16)
         for path, version in answers.items():
             part = SIZE if path in reads.measured and fingerprints.kind_in(version) == fingerprints.FILE else PATH
             found = fingerprints.size_in(version) if part == SIZE else fingerprints.kind_in(version)

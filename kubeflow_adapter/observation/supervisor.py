@@ -22,7 +22,7 @@ from kubeflow_adapter.observation.reads import Reads
 from kubeflow_adapter.observation.seccomp import Call
 
 _COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*\.pyc")
-_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)")
+_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)((?:/[^/.]+){0,2})")
 _HELPERS_OF_TRACKERS = ("wandb", "gpu_stats")
 
 
@@ -97,8 +97,8 @@ class Supervisor:
         # Most calls come from importing libraries, and need no more than this.
         paths = syscalls.paths_in(call)
         if len(paths) == 1 and call.name[:4] != "exec" and self._accesses.places.of(paths[0]) is Place.LIBRARY:
-            if installed := _INSTALLED.match(paths[0]):
-                self._reads.packages.add((installed[1], installed[2]))
+            if paths[0].endswith((".py", ".so")) and (installed := _INSTALLED.match(paths[0])):
+                self._reads.packages.setdefault((installed[1], installed[2], installed[3]), paths[0])
             return
         self._catch_up()
         if call.name == "rt_sigaction":

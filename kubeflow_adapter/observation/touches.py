@@ -25,6 +25,8 @@ from kubeflow_adapter.observation import callers, harmless
 _LOOKS = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "stat", "getsize", "getmtime", "read_parquet"}
 _CONSTANT = type | str | bytes | int | float | tuple | frozenset | enum.Enum | None
 _IN_PASSING = ("__getattr__", "__getattribute__", "__del__", "__repr__", "__str__", "__eq__", "__hash__")
+# Tracing makes Python several times slower. KFP has the second go through all modules, for each task.
+_UNTRACED = ((builtins, "__import__"), (inspect, "getmodule"))
 _UNKNOWN = object()
 
 
@@ -66,6 +68,7 @@ class Touches:
         self._sources, self._found, self._hook = sources, found, self._entered
         self._ran: dict[tuple[CodeType, int], tuple[Namespace, Namespace, int]] = {}
         self._called: dict[tuple[CodeType, int, int], tuple[str, Namespace, int]] = {}
+        self._of_libraries: set[object] = set()
         self._importing: list[FrameType] = []
         self._is_paused = self._is_on = self.is_blind = self.may_have_read_unseen = False
         self.seeded_by_chance: set[str] = set()
@@ -73,29 +76,21 @@ class Touches:
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        """Only calls are traced, and none while a library is imported."""
-        plain_import, of_threads = builtins.__import__, threading.gettrace()
-
-        def import_untraced(*arguments: Any, **keywords: Any) -> Any:
-            if sys.gettrace() is not self._hook:
-                return plain_import(*arguments, **keywords)
-            sys.settrace(None)
-            self._is_paused = True
-            try:
-                return plain_import(*arguments, **keywords)
-            finally:
-                self._is_paused = True
-                self.resume()
-
+        """Only calls are traced."""
+        of_threads, plain = threading.gettrace(), [(owner, name, getattr(owner, name)) for owner, name in _UNTRACED]
         self.is_blind |= sys.gettrace() is not None
         if not self.is_blind:
             sys.settrace(self._hook)
             threading.settrace(self._hook)
-        builtins.__import__, self._is_on = import_untraced, True
+        for owner, name, function in plain:
+            setattr(owner, name, self._untraced(function))
+        self._is_on = True
         try:
             yield
         finally:
-            builtins.__import__, self._is_paused, self._is_on = plain_import, False, False
+            for owner, name, function in plain:
+                setattr(owner, name, function)
+            self._is_paused = self._is_on = False
             self.is_blind |= sys.gettrace() is not self._hook
             if sys.gettrace() is self._hook:
                 sys.settrace(None)
@@ -108,10 +103,29 @@ class Touches:
             sys.settrace(self._hook)
         self._is_paused = False
 
+    def _untraced(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def untraced(*arguments: Any, **keywords: Any) -> Any:
+            if sys.gettrace() is not self._hook:
+                return function(*arguments, **keywords)
+            sys.settrace(None)
+            self._is_paused = True
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                self._is_paused = True
+                self.resume()
+
+        return untraced
+
     def _entered(self, frame: FrameType, _event: str, _argument: object) -> None:
-        code, caller = frame.f_code, frame.f_back
+        """Nearly all calls are among libraries. Even `id` or `f_code` would be slow here, since they are audited."""
+        caller, known = frame.f_back, self._of_libraries
+        if frame.f_globals.get("__file__") in known and (caller is None or caller.f_globals.get("__file__") in known):
+            return
         if not self._is_on:
             return
+        known.update(found.f_globals.get("__file__") for found in (frame, caller) if found and not _is_users(found))
+        code = frame.f_code
         if _is_users(frame):
             if code.co_name == "<module>" and code.co_filename == frame.f_globals["__file__"]:
                 self._importing.append(frame)

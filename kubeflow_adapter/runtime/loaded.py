@@ -15,7 +15,7 @@ from kubeflow_adapter.observation import step
 from kubeflow_adapter.observation.loading import Loading
 from kubeflow_adapter.pipeline import reference
 from kubeflow_adapter.pipeline.binding import Binding, bind, bindings_for, with_pinned
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, Role
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime import flags, runners
 from kubeflow_adapter.runtime.frontend import Loader, StepRequest
@@ -154,7 +154,8 @@ class LoadedPipeline:
 
     def with_own_code(self, node: Node) -> Node:
         before, modules = self._watch.seeded(), set(self.front_end.sources.imported)
-        with self.loading.watching(), runners.held_back():
+        # A KFP task's code is only read here, and never imported.
+        with contextlib.nullcontext() if self.plan.kind == KFP else self.loading.watching(), runners.held_back():
             node = dataclasses.replace(node, code=self.front_end.code_of(node, self.loading.walk()))
         # A step's own module may seed on import. In pods, that would reach only the steps that import the module.
         if (after := self._watch.seeded()) != before:

@@ -240,6 +240,14 @@ def test_a_new_version_of_what_a_library_requires_runs_the_step(light):
         assert light.python(script).out.splitlines()[-1].startswith(reason)
 
 
+def test_another_path_that_leads_to_another_program_runs_the_step(light):
+    one_step(light, "sh('tool')")
+    for number in (1, 2):
+        (light / f"../v{number}").mkdir()
+        program(light / f"../v{number}/tool", number)
+        assert outcome(light, PATH=f"{light.folder.parent}/v{number}:{os.defpath}") == ("executed", str(number))
+
+
 def test_a_password_in_a_command_line_is_not_stored(light):
     one_step(light, "sh('true ' + open('../token').read())")
     light.write("../token", "S3CRET_TOKEN")

@@ -31,6 +31,7 @@ _LABELS = {
     "link": "the link ",
     "effect": "what it left at ",
     "library": "library ",
+    "program": "the program ",
     "fetched": "the data of the source ",
     "named": "file ",
     "project data": "the project's ",

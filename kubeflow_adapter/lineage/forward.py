@@ -89,7 +89,7 @@ def _read_any(execution: Execution, paths: set[str]) -> bool:
     sources = record.get("sources", ()) if record else filter(None, of_stock_tfx)
     seen = json_of(execution, names.DEPENDENCIES, {})
     read = (name for part in _PARTS_WITH_CONTENT for name in seen.get("record", {}).get(part, ()))
-    sources = [*sources, *(storage.absolute(name, seen["folder"]) for name in read)]
+    sources = [*sources, *(storage.absolute(os.path.expanduser(name), seen["folder"]) for name in read)]
     if any(is_within(source, paths) or any(is_within(path, [source]) for path in paths) for source in sources):
         return True
     if not any(path.endswith(".py") for path in paths):

@@ -25,6 +25,7 @@ class Kind(str, enum.Enum):
     MAY_FETCH = "runs where it cannot be watched, and may connect to anything"
     TRACKED = "used an experiment tracker"
     STARTED = "started a program"
+    RAN_PROGRAM = "ran one of the system's programs, or any that was found by its name"
     VARIABLE = "read a variable"
     SET = "set a variable"
     NAME = "took a name from one of the user's modules"

@@ -27,7 +27,7 @@ OF_TRACKERS = frozenset(("mlruns", "mlartifacts", "mlflow.db", "mlflow.db-journa
 _NEVER = re.compile(
     r"/(proc/|sys/|dev/(?!shm/)|dev/shm/(sem\.|psm_|torch_|__KMP)|(var/)?run/secrets/|etc/(podinfo/|hostname/)"
     r"|(var/)?tmp/(hsperfdata_|torchinductor_|matplotlib-))"
-    r"|.*(/__pycache__|\.(egg|dist)-info|-shm|/<[^/]*>)/"
+    r"|.*(/__pycache__|\.(egg|dist)-info|-shm|/<[^/]*>|/__editable__[^/]*)/"
 )
 _SPECIAL_NAME = re.compile("|".join([r"-(info|shm)$|^<|\.py$", *map(re.escape, BY_PRODUCTS | OF_TRACKERS)]))
 _NEVER_IN_HOME = re.compile(
@@ -38,7 +38,7 @@ _NEVER_IN_HOME = re.compile(
 _OF_THE_SYSTEM = re.compile(
     r"/(etc/([^/]*/$|ssl/|pki/|fonts/|alternatives/|ld\.so|python)|usr/(local/)?(s?bin|lib|share|include|cuda)"
     r"|s?bin/|lib(32|64)?/|var/(cache|lib/(dpkg|sss))/|(var/)?run/(nscd|systemd|dbus)/|nix/store/|System/|Library/)"
-    r"|.*(/lib(64)?/python3[\d.]*(\.zip)?/|\.so(\.[\d.]+)?/$|/(glibc-hwcaps|pyvenv\.cfg)/)"
+    r"|.*(/lib(64)?/python3[\d.]*(\.zip)?/|\.so(\.[\d.]+)?/$|/(glibc-hwcaps|pyvenv\.cfg|openssl\.cnf)/)"
 )
 
 

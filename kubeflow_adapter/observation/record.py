@@ -4,6 +4,8 @@ import collections
 import functools
 import os
 import re
+import shutil
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -32,6 +34,7 @@ SOURCE = "source"  # By the bytes that were loaded.
 PATH = "path"  # By whether it exists.
 SIZE, TIME, LINK, LISTING = "size", "time", "link", "listing"
 EFFECT = "effect"  # As the step left it.
+PROGRAM = "program"  # By the content of what its name leads to.
 NAMED = "named"  # Under the coarse rule, a path outside the project.
 ENVIRONMENT = "environment"
 PLACE = "place"
@@ -42,6 +45,7 @@ Record = dict[str, dict[str, str]]
 
 _PARTS = {Kind.READ: FILE, Kind.RAN_FILE: MODULE, Kind.RAN_SCRIPT: SCRIPT}
 _WORKING_FOLDER = "working folder"
+_OUR_PYTHON = "this Python"  # The key has its version.
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,9 @@ class Project:
             record[LISTING][self.name_of(pattern)] = self._present(LISTING, pattern) if is_as_left else found
         if record:  # A relative path leads elsewhere from another folder.
             record[PLACE][_WORKING_FOLDER] = self._present(PLACE, _WORKING_FOLDER)
+        for name in reads.subjects(Kind.RAN_PROGRAM):
+            if (found := self._present(PROGRAM, name)) != _OUR_PYTHON or "/" not in name:
+                record[PROGRAM][name] = found
         for name in reads.subjects(Kind.VARIABLE):
             if not variables.never_counts(name):
                 record[ENVIRONMENT][name] = self._present(ENVIRONMENT, name)
@@ -154,7 +161,7 @@ class Project:
     def _value_of(self, part: str, name: str, was: str, folder_then: str) -> str:
         if part == ENVIRONMENT and variables.never_counts(variables.name_behind(name, self.environ)):
             return was
-        if part in (ENVIRONMENT, PLACE):
+        if part in (ENVIRONMENT, PLACE, PROGRAM):
             return self._present(part, name)
         path = self._path_of(name)
         place = storage.split_at_wildcard(path)[0] if part == LISTING else path.removesuffix(data.ALL_FILES)
@@ -183,6 +190,11 @@ class Project:
             return "unreadable"
 
     def _present_on_disk(self, part: str, path: str) -> str:
+        if part == PROGRAM:
+            path = os.path.realpath(shutil.which(path) or "/")
+            if path == os.path.realpath(sys.executable):
+                return _OUR_PYTHON
+            return data.content_digest(path, self.store) if os.path.isfile(path) else ABSENT
         if part == LISTING:
             return fingerprints.of_listing(path)
         if part in (SOURCE, MODULE, DOCSTRINGS, SCRIPT):

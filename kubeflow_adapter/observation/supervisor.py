@@ -7,13 +7,14 @@ import glob
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from kubeflow_adapter.observation import audit, connections, fingerprints, seccomp, syscalls
+from kubeflow_adapter.observation import audit, connections, seccomp, syscalls
 from kubeflow_adapter.observation.accesses import Accesses
 from kubeflow_adapter.observation.connections import Neighbourhood
 from kubeflow_adapter.observation.events import Event, Kind
@@ -198,10 +199,12 @@ class Supervisor:
         self._accesses.named.update(word for word in words[1:] if word.startswith("/") and os.path.isfile(word))
         if os.path.basename(program).startswith("python"):
             process.scripts.update([os.path.normpath(os.path.join(folder, w)) for w in words if w[-3:] == ".py"][:1])
-        if os.path.realpath(program) != os.path.realpath(sys.executable):  # The key has that one's version.
-            if self._accesses.places.of(program) is Place.SYSTEM:
-                self._reads.add(Event(Kind.READ, program, fingerprints.version(program)))
-            self._accesses.opened(program, os.O_RDONLY)
+        name = os.path.basename(program)
+        if shutil.which(name) == program:  # Another PATH may lead to another program.
+            self._reads.add(Event(Kind.RAN_PROGRAM, name))
+        elif self._accesses.places.of(program) is Place.SYSTEM:
+            self._reads.add(Event(Kind.RAN_PROGRAM, program))
+        self._accesses.opened(program, os.O_RDONLY)
         self._reads.add(Event(Kind.STARTED, shlex.join(words), folder))
 
     def _connected(self, call: Call) -> None:

@@ -1,5 +1,6 @@
 """What each MLflow run should hold, as plain data that is read from the store."""
 
+import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -157,7 +158,9 @@ def _files_read(computed: Sequence[Execution]) -> dict[str, str]:
     for execution, own in zip(computed, seen, strict=True):
         read = own.get("record", {}).get("file", {}) | json_of(execution, names.KEY_PARTS, {}).get("data", {})
         folder = own.get("folder", usual_folder)
-        files |= {storage.absolute(name, folder): was for name, was in read.items() if was != ABSENT}
+        files |= {
+            storage.absolute(os.path.expanduser(name), folder): was for name, was in read.items() if was != ABSENT
+        }
     return files
 
 

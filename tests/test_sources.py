@@ -104,6 +104,14 @@ def test_a_step_that_reads_from_a_tracker_is_a_source(light, service):
     assert [with_tracker(light), with_tracker(light)] == ["executed", "executed"]
 
 
+def test_a_connection_that_loading_left_open_makes_a_source(light):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        one_step(light, "import held\nheld.LINE.sendall(b'?')")
+        light.write("held.py", f"import socket\nLINE = socket.create_connection({server.getsockname()})")
+        light.edit(PLAIN, "from kfp import dsl", "import held\nfrom kfp import dsl")
+        assert run(light).steps["step"]["why_source"][0].startswith("loading the pipeline connected to 127.0.0.1")
+
+
 def test_the_same_bytes_cost_only_the_fetch_and_lineage_tells_who_computed(light, service):
     first, second = (run(fetching(light, service)) for _ in range(2))
     assert second.computed == {"fetch"}

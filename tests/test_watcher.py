@@ -127,6 +127,17 @@ WAYS = {
     "name behind a link": Way("os.readlink('now')", {"1": "1", "2": "2", "now": link_to("@@")}),
     "above a link": Way("sh('cat in/../n')", {"data/deep/x": "", "in": link_to("data/deep")} | NUMBER),
     "link of its own making": Way("sh('d=$(mktemp -d); ln -s $PWD/data $d/l; cat $d/l/n; rm -r $d')", NUMBER),
+    "one of very many looks": Way(
+        "os.path.exists('/absent') + sum(os.path.exists(f'data/{n}') for n in range(1100))", {"data/@@": ""}
+    ),
+    "one of very many listings": Way(
+        "sum(len(os.listdir(f'data/{n}')) for n in range(1100))",
+        {
+            "data/@@/x": lambda path, _: (
+                [(path.parents[1] / str(n)).mkdir(exist_ok=True) for n in range(1100)] + [path.touch()]
+            )
+        },
+    ),
     "hard link": Way("sh('ln data/n own; cat own; rm own')", NUMBER, False),
     "thread": Way(
         "from concurrent.futures import ThreadPoolExecutor as T\nT().submit(sh, 'cat data/n').result()", NUMBER

@@ -17,7 +17,7 @@ _VERSION = 2
 
 def memo_of(code: Code, loading: Loading) -> dict[str, Any] | None:
     """None if something that cannot be checked may have gone into the digest."""
-    if code.searches_folder or loading.may_have_read_unseen or loading.hosts:
+    if code.searches_folder or loading.may_have_read_unseen or loading.services():
         return None
     return {"version": _VERSION, "loading": loading.memo(), "platform": libraries.platform()}
 

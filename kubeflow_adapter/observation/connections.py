@@ -95,6 +95,13 @@ def named_trackers() -> list[tuple[str, int]]:
     return found
 
 
+def still_open(names: Sequence[str]) -> set[str]:
+    """Those of these services to whose ports this process is still connected."""
+    found = psutil.Process().net_connections("tcp") if names else ()
+    ports = {str(connection.raddr.port) for connection in found if connection.status == psutil.CONN_ESTABLISHED}
+    return {name for name in names if name.rpartition(":")[2] in ports}
+
+
 def name_of(address: Address) -> str:
     if isinstance(address, str):
         return address.replace("\0", "@")

@@ -87,8 +87,7 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
     why_source += reads.subjects(Kind.MAY_FETCH)
     if Habit.READS_TRACKER in found:
         why_source += [f"it reads from {tracker}" for tracker in reads.subjects(Kind.TRACKED)]
-    if is_widened:
-        why_source += [f"loading the pipeline connected to {host}" for host in loading.hosts]
+    why_source += [f"loading the pipeline connected to {host}" for host in loading.services(is_widened)]
     has_client = is_coarse and Habit.NATIVE_CLIENT in found.union(*map(habits.of_python, observation.texts))
     if not why_source and (has_client or (lines and Habit.NETWORK in of_children)):
         why_source = ["it may have connected to a service from native code or a child process"]

@@ -14,7 +14,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from kubeflow_adapter.cache.key import Parts
+from kubeflow_adapter.code_digest import habits
 from kubeflow_adapter.code_digest.code import LIBRARY, Code
+from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.modules import file_label
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.code_digest.syntax import Syntax
@@ -61,6 +63,7 @@ class Loading:
         self._stages: dict[str, int] = {}  # For each of those files, the call of `watching` in which it ran.
         self._stage = 0
         self._hidden: dict[str, str] = {}
+        self._left_open: set[str] = set()
         self._census: Census | None = None
         self._touches = Touches(sources, self._keep)
 
@@ -77,6 +80,7 @@ class Loading:
             events.listening(self._hear),
         ):
             yield
+        self._left_open |= connections.still_open(self._reads().subjects(Kind.CONNECTED))
 
     def walk(self, imports: bool = True) -> Walk:
         traced = () if self._touches.is_blind else self._imported
@@ -135,7 +139,7 @@ class Loading:
         for name in more_variables:
             read.add(Event(Kind.VARIABLE, name))
         sources = {project.name_of(path): digest_bytes(content) for path, content in self.sources.files.items()}
-        if self.may_have_read_unseen or self.hosts:
+        if self.may_have_read_unseen or self.services():
             sources["."] = "there is no telling"
         return _record_of(read, project) | {record.SOURCE: sources}
 
@@ -151,9 +155,12 @@ class Loading:
     def imported_files(self) -> Collection[str]:
         return self._imported.keys()
 
-    @property
-    def hosts(self) -> list[str]:
-        return self._reads().subjects(Kind.CONNECTED)
+    def services(self, is_widened: bool = True) -> list[str]:
+        """Those whose answers may reach a step unseen. Any step can use a connection that loading left open."""
+        if not is_widened:
+            return sorted(self._left_open)
+        clients = (touch.name for _, touch in self._touched if Habit.NATIVE_CLIENT in habits.of_python(touch.name))
+        return [*self._reads().subjects(Kind.CONNECTED), *(f"a service, with {name}" for name in clients)]
 
     @property
     def commands(self) -> list[str]:

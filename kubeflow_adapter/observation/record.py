@@ -44,6 +44,7 @@ MAX_PATHS = 1000  # Beyond this, whole folders count, so that a record stays sma
 Record = dict[str, dict[str, str]]
 
 _PARTS = {Kind.READ: FILE, Kind.RAN_FILE: MODULE, Kind.RAN_SCRIPT: SCRIPT}
+_STATUS = {SIZE: "st_size", TIME: "st_mtime_ns"}
 _WORKING_FOLDER = "working folder"
 _OUR_PYTHON = "this Python"  # The key has its version.
 
@@ -74,16 +75,16 @@ class Project:
             paths[FILE if kind is not Kind.READ and Habit.SOURCE in habits else _PARTS[kind]].add(path)
         answers, listings, effects = reads.answers(), dict(reads.listings), reads.effects()
         paths[FILE] -= {path for path in effects if is_in_home_cache(path)}
-        paths[TIME] = _fewer({*answers, *paths[FILE]}) if Habit.TIMES in habits else set()
+        paths[TIME] = _folded({*answers, *paths[FILE]}) if Habit.TIMES in habits else set()
         paths[LINK] = reads.links
-        paths[EFFECT] = {path if path in effects else path + data.ALL_FILES for path in _fewer(effects)}
+        paths[EFFECT] = _folded(effects)
         if len(paths[FILE]) > MAX_PATHS:
-            paths[FILE] = folders = _fewer(paths[FILE])
-            answers = {path: found for path, found in answers.items() if not is_at_or_under(path, folders)}
-            listings = {path: found for path, found in listings.items() if not is_at_or_under(path, folders)}
-        if len(answers) + len(listings) > MAX_PATHS:
-            paths[SIZE] = folders = _fewer({os.path.dirname(path) for path in answers} | _folders_of(listings))
-            answers, listings = {}, {}
+            paths[FILE] = _fewer(paths[FILE])
+            answers, listings = _outside(answers, paths[FILE]), _outside(listings, paths[FILE])
+        if len(asked := {*answers, *listings}) > MAX_PATHS:
+            folders = {storage.split_at_wildcard(folder)[0] for folder in _fewer(asked) - asked}
+            paths[SIZE] = {folder + data.ALL_FILES for folder in folders}
+            answers, listings = _outside(answers, folders), _outside(listings, folders)
 
         record: Record = collections.defaultdict(dict)
         for part in paths:
@@ -206,13 +207,18 @@ class Project:
             return {MODULE: syntax.digest(), DOCSTRINGS: docstrings}.get(part) or digest(syntax.digest(), docstrings)
         if part == LINK or (part == EFFECT and os.path.islink(path)):
             return digest(os.readlink(path))
-        if part == EFFECT and path.endswith(data.ALL_FILES):
-            part, path = FILE, path.removesuffix(data.ALL_FILES)
+        if path.endswith(data.ALL_FILES):
+            folder = path.removesuffix(data.ALL_FILES)
+            return data.folder_digest(folder, self.store) if part == EFFECT else _statuses_in(folder, _STATUS[part])
         kind = fingerprints.of_path(path)
-        if part == PATH or kind in (ABSENT, fingerprints.PIPE) or (part == EFFECT and kind == fingerprints.FOLDER):
+        if (
+            part == PATH
+            or kind in (ABSENT, fingerprints.PIPE)
+            or (part in (EFFECT, SIZE) and kind == fingerprints.FOLDER)
+        ):
             return kind
         if part in (SIZE, TIME):
-            return _status_of(path, "st_size" if part == SIZE else "st_mtime_ns")
+            return str(getattr(os.stat(path), _STATUS[part]))
         if part == NAMED:
             return self.survey().digest_of(path)
         return data.folder_digest(path, self.store) if os.path.isdir(path) else data.content_digest(path, self.store)
@@ -227,18 +233,19 @@ def flattened(record: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
     }
 
 
-def _status_of(path: str, what: str) -> str:
-    """Of a file, or of all that a folder holds."""
-    if not os.path.isdir(path):
-        return str(getattr(os.stat(path), what))
-    tree = storage.tree(path)
-    files = {file.removeprefix(path): getattr(os.stat(file), what) for file in tree.files}
-    own = os.stat(path).st_mtime_ns if what == "st_mtime_ns" else 0
-    return digest(own, files, sorted(folder.removeprefix(path) for folder in tree.folders))
+def _statuses_in(folder: str, what: str) -> str:
+    tree = storage.tree(folder)
+    files = {file.removeprefix(folder): getattr(os.stat(file), what) for file in tree.files}
+    return digest(files, sorted(empty.removeprefix(folder) for empty in tree.folders))
 
 
-def _folders_of(patterns: Iterable[str]) -> set[str]:
-    return {storage.split_at_wildcard(pattern)[0] for pattern in patterns}
+def _outside(entries: Mapping[str, str], folders: set[str]) -> dict[str, str]:
+    return {path: found for path, found in entries.items() if not is_at_or_under(path, folders)}
+
+
+def _folded(paths: set[str]) -> set[str]:
+    """Like `_fewer`, with a mark on each folder that stands for all of its files."""
+    return {path if path in paths else path + data.ALL_FILES for path in _fewer(paths)}
 
 
 def _fewer(paths: set[str]) -> set[str]:

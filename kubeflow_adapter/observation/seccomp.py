@@ -141,6 +141,7 @@ class Listener:
         self.descriptor, self._machine = descriptor, MACHINES[os.uname().machine]
         self._names, self._poll = self._machine.names, select.poll()
         self._poll.register(descriptor, select.POLLIN)
+        os.set_inheritable(descriptor, False)
         with contextlib.suppress(OSError):  # From Linux 6.6, caller and listener can hand one core back and forth.
             fcntl.ioctl(descriptor, _SET_FLAGS, 1)
 

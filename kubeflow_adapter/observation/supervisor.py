@@ -160,8 +160,14 @@ class Supervisor:
         if process.is_child and (compiled := _COMPILED.fullmatch(path)):  # It may never open the source.
             path, flags = f"{compiled[1]}/{compiled[2]}.py", os.O_RDONLY
             process.scripts.add(path)
-        if flags & os.O_PATH or os.path.isdir(path):
-            process.opened[os.path.realpath(path)] = self._meaning_of_listing(process, path, looks_before)
+        if not process.is_child and path in self._excused:
+            self._excused.remove(path)
+            self._accesses.looked_for(path)
+        elif flags & os.O_PATH or os.path.isdir(path):
+            is_python = process.is_child and _program_of(call.thread).startswith("python")
+            process.opened[os.path.realpath(path)] = self._meaning_of_listing(
+                process, path, looks_before if is_python else 0
+            )
             self._accesses.looked_for(path)
         elif process.is_child or not (is_read and path.endswith(".py")):
             read_as = Kind.RAN_SCRIPT if path in process.scripts else Kind.READ
@@ -171,10 +177,7 @@ class Supervisor:
 
     def _meaning_of_listing(self, process: _Process, folder: str, looks_before: int) -> Callable[[], None]:
         """Python lists each folder that it imports from. That must not make every file in it a dependency."""
-        if not process.is_child and folder in self._excused:
-            self._excused.remove(folder)
-            return lambda: None
-        if process.is_child and looks_before and self._accesses.places.of(folder) is Place.ORDINARY:
+        if looks_before and self._accesses.places.of(folder) is Place.ORDINARY:
             if folder in process.import_folders:  # It lists one again that has changed. So may the script itself.
                 return lambda: self._reads.listed_again.add(folder)
             # Before its first listing it asks three times: is it an archive, is it a folder, and has it changed?
@@ -218,7 +221,7 @@ class Supervisor:
             return
         kind = self._neighbourhood.kind_of(address, self._step)
         if kind and (call.name == "sendto" or connections.would_succeed(address, is_datagram)):
-            is_tracker = os.path.basename(os.readlink(f"/proc/{call.thread}/exe")).startswith(_HELPERS_OF_TRACKERS)
+            is_tracker = _program_of(call.thread).startswith(_HELPERS_OF_TRACKERS)
             self._reads.add(Event(Kind.TRACKED if is_tracker else kind, connections.name_of(address)))
 
     def _process_of(self, thread: int) -> _Process:
@@ -231,3 +234,7 @@ class Supervisor:
                 above = self._process_of(parent) if parent > 1 else _Process(is_child=True)
                 self._processes[thread] = _Process(above.is_child, above.scripts, {}, above.import_folders)
         return self._processes[thread]
+
+
+def _program_of(thread: int) -> str:
+    return os.path.basename(os.readlink(f"/proc/{thread}/exe"))

@@ -160,7 +160,8 @@ class Touches:
                 names = [[found.name, *found.attributes] for found in syntax.references(code, with_keys=False)]
                 body: Sequence[ast.AST] = [ast.parse(f"{'.'.join(name)}()") for name in names if name[0].isidentifier()]
             elif code.co_name == "<module>":
-                body = [statement for statement in source.tree.body if not syntax.is_main_block(statement)]
+                is_main = home.get("__name__") == "__main__"
+                body = [statement for statement in source.tree.body if is_main or not syntax.is_main_block(statement)]
             else:  # The body of a class or a comprehension is looked at with the code around it.
                 found = source.definitions_of(code) if code.co_flags & inspect.CO_OPTIMIZED else []
                 body = [part for node in found for part in _as_list(node.body)]  # type: ignore[attr-defined]

@@ -53,9 +53,13 @@ def test_two_settings_with_one_result_share_the_later_steps(light):
         ("rows.metadata['n'] = n", "rows.metadata['n']"),
         ("open(rows.path + '.csv', 'w').write(str(n))", "int(open(rows.path + '.csv').read())"),
         ("os.makedirs(f'{rows.path}/{n}')", "int(__import__('os').listdir(rows.path)[0])"),
+        (
+            "open(rows.path, 'w'); os.chmod(rows.path, 0o600 + 64 * (n - 1))",
+            "1 + __import__('os').access(rows.path, 1)",
+        ),
         ("rows.uri = f'/elsewhere/{n}'", "int(rows.uri[-1])"),
     ],
-    ids=["metadata", "a file beside it", "an empty folder", "its URI"],
+    ids=["metadata", "a file beside it", "an empty folder", "its mode", "its URI"],
 )
 def test_all_that_a_step_can_see_of_an_input_counts(light, body, result):
     two_steps(light, body, result)
@@ -68,6 +72,15 @@ def test_what_an_output_links_to_counts(light):
         light.write(f"raw/{count}", "")
         assert used(light) == ("executed", count)
     assert used(light) == ("reused", 2)
+
+
+def test_a_file_that_a_step_adds_to_its_input_reaches_no_other(light):
+    two_steps(
+        light,
+        "os.mkdir(rows.path)",
+        "[os := __import__('os'), open(f'{rows.path}/{os.getpid()}', 'w'), len(os.listdir(rows.path))][2]",
+    )
+    assert [value_of(light.run("--force", "use", pipeline=PLAIN).steps["use"]) for _ in range(2)] == [1, 1]
 
 
 def test_an_output_that_was_edited_in_place_is_made_again(light):

@@ -49,6 +49,8 @@ CLIENTS = {
     "asyncio": "import asyncio\nasync def get():\n    r, w = await asyncio.open_connection('127.0.0.1', PORT)\n"
     "    w.write(b'GET / HTTP/1.0\\r\\n\\r\\n')\n    return (await r.read())[-1:].decode()\nasyncio.run(get())",
     "a child process": "python('-c', 'from urllib.request import *; print(urlopen(\"%s\").read().decode())' % URL)",
+    "a worker": "import joblib, urllib.request as r\n"
+    "joblib.Parallel(2)([joblib.delayed(lambda: r.urlopen(URL).read().decode())()])[0]",
     "a shell": "sh('bash -c \"exec 3<>/dev/tcp/127.0.0.1/PORT; "
     "printf \\'GET / HTTP/1.0\\\\n\\\\n\\' >&3; tail -1 <&3\"')",
 }
@@ -102,6 +104,31 @@ def with_tracker(workspace):
 def test_a_step_that_reads_from_a_tracker_is_a_source(light, service):
     one_step(light, f"import mlflow\nmlflow.load_text({service.url!r})")
     assert [with_tracker(light), with_tracker(light)] == ["executed", "executed"]
+
+
+def test_a_step_that_reads_a_trackers_files_itself_is_a_source(light):
+    one_step(light, "Path('ml' + 'runs', 'score').read_text()")
+    for text in "12":
+        light.write("mlruns/score", text)
+        assert outcome(light) == ("executed", text)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("uri", ["sqlite:///mlflow.db", "sqlite:///elsewhere.db"])
+def test_a_step_that_only_logs_to_mlflow_is_reused(light, uri):
+    pytest.importorskip("mlflow")
+    one_step(light, f"import mlflow\nmlflow.set_tracking_uri({uri!r})\nmlflow.log_metric('n', 1)\nmlflow.end_run()")
+    assert outcome(light, MLFLOW_DISABLE_TELEMETRY="true")[0] == "executed"
+    light.write("notes.txt", "")
+    assert run(light, MLFLOW_DISABLE_TELEMETRY="true", OTHER="1").steps["step"]["reason"].startswith("computed by")
+
+
+def test_trials_share_a_source_whose_log_a_later_step_adds_to(light, service):
+    fetching(light, service).edit(
+        PLAIN, "    import urllib.request", "    import urllib.request; open('calls.log', 'w')"
+    )
+    light.edit("experiment.yaml", "  parameters:", "  parallelTrialCount: 1\n  parameters:")
+    assert (scores(light), service.requests) == ([1, 2, 3], 1)
 
 
 def test_a_connection_that_loading_left_open_makes_a_source(light):
@@ -213,7 +240,9 @@ def test_a_source_counts_the_key_of_a_source_before_it(light, service):
     assert light.calls() == {"call-0": 2, "call-1": 1, "call-2": 1}
 
 
-@pytest.mark.parametrize("body", ["import datetime\ndatetime.date.today()", "sh('date +%F')"])
+@pytest.mark.parametrize(
+    "body", ["import datetime\ndatetime.date.today()", "sh('date +%F')", "from time import strftime\nstrftime('%F')"]
+)
 def test_a_step_that_asks_for_the_date_is_reused_only_on_that_day(light, body):
     one_step(light, body)
     west, east = {"TZ": "WEST+12"}, {"TZ": "EAST-14"}

@@ -146,6 +146,11 @@ WAYS = {
     "variable in a command line": Way("sh('echo $RATE')", {"$RATE": "@@"}),
     "variable in a script": Way("python('t.py')", {"t.py": "import os; print(os.getenv('rate'))", "$rate": "@@"}),
     "variable that comes to be set": Way("sh('sh go.sh')", {"go.sh": "echo ${RATE2:-1}", "$RATE@@": "2"}),
+    "variable in a worker": Way(
+        "import joblib\njoblib.Parallel(2)([joblib.delayed(lambda: os.environ['SCALE'])()])[0]", {"$SCALE": "@@"}
+    ),
+    "variable as bytes": Way("os.environb[b'RATE'].decode()", {"$RATE": "@@"}),
+    "folder that it makes and removes": Way("sh('mkdir work; cp data/n work; cat work/*; rm -rf work')", NUMBER),
     "docstring": Way("import m\nm.f.__doc__", {"m.py": "def f():\n    '@@'"}),
 }
 
@@ -257,6 +262,18 @@ def test_another_path_that_leads_to_another_program_runs_the_step(light):
         (light / f"../v{number}").mkdir()
         program(light / f"../v{number}/tool", number)
         assert outcome(light, PATH=f"{light.folder.parent}/v{number}:{os.defpath}") == ("executed", str(number))
+
+
+def test_a_child_that_goes_through_the_environment_depends_on_all_of_it(light):
+    one_step(light, "sh('printenv | grep -c ^HP_')")
+    assert [outcome(light, HP_A="1"), outcome(light, HP_A="1", HP_B="1")] == [("executed", "1"), ("executed", "2")]
+
+
+def test_what_a_trial_read_back_from_a_fixed_path_is_not_trusted_elsewhere(light):
+    one_step(light, "Path('own').write_text(where)\nPath('own').read_text()")
+    light.run(pipeline=PLAIN, KATIB_TRIAL_NAME="a", KATIB_EXPERIMENT_NAME="e")
+    assert outcome(light, KATIB_TRIAL_NAME="b", KATIB_EXPERIMENT_NAME="e")[0] == "reused"
+    assert [outcome(light)[0], outcome(light)[0]] == ["executed", "reused"]
 
 
 def test_a_password_in_a_command_line_is_not_stored(light):

@@ -72,7 +72,7 @@ class Holder:
 class Entry:
     state: str = FREE
     token: str = ""
-    execution_id: int = 0  # Set on results only.
+    execution_id: int = 0  # Set on results, and where a step has succeeded and its result is not kept.
     attempt: Subject = ()  # Set on leases only. A lease is inserted with its execution, which has no id until then.
     holder: Holder = field(default_factory=Holder)
     renewed: float = 0  # By the holder's clock. Waiters look only for a change in it.

@@ -1,6 +1,7 @@
 """What a step's outputs held when they were published, and whether they still do."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
@@ -8,6 +9,8 @@ from kubeflow_adapter import storage
 from kubeflow_adapter.cache import data
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import digest
+
+_BY_PRODUCT = re.compile(r"/(__pycache__/|\.ipynb_checkpoints/|\.DS_Store$)")
 
 
 class _Sizes(TypedDict):
@@ -19,7 +22,7 @@ class _Sizes(TypedDict):
 class Contents(_Sizes, total=False):
     """Format 1 has only the sizes."""
 
-    content: str  # Of the files' names and bytes, and of the empty folders.
+    content: str  # Of the files' names and bytes, which of them can be run, and the empty folders.
     files: str  # The same, of the files alone.
     stamp: str  # While this is as it was, so are the bytes. It is empty if they were too new to tell.
     has_links: bool
@@ -35,11 +38,12 @@ def inventory(uris: Iterable[str]) -> Inventory:
         tree = storage.tree(uri)
         sizes, stamp = _sizes(uri, tree), _stamp(uri, tree.files)
         files = _digest(uri, tree, None)
+        programs = [file.removeprefix(uri) for file in tree.files if os.access(file, os.X_OK)]
         found[uri] = Contents(
             count=len(sizes),
             sizes=sizes if len(sizes) <= data.MAX_LISTED else {},
             digest=digest(sizes),
-            content=digest(files, sorted((name.removeprefix(uri), way) for name, way in tree.folders.items())),
+            content=digest(files, {name.removeprefix(uri): way for name, way in tree.folders.items()}, programs),
             files=files,
             stamp=stamp,
             has_links=not storage.is_remote(uri) and _has_links(uri),
@@ -47,16 +51,20 @@ def inventory(uris: Iterable[str]) -> Inventory:
     return found
 
 
-def first_changed(published: Inventory, store: Store | None = None) -> str | None:
-    """A path that is gone or has been edited. Files that were added to a listed output do no harm, unless by a link."""
+def first_changed(published: Inventory, store: Store | None = None, may_have_more: bool = False) -> str | None:
+    """A path that is gone, edited or new. `may_have_more` puts up with new files in a listed output without links."""
     for uri, contents in published.items():
         is_listed = contents["count"] <= len(contents["sizes"]) and not contents.get("has_links")
         # On S3 one listing is cheaper than a question about each file.
-        is_asked = is_listed and not storage.is_s3(uri)
+        is_asked = is_listed and may_have_more and not storage.is_s3(uri)
         named = [uri + name for name in contents["sizes"]]
         tree = storage.Tree(list(filter(storage.exists, named))) if is_asked else storage.tree(uri)
         if not (tree.files or storage.exists(uri)):
             return uri
+        if not may_have_more and is_listed:
+            added = (file for file in set(tree.files).difference(named) if not _BY_PRODUCT.search(file[len(uri) :]))
+            if first := min(added, default=None):
+                return first
         if is_listed:
             tree = storage.Tree(sorted(set(tree.files).intersection(named)), versions=tree.versions)
         sizes = _sizes(uri, tree)

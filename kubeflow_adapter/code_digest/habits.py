@@ -11,21 +11,26 @@ class Habit(enum.Enum):
     SOURCE = "it reads its own source"
     LISTING = "it lists folders"
     IMPORTS_BY_NAME = "it imports a module whose name it computes"
+    WORKERS = "it hands its own functions to other processes"
+    ALL_VARIABLES = "it goes through the whole environment"
     READS_TRACKER = "it reads from an experiment tracker"
     NETWORK = "it may use the network"
     NATIVE_CLIENT = "it may use the network from native code"
 
 
 _IN_PYTHON = {
-    Habit.DATE: r"\.(today|now|utcnow)\b|\b(localtime|gmtime|ctime|asctime)\(\)|\btime\.strftime\("
-    r"|fromtimestamp\(.*time\(\)|\btime\(\) [-/]+ \(?(\d|.*86400)"
+    Habit.DATE: r"\.(today|now|utcnow)\b|\b(localtime|gmtime|ctime|asctime)\(|(\btime\.|(?<![.\w]))strftime\("
+    r"|(?s:\A(?=.*fromtimestamp)(?=.*\btime(_ns)?\(\)))|\btime\(\) [-/]+ \(?(\d|.*(86400|24 \* (3600|60)))"
     r"|'(today|now|yesterday)\\?'|(?i:current_(date|timestamp))",
-    Habit.TIMES: r"st_(m|c|birth)time|get[mc]time|mtime_nsec|ST_[MC]TIME|\.mtime\b",
+    Habit.TIMES: r"st_(m|c|birth)time|get[mc]time|mtime_nsec|ST_[MC]TIME|\.mtime\b|stat\(.*\)\[[89]\]",
     Habit.DOCSTRINGS: r"__doc__|getdoc|pydoc|\bhelp\(|doctest",
     Habit.SOURCE: r"getsource|(open|Path)\(__file__\)\.read|linecache",
     Habit.LISTING: r"listdir|scandir|iterdir|glob\(|walk\(|iter_modules",
     Habit.IMPORTS_BY_NAME: r"import_module|__import__|find_spec",
-    Habit.READS_TRACKER: r"mlflow[\w.]*\.(load_|download_|search_|get_(run|logged))|\b(models|runs):/|mlruns/"
+    Habit.WORKERS: r"\bParallel\(|multiprocessing|ProcessPool|get_context\(|\bPool\(|n_jobs|num_workers|\b(dask|ray)\.",
+    Habit.ALL_VARIABLES: r"environ\.(items|keys|values)\(|\bfor \w+ in (os\.)?environ\b",
+    Habit.READS_TRACKER: r"mlflow[\w.]*\.(load_|download_|search_|get_(run|logged))|\b(models|runs):/"
+    r"|from mlflow[\w.]* import .*(load_|download_|search_|get_run)|\b(search_runs|download_artifacts)\("
     r"|\.(get_(latest_versions|model_version|metric_history|run\()|search_(runs|model|registered)|download_artifacts)"
     r"|use_(artifact|model)\(|wandb\.(Api|restore)|Task\.get_task|fetch_runs_table|get_local_copy",
     Habit.NETWORK: r"\w://|\b(socket|urllib3?|requests|httpx?|aiohttp|ftplib|paramiko|boto3|s3fs|gcsfs|fsspec|minio"
@@ -36,11 +41,12 @@ _IN_PYTHON = {
     r"|\b(s3a?|gs|hdfs|abfss?|postgres(ql)?|mysql)(\+\w+)?://",
 }
 _IN_SHELL = {
-    Habit.DATE: r"(^|[(`;|&] ?|/bin/)date\b|%\(.*\)T",
+    Habit.DATE: r"(^\s*|[(`;|&] ?|/bin/)date\b|%\(.*\)T",
+    Habit.ALL_VARIABLES: r"(^\s*|[(`;|&] ?|/bin/)((printenv|env) *($|[|>)])|envsubst)|\$\{!\w+[*@]",
     Habit.TIMES: r"\bls( -\w+)* -\w*t|--sort=time|-(newer\w*|[mc](time|min)|nt|ot)\b|%[TC]@|\bdate .*-r"
-    r"|(^|[(`;|&] ?|/bin/)(stat|g?make|rsync|snakemake)\b",
+    r"|(^\s*|[(`;|&] ?|/bin/)(stat|g?make|rsync|snakemake)\b",
     Habit.NETWORK: r"\w://|/dev/tcp/|\b(curl|wget|nc|ssh|scp|psql|mysql|redis-cli|mongosh|gsutil|gcloud|bq|aws|az|mc"
-    r"|kubectl|docker|kaggle|rclone|dvc|git (clone|pull|fetch))\b",
+    r"|kubectl|docker|kaggle|rclone|dvc|git)\b",
 }
 # Compiled here, a sweep's trials inherit them.
 _PYTHON, _SHELL = ({h: re.compile(words, re.MULTILINE) for h, words in of.items()} for of in (_IN_PYTHON, _IN_SHELL))

@@ -22,7 +22,7 @@ from kubeflow_adapter.observation.accesses import Accesses
 from kubeflow_adapter.observation.events import Kind
 from kubeflow_adapter.observation.places import Place, Places
 
-_MAY_BE_SPECIAL = re.compile(r"/(etc|usr|var|lib)|.*\.py$")
+_MAY_BE_SPECIAL = re.compile(r"/(etc|usr|var|lib)|.*(\.py$|mlruns|mlartifacts|wandb)")
 
 
 @contextlib.contextmanager
@@ -31,6 +31,7 @@ def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool =
     audit = _Audit(accesses, is_supervised)
     observers: dict[str, Any] = {
         "exec": audit.executed,
+        "sqlite3.connect": audit.opened_database,
         "glob.glob/2": lambda pattern, _, folder, __: audit.matched(pattern, folder or "."),
         "pathlib.Path.glob": lambda folder, pattern: audit.matched(pattern, folder),
         "pathlib.Path.rglob": lambda folder, pattern: audit.matched(f"**/{pattern}", folder),
@@ -42,7 +43,6 @@ def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool =
             "os.rename": lambda source, target, *_: accesses.copied(_absolute(source), _absolute(target), True),
             "os.link": lambda source, target, *_: accesses.copied(_absolute(source), _absolute(target)),
             "os.remove": lambda path, folder: accesses.removed(_absolute(path)) if folder in (None, -1) else None,
-            "sqlite3.connect": audit.opened_database,
             "subprocess.Popen": lambda _, words, folder, __: _started(words, folder),
             "os.posix_spawn": lambda _, words, __: _started(words),
             "os.exec": lambda _, words, __: _started(words),
@@ -76,6 +76,8 @@ class _Audit:
 
     def _opened(self, path: Any, flags: int) -> None:
         place = self._accesses.places.of(path := _absolute(path))
+        if place is Place.TRACKER and not flags & (os.O_WRONLY | os.O_CREAT):
+            _read_from_tracker()
         if place is Place.LIBRARY or (self._is_supervised and place is not Place.SYSTEM and path[-3:] != ".py"):
             return
         asker, is_read = callers.caller(), not flags & (os.O_WRONLY | os.O_CREAT)
@@ -86,7 +88,9 @@ class _Audit:
 
     def opened_database(self, name: Any) -> None:
         path = os.fsdecode(name).removeprefix("file:").partition("?")[0]
-        if path not in ("", ":memory:"):
+        if self._accesses.places.of(_absolute(path)) is Place.TRACKER:
+            _read_from_tracker()
+        elif path not in ("", ":memory:") and not self._is_supervised:
             self._accesses.opened(_absolute(path), os.O_RDWR | os.O_CREAT)
             self._accesses.opened(_absolute(path + "-wal"), os.O_RDWR)
 
@@ -105,6 +109,8 @@ class _Audit:
     def _listed(self, folder: Any) -> None:
         if isinstance(folder, int) or self._accesses.places.of(folder := _absolute(folder or ".")) is Place.LIBRARY:
             return
+        if self._accesses.places.of(folder) is Place.TRACKER:
+            _read_from_tracker()
         asker = callers.caller()
         # A glob has raised an event with its pattern, which says more exactly what it depends on.
         is_excused = not asker or asker.passes_through("glob") or any(_is_path_glob(*link) for link in asker.chain)
@@ -143,6 +149,12 @@ def listed(accesses: Accesses, pattern: str) -> None:
         accesses.listed(folder, rest)
     else:
         accesses.looked_for(folder)
+
+
+def _read_from_tracker() -> None:
+    """Its files never count while it reads them itself."""
+    if (asker := callers.caller()) and asker.is_for_user and not asker.passes_through(*callers.TRACKERS):
+        events.tell(Kind.MAY_FETCH, "it reads its tracker's files")
 
 
 def _started(words: Any, folder: Any = None) -> None:

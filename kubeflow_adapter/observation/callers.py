@@ -16,6 +16,7 @@ _BOOKKEEPERS = (
     *("linecache", "inspect", "traceback", "warnings", "tempfile", "logging", "absl.logging", "pdb", "bdb"),
     *("importlib.metadata", "importlib_metadata", "pkg_resources", "site", "sysconfig", "platform", "ctypes"),
 )
+TRACKERS = ("mlflow", "wandb", "comet_ml", "neptune", "clearml", "aim", "dvclive", "tensorboard")
 _IMPORT_SYSTEM = ("importlib._bootstrap", "_frozen_importlib", "zipimport")
 
 

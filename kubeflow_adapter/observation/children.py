@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest import habits
 from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.syntax import Syntax
@@ -22,7 +23,7 @@ def take_in(reads: Reads, lines: Sequence[str], files: Iterable[str]) -> frozens
     """Add the variables and the modules that the children may have looked for. Returns their habits.
 
     Args:
-        lines: Their command lines.
+        lines: Their command lines, and any other texts that they were given.
         files: Those of the project that they read.
     """
     texts = _texts_of(files)
@@ -31,7 +32,10 @@ def take_in(reads: Reads, lines: Sequence[str], files: Iterable[str]) -> frozens
     found = frozenset[Habit]().union(*(script.habits for script in scripts))
     for text in (*words_in(lines), *lines, *of_shell):
         found |= habits.of_shell(text) | habits.of_python(text)
-    for name in variables.mentioned_in([*lines, *texts.values()]):
+    if any(map(storage.is_remote, texts.values())):
+        found |= {Habit.NETWORK}
+    every = [variables.ALL, *variables.names_that_count(os.environ)] if Habit.ALL_VARIABLES in found else []
+    for name in (*variables.mentioned_in([*lines, *texts.values()]), *every):
         reads.add(Event(Kind.VARIABLE, name))
 
     modules = {part for script in scripts for name in script.imports for part in name.split(".") if part}
@@ -65,6 +69,10 @@ def likely_read(lines: Iterable[str], scripts: Iterable[str]) -> list[str]:
             found.append(path)
             pending.append(unread.pop(path))
     return found
+
+
+def paths_in(scripts: Iterable[str]) -> set[str]:
+    return {path for text in _texts_of(scripts).values() for path in re.findall(r"(?<![\w/:})])[~.]*/[\w./-]+", text)}
 
 
 def _package_of(path: str) -> str:

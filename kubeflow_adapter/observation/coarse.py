@@ -123,12 +123,17 @@ class Survey:
         files = [path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
         if by_time:
             return digest({path.removeprefix(top): self._seen[path].st_mtime_ns for path in paths})
-        return digest(sorted(path.removeprefix(top) for path in paths), data.files_digest(top, files, self._store))
+        names = {path.removeprefix(top): os.path.islink(path) and os.readlink(path) for path in paths}
+        return digest(names, data.files_digest(top, files, self._store))
 
     def scripts(self) -> list[str]:
         """The files that a child process may have taken orders from."""
         files = (path for paths in self._tops.values() for path in paths)
-        return [path for path in files if re.search(r"\.(py|sh|bash|R|js|pl|mk|ya?ml|toml|cfg|ini)$|/[^/.]+$", path)]
+        return [
+            path
+            for path in files
+            if re.search(r"\.(py|sh|bash|R|js|pl|mk|ya?ml|toml|cfg|ini|txt|json|env)$|/[^/.]+$", path)
+        ]
 
 
 def _is_near(path: str, place: str, project: Iterable[str]) -> bool:

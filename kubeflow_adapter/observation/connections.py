@@ -24,7 +24,6 @@ _LOOKUPS_AND_STATISTICS = (53, 853, 5353, 5355, 8125)
 _SOCKETS_OF_THE_SYSTEM = re.compile(
     r"/(var/)?run/(nscd|systemd|dbus|user|nvidia)|/var/lib/sss/|/dev/|.*(X11|nvidia|cuda)"
 )
-_TRACKERS = ("mlflow", "wandb", "comet_ml", "neptune", "clearml", "aim", "dvclive", "tensorboard")
 _TELEMETRY = re.compile(r"(sentry_sdk|posthog|opentelemetry|ddtrace|prometheus_client)\b|.*(telemetry|usage_stats)")
 _UNDER_WAY = (0, errno.EINPROGRESS, errno.EAGAIN)
 
@@ -121,7 +120,7 @@ def watching(neighbourhood: Neighbourhood, step: int) -> Iterator[None]:
             host, address = host or address[0], (socket.getaddrinfo(*address[:2])[0][4][0], address[1])
         kind = neighbourhood.kind_of(address if isinstance(address, tuple) else os.fsdecode(address), step)
         if kind is not None:
-            is_tracker = any(module.partition(".")[0] in _TRACKERS for module in modules)
+            is_tracker = any(module.partition(".")[0] in callers.TRACKERS for module in modules)
             name = name_of((host, address[1]) if isinstance(address, tuple) else os.fsdecode(address))
             events.tell(Kind.TRACKED if is_tracker else kind, name)
 

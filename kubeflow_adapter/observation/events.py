@@ -22,7 +22,7 @@ class Kind(str, enum.Enum):
     WROTE = "opened for writing, or removed, what was there before"
     APPENDED = "opened a file only to add to its end"
     CONNECTED = "connected to a service"
-    MAY_FETCH = "runs where it cannot be watched, and may connect to anything"
+    MAY_FETCH = "may have got data in a way that cannot be checked"
     TRACKED = "used an experiment tracker"
     STARTED = "started a program"
     RAN_PROGRAM = "ran one of the system's programs, or any that was found by its name"
@@ -34,6 +34,7 @@ class Kind(str, enum.Enum):
     JOINED = "is watched from within, from now on"
     PAUSED = "began or ended work of our own"
     IGNORED = "has this place for its own use"
+    TRACKS_AT = "has its tracker keep its files here"
     EXCUSED = "is about to list this folder or connect to this port, and has told what that means"
 
 

@@ -30,6 +30,7 @@ class Findings:
         doubts: Other reasons not to reuse its result.
         written: The files outside its outputs that it opened for writing.
         notes: For each place where its dependencies are wider than they might be.
+        read_back: The files outside its outputs that it made, and then read.
     """
 
     dependencies: Dependencies
@@ -39,6 +40,7 @@ class Findings:
     doubts: Sequence[str] = ()
     written: Collection[str] = ()
     notes: Sequence[str] = ()
+    read_back: Collection[str] = ()
 
 
 def findings_of(observation: Observation, code: Code, loading: Loading, project: Project, deploys: bool) -> Findings:
@@ -50,13 +52,15 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
     is_widened = code.is_widened or behind.is_widened
     # These are the command lines of processes that nobody watched.
     lines = [*(reads.subjects(Kind.STARTED) if is_coarse else ()), *(loading.commands if is_widened else ())]
+    _note(notes.logs(), reads.appended.keys() - reads.made - {path for _, path in reads.versions}, project)
     survey = None
     if is_coarse or (is_widened and loading.may_have_read_unseen):
-        _note(notes.logs(), reads.appended.keys() - reads.made - {path for _, path in reads.versions}, project)
         _note(notes.deployed_files(), reads.effects() if deploys else (), project)
         survey = project.survey()
     guessed = children.likely_read(lines, survey.scripts()) if survey and lines else []
-    of_children = children.take_in(reads, [*reads.subjects(Kind.STARTED), *lines], {*reads.read_by_children, *guessed})
+    # A worker gets its code from the step, and not from a file.
+    orders = [*reads.subjects(Kind.STARTED), *lines, *(observation.texts if Habit.WORKERS in own else ())]
+    of_children = children.take_in(reads, orders, {*reads.read_by_children, *guessed})
     found = own | of_children
 
     libraries = _libraries_of(reads, code, behind)
@@ -66,7 +70,12 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
         entries[record.DOCSTRINGS] = project.entries_of(record.DOCSTRINGS, {*code.files, *behind.files, *modules})
     doubts = sorted(reads.unseen)
     if survey:
-        texts = {*observation.texts, *children.words_in(lines), *(loading.texts if is_widened else ())}
+        texts = {
+            *observation.texts,
+            *children.words_in(lines),
+            *children.paths_in(guessed),
+            *(loading.texts if is_widened else ()),
+        }
         parts = [coarse.DATA, *([coarse.CODE] if lines else []), *([coarse.TIMES] if Habit.TIMES in found else [])]
         entries |= project.surveyed(survey, parts)
         named = survey.named_by(texts, observation.watch.places())
@@ -88,10 +97,18 @@ def findings_of(observation: Observation, code: Code, loading: Loading, project:
     if Habit.READS_TRACKER in found:
         why_source += [f"it reads from {tracker}" for tracker in reads.subjects(Kind.TRACKED)]
     why_source += [f"loading the pipeline connected to {host}" for host in loading.services(is_widened)]
-    has_client = is_coarse and Habit.NATIVE_CLIENT in found.union(*map(habits.of_python, observation.texts))
-    if not why_source and (has_client or (lines and Habit.NETWORK in of_children)):
+    if survey and not why_source and _may_have_connected_unseen(found, observation, bool(lines)):
         why_source = ["it may have connected to a service from native code or a child process"]
-    return Findings(dependencies, why_source, Habit.DATE in found, edited, doubts, reads.written(), behind.notes)
+    return Findings(
+        dependencies, why_source, Habit.DATE in found, edited, doubts, reads.written(), behind.notes, reads.read_back
+    )
+
+
+def _may_have_connected_unseen(found: frozenset[Habit], observation: Observation, has_children: bool) -> bool:
+    found = found.union(*map(habits.of_python, observation.texts))
+    is_coarse = bool(observation.why_coarse)
+    has_children |= is_coarse and Habit.WORKERS in found
+    return (has_children and Habit.NETWORK in found) or (is_coarse and Habit.NATIVE_CLIENT in found)
 
 
 def _note(subject: notes.Subject, paths: Collection[str], project: Project) -> None:

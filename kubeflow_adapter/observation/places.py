@@ -55,6 +55,7 @@ class Places:
         self._python = tuple({_as_folder(sys.prefix), _as_folder(sys.base_prefix)} - {"/usr/", "/usr/local/", "/"})
         self._temporary = {"/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir()}
         self._ignored: tuple[str, ...] = ()
+        self._trackers: tuple[str, ...] = ()
         self._is_plain: dict[str, bool] = {}
         self._ways = {folder for path in (*self._project, self._home, *self._python) for folder in _folders_to(path)}
         self._ways |= {*map(os.path.abspath, sys.path), *self._temporary}
@@ -65,10 +66,15 @@ class Places:
         self._ignored += tuple(map(_as_folder, local))
         self._ways.update(folder for path in local for folder in _folders_to(path))
 
+    def add_tracker(self, path: str) -> None:
+        self._trackers += tuple(path + end for end in ("/", "-journal/", "-wal/"))
+
     def of(self, path: str) -> Place:
         whole = path + "/"
         if whole.startswith(self._ignored):
             return Place.NOWHERE
+        if whole.startswith(self._trackers):
+            return Place.TRACKER
         if "-packages/" in whole and not libraries.is_users(path):
             return Place.LIBRARY
         # A step may read a great many files in one folder. Their names seldom make a difference.

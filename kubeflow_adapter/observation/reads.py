@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from kubeflow_adapter import storage
 from kubeflow_adapter.observation import fingerprints
 from kubeflow_adapter.observation.events import Event, Kind
 from kubeflow_adapter.observation.fingerprints import ABSENT
@@ -20,6 +21,7 @@ class Reads:
     Attributes:
         versions: For each file that was there before, by how it was read, its version at that time.
         looks: For each path that was only asked about, the last answer. A step may wait for a file to appear.
+        read_back: The files that it made, and then read.
         opened_to_write: The version of each, before that. It may have been left as it was.
         appended: The same for files that were opened to add to them.
         told: The events that are not about files, each once.
@@ -34,6 +36,7 @@ class Reads:
     links: set[str] = field(default_factory=set)
     listings: dict[str, str] = field(default_factory=dict)
     made: set[str] = field(default_factory=set)
+    read_back: set[str] = field(default_factory=set)
     opened_to_write: dict[str, str] = field(default_factory=dict)
     appended: dict[str, str] = field(default_factory=dict)
     told: dict[Event, None] = field(default_factory=dict)
@@ -58,8 +61,10 @@ class Reads:
             self._scratch.add(path)
         elif kind not in _OF_FILES:
             self.told[event] = None
-        elif path in self.made or (self._scratch and is_at_or_under(path, self._scratch)):
+        elif self._scratch and is_at_or_under(path, self._scratch):
             pass  # All that it finds there is of its own making.
+        elif path in self.made:
+            self.read_back.update([path] if kind in _READS else [])
         elif kind in _READS:
             self.versions.setdefault((kind, path), self.opened_to_write.get(path) or self.appended.get(path) or detail)
         elif kind is Kind.MADE:
@@ -93,6 +98,12 @@ class Reads:
         found |= {path: was for path, was in self.looks.items() if path not in self.made}
         settled = read | self.appended.keys() | self.effects()
         return {path: was for path, was in found.items() if path not in settled}
+
+    def lasting_listings(self) -> dict[str, str]:
+        """Without those of folders that it made and has removed again."""
+        folders = {pattern: storage.split_at_wildcard(pattern)[0] for pattern in self.listings}
+        gone = {p for p, folder in folders.items() if is_at_or_under(folder, self.made) and not os.path.exists(folder)}
+        return {pattern: found for pattern, found in self.listings.items() if pattern not in gone}
 
     def effects(self) -> set[str]:
         """The paths that it left other than it found them. A file that it only added to is a log, and is none."""

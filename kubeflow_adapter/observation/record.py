@@ -73,7 +73,7 @@ class Project:
         paths: dict[str, set[str]] = collections.defaultdict(set)
         for kind, path in reads.files():
             paths[FILE if kind is not Kind.READ and Habit.SOURCE in habits else _PARTS[kind]].add(path)
-        answers, listings, effects = reads.answers(), dict(reads.listings), reads.effects()
+        answers, listings, effects = reads.answers(), reads.lasting_listings(), reads.effects()
         paths[FILE] -= {path for path in effects if is_in_home_cache(path)}
         paths[TIME] = _folded({*answers, *paths[FILE]}) if Habit.TIMES in habits else set()
         paths[LINK] = reads.links
@@ -127,6 +127,14 @@ class Project:
         return {
             part: {name: value for name, value in record.get(part, {}).items() if name not in own}
             for part in (FILE, MODULE, SCRIPT)
+        }
+
+    def essentials_of(self, record: key.Parts) -> key.Parts:
+        """For a result that an experiment keeps to: what it read and ran, and the files that later steps may need."""
+        logs = (self.store.note(notes.logs()) if self.store and record.get(EFFECT) else None) or ()
+        effects = {name: was for name, was in record.get(EFFECT, {}).items() if name not in logs}
+        return {part: record[part] for part in (FILE, MODULE, SCRIPT, ENVIRONMENT) if part in record} | {
+            EFFECT: effects
         }
 
     def changes_since(self, record: key.Parts, folder_then: str) -> list[Change]:

@@ -21,7 +21,7 @@ from kubeflow_adapter.observation.supervisor import Supervisor
 
 VARIABLE = "KUBEFLOW_ADAPTER_WATCH"
 
-_FOR_THE_SUPERVISOR = (Kind.JOINED, Kind.PAUSED, Kind.IGNORED, Kind.EXCUSED)
+_FOR_THE_SUPERVISOR = (Kind.JOINED, Kind.PAUSED, Kind.IGNORED, Kind.TRACKS_AT, Kind.EXCUSED)
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ def watching(watch: Watch, code: Code, census: Census) -> Iterator[None]:
         events.listening(_Writer(watch, places)),
     ):
         events.tell(Kind.JOINED, str(os.getpid()))
+        variables.tell_of_tracker(variables.TRACKER, os.environ.get(variables.TRACKER, ""))
         yield
 
 
@@ -136,6 +137,8 @@ class _Writer:
         kind, subject, detail = event
         if kind is Kind.IGNORED:
             self._places.ignore([subject])
+        elif kind is Kind.TRACKS_AT:
+            self._places.add_tracker(subject)
         is_news = kind in _FOR_THE_SUPERVISOR or not detail or self._last.get((kind, subject)) != detail
         if kind in (Kind.VARIABLE, Kind.TRACKED, Kind.CONNECTED):
             is_news = (kind, subject) not in self._last

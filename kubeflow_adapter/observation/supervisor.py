@@ -117,6 +117,8 @@ class Supervisor:
                 self._is_paused = event.subject == "begins"
             elif event.kind is Kind.IGNORED:
                 self._accesses.places.ignore([event.subject])
+            elif event.kind is Kind.TRACKS_AT:
+                self._accesses.places.add_tracker(event.subject)
             elif event.kind is Kind.EXCUSED:
                 self._excused.add(event.subject)
             elif event.kind is Kind.LISTED:

@@ -7,13 +7,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kubeflow_adapter import env, identity
+from kubeflow_adapter import env, identity, storage
 from kubeflow_adapter.observation import callers, events
 from kubeflow_adapter.observation.events import Kind
 from kubeflow_adapter.values import digest
 
 ALL = "*"
 """Stands for the set of names, which code depends on if it goes through the whole environment."""
+
+TRACKER = "MLFLOW_TRACKING_URI"  # MLflow sets it whenever it is told where to log.
 
 # These differ from one shell or pod to the next. They count only if the user's code asks for one by its name.
 _OF_THE_MACHINE = re.compile(
@@ -58,6 +60,12 @@ def mentioned_in(texts: Iterable[str]) -> set[str]:
     return found | (unset if len(unset) <= _MOST_ALIASES else {ALL})
 
 
+def tell_of_tracker(name: str, value: str) -> None:
+    path = re.sub(r"^(file:(//)?|sqlite:///)", "", value) if name == TRACKER else ""
+    if path and not storage.is_remote(path) and not storage.is_within(os.getcwd(), [os.path.abspath(path)]):
+        events.tell(Kind.TRACKS_AT, os.path.abspath(path))
+
+
 def alias(name: str) -> str:
     return f"{_ALIAS}{digest(name)[:6]}"
 
@@ -91,16 +99,22 @@ def watching() -> Iterator[None]:
             watcher.replaced.add(name)
             plain.__setitem__(self, name, value)
             events.observe(events.tell, Kind.SET, name, digest(name, value))
+            tell_of_tracker(name, value)
 
         def __delitem__(self, name: str) -> None:
             plain.__delitem__(self, name)
             events.observe(events.tell, Kind.SET, name, digest(name, None))
 
-    os.environ.__class__ = Watched
+    class WatchedBytes(plain):
+        def __getitem__(self, name: bytes) -> bytes:
+            events.observe(watcher.read, os.fsdecode(name))
+            return plain.__getitem__(self, name)
+
+    os.environ.__class__, os.environb.__class__ = Watched, WatchedBytes
     try:
         yield
     finally:
-        os.environ.__class__ = plain
+        os.environ.__class__ = os.environb.__class__ = plain
 
 
 def _is_read_for_a_framework() -> bool:
@@ -108,7 +122,9 @@ def _is_read_for_a_framework() -> bool:
     for frame in callers.frames():
         module = str(frame.f_globals.get("__name__"))
         if module not in _PASSING_IT_ON and not (module == "posixpath" and frame.f_code.co_name == "expandvars"):
-            return (callers.is_standard(module) or module.startswith(_FRAMEWORKS)) and not callers.is_users(frame)
+            return (
+                callers.is_standard(module) or module.startswith(_FRAMEWORKS + callers.TRACKERS)
+            ) and not callers.is_users(frame)
     return True
 
 

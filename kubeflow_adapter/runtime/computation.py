@@ -44,6 +44,7 @@ class Result:
     watched_by: str = ""
     why_source: Sequence[str] = ()
     day: str = ""
+    shared_file: str = ""
 
 
 class Computation:
@@ -169,6 +170,7 @@ class Computation:
             watched_by=self._observation.watched_by if is_component else "",
             why_source=[env.scrub(why, run.setup.env) for why in (*found.why_source, *self._keyed_data.unchecked)],
             day=self._day if found.asks_for_date else "",
+            shared_file=run.project.name_of(min(found.read_back)) if run.trial and found.read_back else "",
         )
 
     def _handed_files(self, outputs: Artifacts) -> dict[str, PropertyValue]:

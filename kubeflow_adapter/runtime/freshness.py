@@ -71,6 +71,8 @@ class Freshness:
             return "it is a source, and a source before it has other inputs"
         if then.scope == self.scope:
             return None
+        if then.shared_file:
+            return f"it ran in a trial and read back {then.shared_file}, which another trial may have written over"
         if max_age is not None:
             is_too_old = time.time() - (then.ended or 0) > max_age
             return f"its result is older than {duration(max_age)}" if is_too_old else None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.cache import data, key
-from kubeflow_adapter.observation import coarse
 from kubeflow_adapter.observation.dependencies import Dependencies
 from kubeflow_adapter.pipeline.plan import Node, Role
 from kubeflow_adapter.results import Change
@@ -53,7 +52,7 @@ def outdated(run: Run, node: Node, inputs: Artifacts, computed: Execution, is_pi
     if not {artifact.id for artifact in all_of(inputs)}.issuperset(then.bound_to):
         return Miss("its outputs name an input that has been made anew", compared_with=computed.id)
     if is_pinned:
-        then = replace(then, record={part: found for part, found in then.record.items() if part not in coarse.PARTS})
+        then = replace(then, record=run.project.essentials_of(then.record))
     if run.loading is None:
         if not then.hold_without_loading(run.project, run.setup.arguments_digest):
             raise NeedsCode

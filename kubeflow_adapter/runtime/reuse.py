@@ -13,8 +13,12 @@ from kubeflow_adapter.store.queries import Execution, StoredArtifact
 from kubeflow_adapter.store.steps import Artifacts, StepRecord, all_of, has_succeeded, outputs_of
 
 
-def usable_outputs(store: Store, computed: Execution) -> tuple[Artifacts, str | None]:
-    """An execution's outputs, and the reason if they can no longer be handed on."""
+def usable_outputs(store: Store, computed: Execution, may_have_more: bool = True) -> tuple[Artifacts, str | None]:
+    """An execution's outputs, and the reason if they can no longer be handed on.
+
+    Args:
+        may_have_more: Whether files that have been added to them are put up with, since they cannot be made again.
+    """
     outputs = outputs_of(store, computed)
     if not has_succeeded(computed):
         return outputs, f"execution {computed.id} is no longer marked complete"
@@ -25,7 +29,7 @@ def usable_outputs(store: Store, computed: Execution) -> tuple[Artifacts, str | 
         )
     if overwritten := handed_files.first_overwritten(store, computed):
         return outputs, f"{overwritten} has been written over, or removed"
-    missing = first_changed(json_of(computed, names.FILES, {}), store)
+    missing = first_changed(json_of(computed, names.FILES, {}), store, may_have_more)
     return outputs, f"{missing} is missing or damaged" if missing else None
 
 

@@ -191,7 +191,7 @@ class PendingStep:
             if miss := self._miss(computed, pinned):
                 rejected[execution_id] = miss
                 continue
-            outputs, cause = usable_outputs(run.store, computed)
+            outputs, cause = usable_outputs(run.store, computed, may_have_more=execution_id == pinned)
             if not cause:
                 return self._reuse(count + 1, previous, computed, outputs)
             if execution_id != pinned:
@@ -233,7 +233,7 @@ class PendingStep:
         miss = explained(run, node, self._inputs, self._parts, next(iter(rejected.values()), None))
         if head.state == LEASE:
             cause = f"{head.holder} died while computing it"
-        reason = cause or miss.reason or ("its last attempt failed" if head.generation else "first run")
+        reason = cause or miss.reason or _why_no_result(head)
         known = {"changes": miss.changes, "compared_with": miss.compared_with, "notes": node.code.notes}
         attempt = self._attempt(number, reason=reason, **known)
         holder, token = Holder.here(run.identity), attempt.record.token
@@ -270,6 +270,7 @@ class PendingStep:
             watched_by=result.watched_by,
             why_source=result.why_source,
             day=result.day,
+            shared_file=result.shared_file,
             db_manager=reports.db_manager,
             waited=attempt.record.waited + seconds_held_back,
         )
@@ -307,6 +308,12 @@ class PendingStep:
         known |= {"started": self._started, "waited": self._waited, "sources": self._data.uris}
         known |= {"scope": self._freshness.scope, "after": self._freshness.after}
         return Attempt(self._run, self._node, self._inputs, self._parts, number, **known)
+
+
+def _why_no_result(head: Entry) -> str:
+    if head.execution_id:
+        return "its last result could not be kept"
+    return "its last attempt failed" if head.generation else "first run"
 
 
 def _told_apart(run: Run, node: Node, parts: key.Parts) -> key.Parts:

@@ -93,7 +93,7 @@ def model_version(folder: str, version: int) -> Subject:
 
 
 def logs() -> Subject:
-    """The files that steps under the coarse rule were seen only to append to."""
+    """The files that steps were seen only to append to."""
     return ["logs"]
 
 

@@ -47,10 +47,11 @@ class StepRecord:
     position: int = 0  # The node's place in its plan. Steps are listed by it, whichever ran first.
     commit: str = ""  # The state of the git checkout, as `runtime/git.py` writes it.
     watched_by: str = ""
-    why_source: Sequence[str] = ()  # This and the next three are for `runtime/freshness.py`.
+    why_source: Sequence[str] = ()  # This and the next four are for `runtime/freshness.py`.
     scope: str = ""
     after: str = ""
     day: str = ""  # When it ran, if it asks for the date.
+    shared_file: str = ""  # One outside its outputs that a trial's step wrote, and then read.
 
     @classmethod
     def of(cls, execution: Execution) -> "StepRecord":

@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import subprocess
 
 import pytest
 
@@ -118,8 +119,11 @@ def test_a_step_that_reads_a_trackers_files_itself_is_a_source(light):
 def test_a_step_that_only_logs_to_mlflow_is_reused(light, uri):
     pytest.importorskip("mlflow")
     one_step(light, f"import mlflow\nmlflow.set_tracking_uri({uri!r})\nmlflow.log_metric('n', 1)\nmlflow.end_run()")
+    commit = "git init -q . && git add . && git -c user.name=a -c user.email=a@b commit -qm next"
+    subprocess.run(commit, shell=True, cwd=light.folder, check=True)
     assert outcome(light, MLFLOW_DISABLE_TELEMETRY="true")[0] == "executed"
     light.write("notes.txt", "")
+    subprocess.run(commit, shell=True, cwd=light.folder, check=True)
     assert run(light, MLFLOW_DISABLE_TELEMETRY="true", OTHER="1").steps["step"]["reason"].startswith("computed by")
 
 

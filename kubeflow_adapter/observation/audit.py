@@ -22,7 +22,8 @@ from kubeflow_adapter.observation.accesses import Accesses
 from kubeflow_adapter.observation.events import Kind
 from kubeflow_adapter.observation.places import Place, Places
 
-_MAY_BE_SPECIAL = re.compile(r"/(etc|usr|var|lib)|.*(\.py$|mlruns|mlartifacts|wandb)")
+_MAY_BE_SPECIAL = re.compile(r"/(etc|usr|var|lib)|.*(\.py$|mlruns|mlartifacts|wandb|\.git/)")
+_HELPER_OF_TRACKERS = re.compile(r"git|uname|nvidia-smi|wandb.*|gpu_stats")
 
 
 @contextlib.contextmanager
@@ -31,6 +32,7 @@ def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool =
     audit = _Audit(accesses, is_supervised)
     observers: dict[str, Any] = {
         "exec": audit.executed,
+        "subprocess.Popen": audit.started,
         "sqlite3.connect": audit.opened_database,
         "glob.glob/2": lambda pattern, _, folder, __: audit.matched(pattern, folder or "."),
         "pathlib.Path.glob": lambda folder, pattern: audit.matched(pattern, folder),
@@ -43,7 +45,6 @@ def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool =
             "os.rename": lambda source, target, *_: accesses.copied(_absolute(source), _absolute(target), True),
             "os.link": lambda source, target, *_: accesses.copied(_absolute(source), _absolute(target)),
             "os.remove": lambda path, folder: accesses.removed(_absolute(path)) if folder in (None, -1) else None,
-            "subprocess.Popen": lambda _, words, folder, __: _started(words, folder),
             "os.posix_spawn": lambda _, words, __: _started(words),
             "os.exec": lambda _, words, __: _started(words),
             "os.system": _started,
@@ -78,6 +79,9 @@ class _Audit:
         place = self._accesses.places.of(path := _absolute(path))
         if place is Place.TRACKER and not flags & (os.O_WRONLY | os.O_CREAT):
             _read_from_tracker()
+        if "/.git/" in path and _is_for_tracker():  # It notes the commit, which no result depends on.
+            events.tell(Kind.EXCUSED, path)
+            return
         if place is Place.LIBRARY or (self._is_supervised and place is not Place.SYSTEM and path[-3:] != ".py"):
             return
         asker, is_read = callers.caller(), not flags & (os.O_WRONLY | os.O_CREAT)
@@ -93,6 +97,13 @@ class _Audit:
         elif path not in ("", ":memory:") and not self._is_supervised:
             self._accesses.opened(_absolute(path), os.O_RDWR | os.O_CREAT)
             self._accesses.opened(_absolute(path + "-wal"), os.O_RDWR)
+
+    def started(self, program: Any, words: Any, folder: Any, _variables: object) -> None:
+        if _HELPER_OF_TRACKERS.fullmatch(name := os.path.basename(os.fsdecode(program))) and _is_for_tracker():
+            events.tell(Kind.EXCUSED, name)
+            events.tell(Kind.TRACKED, "its tracker")
+        elif not self._is_supervised:
+            _started(words, folder)
 
     def executed(self, code: object) -> None:
         """Python runs a module's top level with `exec`, however it was found."""
@@ -149,6 +160,10 @@ def listed(accesses: Accesses, pattern: str) -> None:
         accesses.listed(folder, rest)
     else:
         accesses.looked_for(folder)
+
+
+def _is_for_tracker() -> bool:
+    return any(str(frame.f_globals.get("__name__")).startswith(callers.TRACKERS) for frame in callers.library_frames())
 
 
 def _read_from_tracker() -> None:

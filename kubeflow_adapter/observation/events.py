@@ -35,7 +35,7 @@ class Kind(str, enum.Enum):
     PAUSED = "began or ended work of our own"
     IGNORED = "has this place for its own use"
     TRACKS_AT = "has its tracker keep its files here"
-    EXCUSED = "is about to list this folder or connect to this port, and has told what that means"
+    EXCUSED = "is about to open this path, run this program or connect to this port, and has told what that means"
 
 
 class Event(NamedTuple):

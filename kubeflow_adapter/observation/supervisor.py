@@ -3,6 +3,7 @@
 Each call waits while we look at what it is about to touch, and is then let through unchanged.
 """
 
+import dataclasses
 import glob
 import os
 import re
@@ -24,7 +25,6 @@ from kubeflow_adapter.observation.seccomp import Call
 
 _COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*\.pyc")
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)((?:/[^/.]+){0,2})")
-_HELPERS_OF_TRACKERS = ("wandb", "gpu_stats")
 
 
 @dataclass
@@ -32,12 +32,14 @@ class _Process:
     """
     Attributes:
         is_child: Whether it runs another program than the step's Python, which tells of its own imports and sockets.
+        is_trackers: Whether an experiment tracker started it for its own ends, as to note the git commit.
         scripts: The Python files that it has run or imported.
         opened: The folders that it has opened and not yet listed, each with what a listing would mean.
         import_folders: Those in which it has looked for modules.
     """
 
     is_child: bool
+    is_trackers: bool = False
     scripts: set[str] = field(default_factory=set)
     opened: dict[str, Callable[[], None]] = field(default_factory=dict)
     import_folders: set[str] = field(default_factory=set)
@@ -106,7 +108,7 @@ class Supervisor:
             syscalls.make_restarting(call)
         elif call.name in ("execve", "execveat"):
             self._executed(call, paths[0])
-        elif not self._is_paused:
+        elif not (self._is_paused or self._process_of(call.thread).is_trackers):
             self._accessed(call, paths)
 
     def _catch_up(self) -> None:
@@ -164,6 +166,7 @@ class Supervisor:
             process.scripts.add(path)
         if not process.is_child and path in self._excused:
             self._excused.remove(path)
+            process.opened.pop(os.path.realpath(path), None)
             self._accesses.looked_for(path)
         elif flags & os.O_PATH or os.path.isdir(path):
             is_python = process.is_child and _program_of(call.thread).startswith("python")
@@ -198,13 +201,15 @@ class Supervisor:
             syscalls.words_at(call.thread, call.arguments[1 if call.name == "execve" else 2]),
             syscalls.behind(call.thread),
         )
-        process = self._processes[call.thread] = _Process(is_child=True)
-        if self._is_paused:
+        name = os.path.basename(program)
+        is_trackers = name in self._excused or self._process_of(call.thread).is_trackers
+        process = self._processes[call.thread] = _Process(is_child=True, is_trackers=is_trackers)
+        self._excused.discard(name)
+        if self._is_paused or is_trackers:
             return
         self._accesses.named.update(word for word in words[1:] if word.startswith("/") and os.path.isfile(word))
-        if os.path.basename(program).startswith("python"):
+        if name.startswith("python"):
             process.scripts.update([os.path.normpath(os.path.join(folder, w)) for w in words if w[-3:] == ".py"][:1])
-        name = os.path.basename(program)
         if shutil.which(name) == program:  # Another PATH may lead to another program.
             self._reads.add(Event(Kind.RAN_PROGRAM, name))
         elif self._accesses.places.of(program) is Place.SYSTEM:
@@ -223,8 +228,7 @@ class Supervisor:
             return
         kind = self._neighbourhood.kind_of(address, self._step)
         if kind and (call.name == "sendto" or connections.would_succeed(address, is_datagram)):
-            is_tracker = _program_of(call.thread).startswith(_HELPERS_OF_TRACKERS)
-            self._reads.add(Event(Kind.TRACKED if is_tracker else kind, connections.name_of(address)))
+            self._reads.add(Event(kind, connections.name_of(address)))
 
     def _process_of(self, thread: int) -> _Process:
         if thread not in self._processes:
@@ -234,7 +238,7 @@ class Supervisor:
                 self._processes[thread] = self._process_of(group)
             else:  # A fork runs the program of its parent.
                 above = self._process_of(parent) if parent > 1 else _Process(is_child=True)
-                self._processes[thread] = _Process(above.is_child, above.scripts, {}, above.import_folders)
+                self._processes[thread] = dataclasses.replace(above, opened={})
         return self._processes[thread]
 
 

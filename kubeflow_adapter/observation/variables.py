@@ -123,7 +123,7 @@ def _is_read_for_a_framework() -> bool:
         module = str(frame.f_globals.get("__name__"))
         if module not in _PASSING_IT_ON and not (module == "posixpath" and frame.f_code.co_name == "expandvars"):
             return (
-                callers.is_standard(module) or module.startswith(_FRAMEWORKS + callers.TRACKERS)
+                callers.is_standard(module) or module.startswith(_FRAMEWORKS)
             ) and not callers.is_users(frame)
     return True
 
@@ -135,6 +135,8 @@ class _Watcher:
 
     def read(self, name: str) -> None:
         if name in self.replaced or _is_read_for_a_framework() or (asker := callers.caller()) is None:
+            return
+        if asker.passes_through(*callers.TRACKERS):
             return
         readers = [m for m, function in asker.chain if m not in _PASSING_IT_ON and function != "expandvars"]
         self._has_seen_all |= name == ALL

@@ -98,12 +98,12 @@ class _Audit:
             self._accesses.opened(_absolute(path), os.O_RDWR | os.O_CREAT)
             self._accesses.opened(_absolute(path + "-wal"), os.O_RDWR)
 
-    def started(self, program: Any, words: Any, folder: Any, _variables: object) -> None:
+    def started(self, program: Any, words: Any, *_: object) -> None:
         if _HELPER_OF_TRACKERS.fullmatch(name := os.path.basename(os.fsdecode(program))) and _is_for_tracker():
             events.tell(Kind.EXCUSED, name)
             events.tell(Kind.TRACKED, "its tracker")
         elif not self._is_supervised:
-            _started(words, folder)
+            _started(words)
 
     def executed(self, code: object) -> None:
         """Python runs a module's top level with `exec`, however it was found."""
@@ -172,10 +172,10 @@ def _read_from_tracker() -> None:
         events.tell(Kind.MAY_FETCH, "it reads its tracker's files")
 
 
-def _started(words: Any, folder: Any = None) -> None:
+def _started(words: Any) -> None:
     if (asker := callers.caller()) and asker.is_for_user:
         line = shlex.join(map(os.fsdecode, words)) if isinstance(words, list | tuple) else os.fsdecode(words)
-        events.tell(Kind.STARTED, line, _absolute(folder or "."))
+        events.tell(Kind.STARTED, line)
 
 
 def _is_path_glob(module: str, function: str) -> bool:

@@ -14,7 +14,7 @@ from kubeflow_adapter.observation.dependencies import COARSE, SYSTEM_CALLS, Depe
 from kubeflow_adapter.observation.events import Event, Kind
 from kubeflow_adapter.observation.loading import Loading
 from kubeflow_adapter.observation.reads import Reads
-from kubeflow_adapter.observation.record import Project
+from kubeflow_adapter.observation.record import Project, Record
 from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.store import notes
 
@@ -44,71 +44,97 @@ class Findings:
 
 
 def findings_of(observation: Observation, code: Code, loading: Loading, project: Project, deploys: bool) -> Findings:
-    reads, is_coarse = observation.finish(), bool(observation.why_coarse)
-    names, functions = (_places(reads, kind, project) for kind in (Kind.NAME, Kind.FUNCTION))
-    behind = code_behind(code, names, functions, loading, project)
-    modules = [path for kind, path in reads.files() if kind is Kind.RAN_FILE and os.path.isfile(path)]
-    own = code.habits.union(behind.habits, *(Syntax.of(project.sources.peek(path)).habits for path in modules))
-    is_widened = code.is_widened or behind.is_widened
-    # These are the command lines of processes that nobody watched.
-    lines = [*(reads.subjects(Kind.STARTED) if is_coarse else ()), *(loading.commands if is_widened else ())]
-    _note(notes.logs(), reads.appended.keys() - reads.made - {path for _, path in reads.versions}, project)
-    survey = None
-    if is_coarse or (is_widened and loading.may_have_read_unseen):
-        _note(notes.deployed_files(), reads.effects() if deploys else (), project)
-        survey = project.survey()
-    guessed = children.likely_read(lines, survey.scripts()) if survey and lines else []
-    # A worker gets its code from the step, and not from a file.
-    orders = [*reads.subjects(Kind.STARTED), *lines, *(observation.texts if Habit.WORKERS in own else ())]
-    of_children = children.take_in(reads, orders, {*reads.read_by_children, *guessed})
-    found = own | of_children
-
-    libraries = _libraries_of(reads, code, behind)
-    entries = project.record_of(reads, found)
-    edited = sorted(reads.changed())  # After the digests were taken, so that an edit cannot slip in between.
-    if Habit.DOCSTRINGS in found or not installed.INDIFFERENT_TO_DOCSTRINGS.issuperset(_named_in(code, behind)):
-        entries[record.DOCSTRINGS] = project.entries_of(record.DOCSTRINGS, {*code.files, *behind.files, *modules})
-    doubts = sorted(reads.unseen)
-    if survey:
-        texts = {
-            *observation.texts,
-            *children.words_in(lines),
-            *children.paths_in(guessed),
-            *(loading.texts if is_widened else ()),
-        }
-        parts = [coarse.DATA, *([coarse.CODE] if lines else []), *([coarse.TIMES] if Habit.TIMES in found else [])]
-        entries |= project.surveyed(survey, parts)
-        named = survey.named_by(texts, observation.watch.places())
-        entries[record.NAMED] = {project.name_of(path): survey.digest_of(path) for path in named}
-        since = loading.began_ns if is_widened else observation.began_ns
-        changed = [path for path in survey.changed_since(since) if path not in reads.written()]
-        doubts += [f"file {project.name_of(path)} changed, and it may have read that" for path in changed[:1]]
-
-    watcher, others = COARSE if is_coarse else SYSTEM_CALLS, loading.effects_of_other_steps(code.files)
-    dependencies = Dependencies(
-        project.folder, entries, names, functions, behind.entries, others, watcher=watcher, libraries=libraries
-    )
-    if dependencies.needs_loading:
-        memo = loading.memo(reads.subjects(Kind.VARIABLE))
-        dependencies = dataclasses.replace(dependencies, loading=memo, arguments=loading.arguments)
-
-    why_source = [f"it connected to {host}" for host in reads.subjects(Kind.CONNECTED)]
-    why_source += reads.subjects(Kind.MAY_FETCH)
-    if Habit.READS_TRACKER in found:
-        why_source += [f"it reads from {tracker}" for tracker in reads.subjects(Kind.TRACKED)]
-    why_source += [f"loading the pipeline connected to {host}" for host in loading.services(is_widened)]
-    if survey and not why_source and _may_have_connected_unseen(found, observation, bool(lines)):
-        why_source = ["it may have connected to a service from native code or a child process"]
-    return Findings(
-        dependencies, why_source, Habit.DATE in found, edited, doubts, reads.written(), behind.notes, reads.read_back
-    )
+    return _Finder(observation, code, loading, project).findings(deploys)
 
 
-def _may_have_connected_unseen(found: frozenset[Habit], observation: Observation, has_children: bool) -> bool:
-    found = found.union(*map(habits.of_python, observation.texts))
-    is_coarse = bool(observation.why_coarse)
-    has_children |= is_coarse and Habit.WORKERS in found
-    return (has_children and Habit.NETWORK in found) or (is_coarse and Habit.NATIVE_CLIENT in found)
+class _Finder:
+    def __init__(self, observation: Observation, code: Code, loading: Loading, project: Project) -> None:
+        self._observation, self._code, self._loading, self._project = observation, code, loading, project
+        self._reads, self._is_coarse = observation.finish(), bool(observation.why_coarse)
+        self._names, self._functions = (_places(self._reads, kind, project) for kind in (Kind.NAME, Kind.FUNCTION))
+        self._behind = code_behind(code, self._names, self._functions, loading, project)
+        self._modules = [path for kind, path in self._reads.files() if kind is Kind.RAN_FILE and os.path.isfile(path)]
+        of_modules = (Syntax.of(project.sources.peek(path)).habits for path in self._modules)
+        self._habits = code.habits.union(self._behind.habits, *of_modules)
+        self._is_widened = code.is_widened or self._behind.is_widened
+        # The command lines of the processes that nobody watched.
+        self._unwatched = self._reads.subjects(Kind.STARTED) if self._is_coarse else []
+        self._unwatched += loading.commands if self._is_widened else []
+
+    def findings(self, deploys: bool) -> Findings:
+        reads, project, survey = self._reads, self._project, None
+        _note(notes.logs(), reads.appended.keys() - reads.made - {path for _, path in reads.versions}, project)
+        if self._is_coarse or (self._is_widened and self._loading.may_have_read_unseen):
+            _note(notes.deployed_files(), reads.effects() if deploys else (), project)
+            survey = project.survey()
+        scripts = children.likely_read(self._unwatched, survey.scripts()) if survey and self._unwatched else []
+        # A worker gets its code from the step, and not from a file.
+        orders = [*reads.subjects(Kind.STARTED), *self._unwatched]
+        orders += self._observation.texts if Habit.WORKERS in self._habits else ()
+        self._habits |= children.take_in(reads, orders, {*reads.read_by_children, *scripts})
+
+        dependencies = self._dependencies(self._by_the_coarse_rule(survey, scripts) if survey else {})
+        return Findings(
+            dependencies,
+            self._why_source(),
+            asks_for_date=Habit.DATE in self._habits,
+            edited=sorted(reads.changed()),  # After the digests were taken, so that no edit can slip in between.
+            doubts=[*sorted(reads.unseen), *(self._unexplained_change(survey) if survey else ())],
+            written=reads.written(),
+            notes=self._behind.notes,
+            read_back=reads.read_back,
+        )
+
+    def _dependencies(self, more: Record) -> Dependencies:
+        code, behind, loading, project = self._code, self._behind, self._loading, self._project
+        libraries = _libraries_of(self._reads, code, behind)
+        entries = project.record_of(self._reads, self._habits) | more
+        if Habit.DOCSTRINGS in self._habits or _named_in(code, behind) - installed.INDIFFERENT_TO_DOCSTRINGS:
+            files = {*code.files, *behind.files, *self._modules}
+            entries[record.DOCSTRINGS] = project.entries_of(record.DOCSTRINGS, files)
+        found = Dependencies(
+            project.folder,
+            entries,
+            self._names,
+            self._functions,
+            behind.entries,
+            loading.effects_of_other_steps(code.files),
+            watcher=COARSE if self._is_coarse else SYSTEM_CALLS,
+            libraries=libraries,
+        )
+        if not found.needs_loading:
+            return found
+        memo = loading.memo(self._reads.subjects(Kind.VARIABLE))
+        return dataclasses.replace(found, loading=memo, arguments=loading.arguments)
+
+    def _by_the_coarse_rule(self, survey: coarse.Survey, scripts: Sequence[str]) -> Record:
+        parts = [coarse.DATA]
+        parts += [coarse.CODE] if self._unwatched else []
+        parts += [coarse.TIMES] if Habit.TIMES in self._habits else []
+        texts = {*self._observation.texts, *children.words_in(self._unwatched), *children.paths_in(scripts)}
+        texts.update(self._loading.texts if self._is_widened else ())
+        named = survey.named_by(texts, self._observation.watch.places())
+        digests = {self._project.name_of(path): survey.digest_of(path) for path in named}
+        return self._project.surveyed(survey, parts) | {record.NAMED: digests}
+
+    def _unexplained_change(self, survey: coarse.Survey) -> list[str]:
+        since, written = (self._loading if self._is_widened else self._observation).began_ns, self._reads.written()
+        changed = [path for path in survey.changed_since(since) if path not in written]
+        return [f"file {self._project.name_of(path)} changed, and it may have read that" for path in changed[:1]]
+
+    def _why_source(self) -> list[str]:
+        reads = self._reads
+        reasons = [f"it connected to {host}" for host in reads.subjects(Kind.CONNECTED)]
+        reasons += reads.subjects(Kind.MAY_FETCH)
+        if Habit.READS_TRACKER in self._habits:
+            reasons += [f"it reads from {tracker}" for tracker in reads.subjects(Kind.TRACKED)]
+        reasons += [f"loading the pipeline connected to {host}" for host in self._loading.services(self._is_widened)]
+        if reasons or not (self._is_coarse or self._unwatched):
+            return reasons
+        signs = self._habits.union(*map(habits.of_python, self._observation.texts))
+        in_child = (self._unwatched or Habit.WORKERS in signs) and Habit.NETWORK in signs
+        is_likely = in_child or (self._is_coarse and Habit.NATIVE_CLIENT in signs)
+        return ["it may have connected to a service from native code or a child process"] if is_likely else []
 
 
 def _note(subject: notes.Subject, paths: Collection[str], project: Project) -> None:

@@ -215,7 +215,7 @@ class Supervisor:
         elif self._accesses.places.of(program) is Place.SYSTEM:
             self._reads.add(Event(Kind.RAN_PROGRAM, program))
         self._accesses.opened(program, os.O_RDONLY)
-        self._reads.add(Event(Kind.STARTED, shlex.join(words), folder))
+        self._reads.add(Event(Kind.STARTED, shlex.join(words)))
 
     def _connected(self, call: Call) -> None:
         address = syscalls.address_in(call)

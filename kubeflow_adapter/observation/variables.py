@@ -122,9 +122,7 @@ def _is_read_for_a_framework() -> bool:
     for frame in callers.frames():
         module = str(frame.f_globals.get("__name__"))
         if module not in _PASSING_IT_ON and not (module == "posixpath" and frame.f_code.co_name == "expandvars"):
-            return (
-                callers.is_standard(module) or module.startswith(_FRAMEWORKS)
-            ) and not callers.is_users(frame)
+            return (callers.is_standard(module) or module.startswith(_FRAMEWORKS)) and not callers.is_users(frame)
     return True
 
 

@@ -90,7 +90,7 @@ def test_after_tensorflow_was_used_a_reference_is_loaded_again_and_an_object_run
 @pytest.mark.thorough
 def test_a_step_that_loads_other_values_than_its_key_has_is_not_reused(empty):
     empty.pipeline(DRAWS.format(at_import=STARTS_A_THREAD + "LIMIT = Path('limit').read_text()"))
-    empty.edit("pipeline.py", "SEEN.append(1)", "Path('limit').write_text(LIMIT + '0')")
+    empty.edit("pipeline.py", "SEEN.append(1)", "LIMIT, print(0, file=open('limit', 'a'), flush=True)")
     empty.write("limit", "1")
     first, second = empty.run().json["steps"]
     assert ["gave other code or values" in str(step["notes"]) for step in (first, second)] == [False, True]

@@ -225,7 +225,7 @@ def test_spans_values_and_declared_files(empty, bucket, relay):
     assert relay.downloads() == ["data/day/span-2/a.csv"]
     bucket.write("data/day/span-1/a.csv", "x\n3\n4\n")
     bucket.write("words/list.txt", "b")
-    assert empty.run(*root).computed == {"Count", "Late"}
+    assert empty.run(*root).computed == {"Count"}
 
 
 def test_a_plain_kfp_pipeline_keeps_its_files_there(empty, bucket, relay):
@@ -305,9 +305,10 @@ def test_a_steps_own_client_does_not_tie_it_to_its_credentials(empty, bucket, tm
     )
     for keys in (servers.S3_WRITER, servers.S3_ROTATED):
         file.write_text("[default]\n" + "".join(f"{name.lower()} = {value}\n" for name, value in keys.items()))
-        computed.append(empty.run().computed)
+        computed.append(empty.run("--reuse", "Peek").computed)
     assert computed == [{"ImportSchemaGen", "Peek"}, set()]
-    assert not empty.run(**servers.S3_WRITER).computed
+    assert not empty.run("--reuse", "Peek", **servers.S3_WRITER).computed
+    assert empty.run(**servers.S3_WRITER).computed == {"Peek"}
 
 
 @pytest.mark.thorough

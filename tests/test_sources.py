@@ -11,6 +11,8 @@ from tests.support.plain import PLAIN, value_of
 from tests.support.workspace import choices
 from tests.test_watcher import OFF, one_step, outcome
 
+pytestmark = pytest.mark.thorough
+
 FETCHING = """
 from kubeflow_adapter import declare
 
@@ -114,7 +116,6 @@ def test_a_step_that_reads_a_trackers_files_itself_is_a_source(light):
         assert outcome(light) == ("executed", text)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("uri", ["sqlite:///mlflow.db", "sqlite:///elsewhere.db"])
 def test_a_step_that_only_logs_to_mlflow_is_reused(light, uri):
     pytest.importorskip("mlflow")

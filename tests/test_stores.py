@@ -1,6 +1,7 @@
 """One suite for every kind of store, and the traps of each."""
 
 import collections
+import os
 import subprocess
 
 import pytest
@@ -322,3 +323,10 @@ def test_doctor_names_a_fix_for_each_problem(toy):
     assert findings["root"]["fix"] == "Choose a --root."
     assert findings["store"]["fix"].startswith("Check that the server is up")
     assert {"python", "tfx", "glibc"} < set(findings)
+
+
+@pytest.mark.thorough
+def test_a_long_text_is_stored_whole(any_store):
+    store, text = Store.open(any_store), "\\é" + os.urandom(20_000).hex()
+    store.write_note(["long"], text)
+    assert store.note(["long"]) == text

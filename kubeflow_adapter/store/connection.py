@@ -18,6 +18,7 @@ from google.protobuf.message import Message
 from ml_metadata import errors
 
 from kubeflow_adapter.errors import StoreUnavailable
+from kubeflow_adapter.store import long_texts, names
 from kubeflow_adapter.store.location import CA_VARIABLE, PASSWORD_VARIABLE, Location
 
 PATIENCE_VARIABLE = "KUBEFLOW_ADAPTER_STORE_PATIENCE"
@@ -60,6 +61,10 @@ class Connection:
     def call(self, method: str, request: Message, response: Message, *, patient: bool = True) -> None:
         """Call the store. A write that is retried may have landed already, so writers expect conflicts."""
         on_postgresql = self.location.kind == "postgresql"
+        may_be_postgresql = on_postgresql or self.location.kind == "grpc"
+        if may_be_postgresql and request.ByteSize() > long_texts.LONGEST:
+            # Behind a server it is seldom that, and KFP's pages show the texts. So only the longest kind is packed.
+            long_texts.pack(request := copy.deepcopy(request), only=() if on_postgresql else [names.DEPENDENCIES])
         if on_postgresql and _BACKSLASH.encode() in request.SerializeToString():
             request = copy.deepcopy(request)
             _replace_text(request, _BACKSLASH, _STAND_IN)
@@ -68,6 +73,8 @@ class Connection:
             self._retrying(lambda: self._call_once(method, request, response), self._may_pass, seconds)
         if on_postgresql and _STAND_IN.encode() in response.SerializeToString():
             _replace_text(response, _STAND_IN, _BACKSLASH)
+        if may_be_postgresql and long_texts.MARK.encode() in response.SerializeToString():
+            long_texts.unpack(response)
 
     def _connect(self) -> None:
         with self._turn():

@@ -9,8 +9,11 @@ from kubeflow_adapter.store.queries import PropertyValue, StoredArtifact
 from kubeflow_adapter.store.steps import Artifacts, all_of
 from kubeflow_adapter.values import digest, digest_bytes
 
-# TFX's notes on who made an artifact, and when. The fingerprint has the times of an ExampleGen's files.
-_OF_ITS_MAKING = ("name", "pipeline_name", "producer_component", "state", "tfx_version", "input_fingerprint")
+# Notes on who made an artifact, and what became of it. The fingerprint has the times of an ExampleGen's files.
+_OF_ITS_HISTORY = (
+    *("name", "pipeline_name", "producer_component", "state", "tfx_version", "input_fingerprint"),
+    names.COLLECTED,
+)
 
 
 def add_digests(outputs: Artifacts, files: Inventory, root: str) -> None:
@@ -48,4 +51,4 @@ def inputs_named_by(outputs: Artifacts, inputs: Artifacts) -> list[int]:
 
 def _properties(artifact: StoredArtifact) -> Iterator[tuple[str, PropertyValue]]:
     yield from artifact.properties.items()
-    yield from ((name, value) for name, value in artifact.custom_properties.items() if name not in _OF_ITS_MAKING)
+    yield from ((name, value) for name, value in artifact.custom_properties.items() if name not in _OF_ITS_HISTORY)

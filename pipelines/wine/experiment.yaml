@@ -8,6 +8,7 @@ spec:
     objectiveMetricName: accuracy
   algorithm:
     algorithmName: grid
+  maxTrialCount: 4
   parallelTrialCount: 2
   parameters:
     - name: neighbors

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import gettext
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -61,6 +63,7 @@ def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Prod
     with (
         paused_around(_folders(plan, request, outputs)) as scratch,
         _like_a_plain_script(),
+        _translations_found_once(),
         flags.deaf_to(set(_beam_arguments(executor)) - set(_beam_arguments(node.definition.executor))),
         paused_around(pushing(request, parameters, outputs)),
         staged() as local,  # It ends first, so a model is pushed only when the step's outputs are safe.
@@ -196,3 +199,20 @@ def _like_a_plain_script() -> Iterator[None]:
             yield
     finally:
         sys.argv = arguments
+
+
+@contextlib.contextmanager
+def _translations_found_once() -> Iterator[None]:
+    """Beam builds thousands of argument parsers, and each looks for its messages on disk. A watched look is slow."""
+    plain: Any = gettext.find
+    remembered = functools.cache(plain)
+
+    def find(domain: str, localedir: Any = None, languages: Any = None, all: bool = False) -> Any:
+        is_argparse = domain == "messages" and localedir is None and languages is None
+        return (remembered if is_argparse else plain)(domain, localedir, languages, all)
+
+    gettext.find = find
+    try:
+        yield
+    finally:
+        gettext.find = plain

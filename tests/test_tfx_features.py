@@ -25,6 +25,8 @@ MODULE = """
         signature = served.serve.get_concrete_function(tf.TensorSpec([None], tf.string))
         tf.saved_model.save(served, fn_args.serving_model_dir, {"serving_default": signature})
         tuned = (fn_args.hyperparameters or {}).get("values", {})
+        with open(fn_args.serving_model_dir + "/tuned", "w") as file:  # Equal models would share the later steps.
+            print(tuned, file=file)
         report_metrics({"score": len(fn_args.train_files), "warm": bool(fn_args.base_model), **tuned})
 
     def tuner_fn(fn_args):

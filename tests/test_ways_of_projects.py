@@ -91,7 +91,7 @@ WAYS = {
         "import yaml\ndef f(): return yaml.safe_load('!n x')",
         top="import yaml\nyaml.add_constructor('!n', lambda *_: @@, yaml.SafeLoader)",
     ),
-    "YAML that includes another": Way(
+    "YAML that includes another": wide(
         "import yaml\nyaml.SafeLoader.add_constructor('!in', lambda l, n: yaml.safe_load(open(n.value)))\n"
         "C = yaml.safe_load('a: !in n.txt')\ndef f(): return C['a']",
         NUMBER,
@@ -132,7 +132,7 @@ WAYS = {
         "import m\ndef f(): return m.N",
         {"m.py": "def __getattr__(name):\n    if name == 'N': return @@\n    raise AttributeError"},
     ),
-    "registered Keras object": Way(
+    "registered Keras object": wide(
         TF + "def f(): return tf.keras.utils.get_registered_object('p>g')()",
         {"m.py": TF + "@tf.keras.utils.register_keras_serializable('p')\ndef g(): return @@"},
         top="import m",

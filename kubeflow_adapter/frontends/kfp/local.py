@@ -1,5 +1,6 @@
 """The `Place` that is this machine. It runs Python components."""
 
+import ast
 import contextlib
 import dataclasses
 import json
@@ -48,7 +49,7 @@ class ThisMachine:
         component = _component_of(task)
         entries = {
             "where it runs": "locally",
-            f"component {component.function}": digest(component.syntax, component.arguments),
+            f"component {component.function}": digest(ast.dump(component.tree), component.arguments),
             "image": digest(task.container.get("image")),
             "packages": digest(component.packages, component.pip_options),
             **{f"variable {name}": digest(name, value) for name, value in _variables_of(task).items()},

@@ -71,10 +71,6 @@ class PythonComponent:
             raise BadInput(f"The source of {self.task} is not valid in this Python: {error.msg}.") from None
 
     @property
-    def syntax(self) -> str:
-        return ast.dump(self.tree)
-
-    @property
     def habits(self) -> frozenset[Habit]:
         return Syntax.of(self._steady_source.encode()).habits
 

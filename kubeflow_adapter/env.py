@@ -12,14 +12,11 @@ from dotenv.parser import parse_stream
 
 from kubeflow_adapter import identity
 from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.redaction import CREDENTIALS, scrubbed
 from kubeflow_adapter.storage import read_text
 
 OWN_PREFIX = "KUBEFLOW_ADAPTER_"
-SECRET_NAMES = OWN_PREFIX + "SECRETS"  # In a pod, it lists the variables that come from --secret.
 MAX_VALUE_BYTES = 32 * 1024
-
-CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN")
-"""However these are given, they count for no key and are written nowhere."""
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -72,20 +69,6 @@ def applied(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def redact(text: str, variables: Mapping[str, str]) -> str:
-    """Replace each value by its name. Values of under four characters would match by chance."""
-    for name, value in sorted(variables.items(), key=lambda item: -len(item[1])):
-        if len(value) >= 4:
-            text = text.replace(value, f"${name}").replace(repr(value)[1:-1], f"${name}")
-    return text
-
-
-def scrub(text: str, variables: Mapping[str, str]) -> str:
-    """`redact`, also for this process's credentials. A short one is spared: KFP's own key id is the word `minio`."""
-    credentials = {name: value for name in CREDENTIALS if len(value := os.environ.get(name, "")) >= 8}
-    return redact(text, {**credentials, **variables})
-
-
 def credential_files() -> list[str]:
     """Those that a variable names. A step's own client may read them."""
     named = ("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
@@ -109,9 +92,9 @@ def kept_out_of_errors(variables: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except AdapterError as error:
-        if (message := scrub(str(error), variables)) == str(error):
+        if (message := scrubbed(str(error), variables)) == str(error):
             raise
-        error.args, error.cause = (message,), scrub(error.cause, variables)
+        error.args, error.cause = (message,), scrubbed(error.cause, variables)
         raise error from None
 
 

@@ -24,6 +24,10 @@ class BadInput(AdapterError, ValueError):
     exit_status = 2
 
 
+class Harmful(BadInput):
+    """A step would change what others see, or its trial's score would not be its own. No further trial starts."""
+
+
 class NotFound(BadInput, LookupError):
     """The store holds nothing of that name."""
 

@@ -28,6 +28,10 @@ class Objective:
     strategies: Mapping[str, str] = field(default_factory=dict)
     constraints: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
 
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys([self.metric, *self.additional, *self.constraints]))
+
     def stored(self) -> dict[str, Any]:
         """A field that format 1 lacks is left out unless it is set, so that a manifest stays as it was."""
         return {name: value for name, value in asdict(self).items() if value or name != "constraints"}

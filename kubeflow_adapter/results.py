@@ -99,6 +99,8 @@ class Step(Answer):
     reused_by: Sequence[Author] = ()
     why_source: Sequence[str] = ()
     watched_by: str = ""
+    counts_for: Mapping[str, str] = field(default_factory=dict)  # What it calls each of its trial's metrics, if any.
+    refused: bool = False  # It failed because it was about to do what a trial must not.
 
     @property
     def succeeded(self) -> bool:
@@ -375,10 +377,20 @@ def score_of(trial: Trial, objective: Objective | None) -> float | None:
 
 
 def ranked(trials: Sequence[Trial], objective: Objective | None) -> list[Trial]:
-    """Best first. Those that ran to their end and meet the constraints lead, as does the earlier of two equals."""
+    """Best first. Those that ran to their end and meet the constraints lead, as does the earlier of two equals.
+
+    Those of earlier code come after those of today's, whose scores they may not compare with.
+    """
     scores = {trial.name: score_of(trial, objective) for trial in trials}
     return sorted(
-        trials, key=lambda t: (t.state != SUCCEEDED, bool(t.unmet), scores[t.name] is None, -(scores[t.name] or 0))
+        trials,
+        key=lambda t: (
+            t.state != SUCCEEDED,
+            bool(t.unmet),
+            scores[t.name] is None,
+            t.earlier_code,
+            -(scores[t.name] or 0),
+        ),
     )
 
 

@@ -5,24 +5,26 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from kubeflow_adapter import frontends
+from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.cache import key
-from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.errors import AdapterError, BadInput, Harmful
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.collectors import Collector
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import metrics_of_run
+from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.pipeline import arguments as conversions
 from kubeflow_adapter.pipeline.binding import Binding
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import FAILED, RunResult
-from kubeflow_adapter.runtime import baseline, runners, sharing
+from kubeflow_adapter.runtime import baseline, rolled_back, runners, sharing
 from kubeflow_adapter.runtime.best_of import with_best_of
 from kubeflow_adapter.runtime.buckets import check_places
 from kubeflow_adapter.runtime.isolation import InThisProcess, step_executor
 from kubeflow_adapter.runtime.rules import rules_for
 from kubeflow_adapter.runtime.run import Observer, Run, new_run_id
 from kubeflow_adapter.runtime.schedule import run_plan
+from kubeflow_adapter.serving import comparison
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
@@ -93,6 +95,8 @@ class LocalDagRunner:
         isolated: bool = False,
         best_of: str | None = None,
         deploy_steps: Sequence[str] = (),
+        allow: Sequence[str] = (),
+        anyway: bool = False,
     ) -> RunResult:
         """Run a pipeline, and return its steps in the pipeline's order.
 
@@ -104,9 +108,11 @@ class LocalDagRunner:
             until: Run only this node and its ancestors.
             arguments: The arguments for the function that a reference names.
             bind: Short names for `parameters` to use, each for a path or for several.
-            isolated: Push nothing and move no baseline, as a trial. `promote` can take the run afterwards.
+            isolated: Run no marked step, and keep what the others write private. `promote` can take the run afterwards.
             best_of: An experiment. Its promoted trial, or else its best, gives the values that `parameters` lacks.
             deploy_steps: Steps that deploy, and so are left out of an isolated run.
+            allow: Steps that may write where they like in an isolated run.
+            anyway: Serve a model that was rolled back, or with `best_of`, one that scores worse than the served one.
 
         Raises:
             BadInput: Nothing was run.
@@ -119,9 +125,10 @@ class LocalDagRunner:
             bind or {},
             until=until,
             deploy_steps=deploy_steps,
+            allow=allow,
             **self._shared,
         )
-        return self.run_setup(setup, run_id=run_id, force=force, isolated=isolated, best_of=best_of)
+        return self.run_setup(setup, run_id=run_id, force=force, isolated=isolated, best_of=best_of, anyway=anyway)
 
     def run_setup(
         self,
@@ -132,8 +139,9 @@ class LocalDagRunner:
         isolated: bool = False,
         best_of: str | None = None,
         namespace: str | None = None,
+        anyway: bool = False,
     ) -> RunResult:
-        """Like `run`, with its `run_id`, `force`, `isolated` and `best_of`, whose experiment may need a `namespace`.
+        """Like `run`, with its `run_id`, `force`, `isolated`, `anyway` and `best_of`, which may need a `namespace`.
 
         The store, root, variables and cache are those of `setup`.
         """
@@ -143,6 +151,9 @@ class LocalDagRunner:
             raise BadInput(f"A run id is 1 to {MAX_RUN_ID} printable characters. Choose another.")
         identity = getattr(setup.store, "identity", None) or Identity.from_environment()
         setup, warnings = tuned(setup, best_of, namespace)
+        if identity.trial_name:
+            assignment = Assignment.from_environment()
+            setup = setup.scored_by(assignment.objective, assignment.parameters)
         with frontends.load(setup) as loaded:
             forced = {loaded.plan.node(node).id for node in ([force] if isinstance(force, str) else force)}
             prepared = loaded.prepare(rules_for(identity, isolated))
@@ -162,8 +173,11 @@ class LocalDagRunner:
                     force=forced,
                     jobs=self._jobs,
                     isolated=isolated,
+                    anyway=anyway,
                     warnings=warnings,
                 )
+                if best_of and not anyway:
+                    comparison.guard(run, trials.find_experiment(self.store, best_of, namespace), loaded.reached())
                 _check_same_values(run, prepared.bindings)
                 if run.jobs > 1 and isinstance(executor, InThisProcess):
                     run.warn("the steps ran one at a time, because they could not have processes of their own")
@@ -174,7 +188,9 @@ class LocalDagRunner:
         for step in result.steps if any(node.searches_models for node in run.plan.nodes) else ():
             baseline.follow_push(run, step)
         if result.failure:
-            raise RunFailed(result)
+            raise next((Harmful(step.error) for step in result.steps if step.refused), RunFailed(result))
+        if anyway and run.rules.touches_production:
+            rolled_back.remove(run.store, run.plan.name, filter(None, run.attempts.values()))
         Collector(identity, run.assignment, run.db_manager).send(metrics_of_run(result.steps))
         return result
 
@@ -218,6 +234,7 @@ def _check_same_values(run: Run, bindings: Sequence[Binding]) -> None:
             conversions.recordable(value)
             values[f"--arg {name}"] = conversions.converted(value, Any, name)
     now = {name: as_text(value) for name, value in values.items()} | ({"--isolated": "on"} if run.isolated else {})
+    now = redaction.hidden(now)
     before = run.store.write_note(notes.run_values(run.plan.name, run.run_id), now)
-    if changed := key.changes({"parameters": before}, {"parameters": now}):
+    if changed := key.changes({"parameters": redaction.hidden(before)}, {"parameters": now}):
         raise BadInput(f"The run {run.run_id} had other values ({key.summary(changed)}). Use a new run id.")

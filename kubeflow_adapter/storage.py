@@ -333,9 +333,21 @@ def check_root(root: str) -> None:
         ) from None
 
 
-def is_disk_fault(message: str) -> bool:
-    """Whether an error says that a disk is full, or that it or S3 is away. Libraries pass on only the words."""
-    return AWAY in message or any(os.strerror(number) in message for number in DISK_FAULTS)
+def is_out_of_order(root: str, error: str = "") -> bool:
+    """Whether the root or the temporary folder can take no more. A step's own `error` may be about any other disk.
+
+    It is only a hint for S3, which may be back by now. Those words are our own.
+    """
+    if is_s3(root) and AWAY in error:
+        return True
+    nearest = next(folder for folder in (Path(root), *Path(root).parents) if folder.exists())
+    try:
+        for folder in (None, *([] if is_remote(root) else [nearest])):
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(bytes(2**20))
+    except OSError as failure:
+        return failure.errno in DISK_FAULTS or isinstance(failure, FileNotFoundError)
+    return False
 
 
 def _add_local(path: str, found: Tree, seen: dict[tuple[int, int], str]) -> None:

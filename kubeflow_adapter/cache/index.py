@@ -141,7 +141,7 @@ class LeaseWait:
     def __init__(self, index: Index, lease: Entry, patience: float) -> None:
         self._index, self._patience, self._head = index, patience, lease
         self._silence, self._pause, self._last_look = 0.0, 0.005, time.monotonic()
-        self.lease = lease
+        self.lease, self.has_seen_life = lease, False
 
     @property
     def next_look(self) -> float:
@@ -156,7 +156,7 @@ class LeaseWait:
         if self._head.generation != self.lease.generation or status == "dead":
             return True
         if self._head.renewed != previous.renewed:
-            self._silence = 0
+            self._silence, self.has_seen_life = 0, True
         else:  # While the store is away the holder cannot renew, so a slow answer counts for at most a second.
             self._silence += min(time.monotonic() - self._last_look, 1)
         self._last_look, self._pause = time.monotonic(), min(self._pause * 1.3, 0.1 if status == "alive" else 0.5)

@@ -34,6 +34,7 @@ _LABELS = {
     "program": "the program ",
     "fetched": "the data of the source ",
     "named": "file ",
+    "private": "the ",
     "project data": "the project's ",
     "project code": "the project's ",
     "project times": "a time in the project's ",

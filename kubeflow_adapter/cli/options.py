@@ -41,6 +41,7 @@ environment = together(
         "--env-file", type=PATH, multiple=True, metavar="FILE", help="Variables from a file. --env wins over it."
     ),
 )
+anyway = click.option("--anyway", is_flag=True, help="Serve a model that was rolled back, or that scores worse.")
 force = click.option("--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored.")
 enable_cache = click.option(
     "--cache", "enable_cache", is_flag=True, help="Turn the cache on for a pipeline that leaves it off."
@@ -59,7 +60,8 @@ pipeline = together(
     root,
     environment,
     click.option("--deploy", multiple=True, metavar="NODE", help="A step that deploys, and so waits for promote."),
-    click.option("--until", metavar="NODE", help="Run only this node and its ancestors."),
+    click.option("--allow", multiple=True, metavar="NODE", help="Let trials run this step, and write where it likes."),
+    click.option("--until", metavar="NODE", help="Run only this node and its ancestors. Trials run it too."),
     enable_cache,
     click.option("--no-cache", is_flag=True, help="Compute every step."),
     click.option(
@@ -160,6 +162,7 @@ def setup_from(reference: str, given: dict[str, Any]) -> "Setup":
         cache=not given.get("no_cache"),
         enable_cache=bool(given.get("enable_cache")),
         deploy_steps=given.get("deploy", ()),
+        allow=given.get("allow", ()),
         reuse=given.get("reuse", ()),
     )
 

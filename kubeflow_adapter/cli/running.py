@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 def init(folder: str, example: str, source: str | None, as_json: bool, **given: Any) -> None:
     """Write a working example: pipeline, data and Experiment."""
     from kubeflow_adapter.sweep import scaffold
+    from kubeflow_adapter.sweep.first_experiment import UNDECIDED
 
     with output.diverted():
         files = scaffold.init(folder, example, pipeline=options.setup_from(source, given) if source else None)
@@ -44,7 +45,10 @@ def init(folder: str, example: str, source: str | None, as_json: bool, **given: 
     following += [word for file in given["env_file"] for word in ("--env-file", file)]
     following += ["--args-file", given["args_file"]] if given["args_file"] else []
     following += ["--cache"] if given["enable_cache"] else []
-    lines = [*(f"Wrote {file}" for file in files), f"Next: {shlex.join(following)}"]
+    then = f"Next: {shlex.join(following)}"
+    if source and UNDECIDED in files[0].read_text(encoding="utf-8"):
+        then = f"Should the objective be low or high? Its name does not tell. Set its type in {files[0]}."
+    lines = [*(f"Wrote {file}" for file in files), then]
     output.answer(as_json, {"files": list(map(str, files))}, lines)
 
 
@@ -53,7 +57,8 @@ def init(folder: str, example: str, source: str | None, as_json: bool, **given: 
 @click.option("--run-id", metavar="ID", help="Name the run. A name used before resumes that run.")
 @options.force
 @click.option("--jobs", type=click.IntRange(1), default=1, metavar="N", help="Run up to N independent steps at once.")
-@click.option("--isolated", is_flag=True, help="Push nothing and move no baseline, as a trial.")
+@click.option("--isolated", is_flag=True, help="Run no marked step, and keep what the others write private.")
+@options.anyway
 @options.best_of
 @options.pipeline
 @options.verbose
@@ -64,7 +69,7 @@ def run(pipeline: str, jobs: int, **given: Any) -> None:
     setup = options.setup_from(pipeline, given)
 
     def work(observer: "Observer") -> "RunResult":
-        how = {name: given[name] for name in ("run_id", "force", "isolated", "best_of", "namespace")}
+        how = {name: given[name] for name in ("run_id", "force", "isolated", "best_of", "namespace", "anyway")}
         return LocalDagRunner(observer=observer, jobs=jobs).run_setup(setup, **how)
 
     show_run(work, given)
@@ -97,10 +102,11 @@ def sweep(pipeline: str, file: str, dry_run: bool, **given: Any) -> None:
 @click.option(
     "--trial", shell_complete=completing.trials, metavar="NAME", help="A trial or a run, in place of the best."
 )
+@options.anyway
 @options.pods(required=False)
 @options.pipeline
 @options.verbose
-def promote(pipeline: str, experiment: str | None, trial: str | None, **given: Any) -> None:
+def promote(pipeline: str, experiment: str | None, trial: str | None, anyway: bool, **given: Any) -> None:
     """Serve the best trial's model, and make it the baseline. With --image, on the cluster."""
     from kubeflow_adapter.sweep import promotion
 
@@ -113,11 +119,13 @@ def promote(pipeline: str, experiment: str | None, trial: str | None, **given: A
 
         cluster, watcher = options.cluster_from(given), SweepProgress(remember_store=False)
         show_run(
-            lambda _: promote_on_cluster(setup, experiment, cluster, trial=trial, namespace=namespace, watcher=watcher),
+            lambda _: promote_on_cluster(
+                setup, experiment, cluster, trial=trial, anyway=anyway, namespace=namespace, watcher=watcher
+            ),
             given,
         )
     else:
-        show_run(lambda observer: promotion.promote_trial(setup, experiment, trial, namespace, observer), given)
+        show_run(lambda observer: promotion.promote_trial(setup, experiment, trial, namespace, observer, anyway), given)
 
 
 @click.command()

@@ -16,9 +16,50 @@ class Habit(enum.Enum):
     READS_TRACKER = "it reads from an experiment tracker"
     NETWORK = "it may use the network"
     NATIVE_CLIENT = "it may use the network from native code"
+    REPORTS = "it calls report_metrics"
+    REPORTS_EPOCHS = "it has Keras report each epoch"
+    SENDS = "it may write to a service"
+    PUBLISHES = "it registers, uploads or deploys through a known client"
 
+
+_BUCKET = r"(s3a?|gs|minio|abfss?|wasbs?|az)://"
+_WORD = r"""['", ]+"""  # Between the words of a command line, whether it is one text or a list.
+_BY_CLIENT = "|".join(
+    (
+        # MLflow's registry, and Kubeflow's.
+        r"registered_model_name=(?!None)|\b(register_model|create_model_version|create_registered_model)\(",
+        r"\b(transition_model_version_stage|set_registered_model_alias|copy_model_version|upsert_model_\w+)\(",
+        r"\b(upload_artifact_and_register_model|(create|update)_deployment)\(",
+        # Vertex, SageMaker and the Hugging Face hub.
+        r"\b(Model\.upload\w*|Endpoint\.create|upload_model|(un)?deploy_model|(create|update)_endpoint|push_to_hub)\(",
+        r"(?s:\A(?=.*\b(aiplatform|vertexai|sagemaker)\b).*\.(un)?deploy(_all)?\()",
+        # KServe, and Kubernetes' own client.
+        r"(?s:\A(?=.*\b(KServe|KFServing)Client\b).*(\.(create|patch|delete)\(|\.replace\((?!['\"])))",
+        r"\b(create|patch|replace|delete)_(namespaced|cluster)_\w+\(|\bcreate_from_(yaml|dict)\(",
+        # The buckets.
+        r"\.(upload_(file|fileobj|folder|blob|from_\w+|many\w*)|f?put_object|(copy|delete|remove)_(objects?|blob))\(",
+        r"\.put\(Body=|\bload_table_from_\w+\(|\bto_gbq\(",
+        r"(?s:\A(?=.*\b(s3fs|gcsfs|fsspec|adlfs)\b).*(\.(put|put_file|upload|pipe)\(|fs\w*\.open\([^\n]*, (mode=)?'w))",
+        rf"\.(to_\w+|save\w*|write_\w+|dump)\([^\n]*['\"]{_BUCKET}|(?i:open|GFile)\(f?'{_BUCKET}[^\n]*, (mode=)?'w",
+        r"\bblob(\([^\n]*\))?\.open\((mode=)?'w",
+    )
+)
+_BY_COMMAND = "|".join(
+    (
+        rf"\b(gsutil|aws|gcloud|rclone|s5cmd)\b[^\n;&|]*\b(cp|mv|r?sync|copy)({_WORD}-[\w-]+)*"
+        rf"{_WORD}[^-'\s][^\n;&|]*?{_WORD}(f')?{_BUCKET}",
+        rf"\bkubectl{_WORD}([^\n;&|]*{_WORD})?(apply|create|patch|replace|delete|set|scale|rollout)\b",
+        rf"\b(helm{_WORD}(install|upgrade)|(docker|podman|git){_WORD}push)\b",
+        rf"\bgcloud{_WORD}[^\n;&|]*\b(upload|deploy|deploy-model)\b",
+    )
+)
 
 _IN_PYTHON = {
+    Habit.REPORTS: r"report_metrics",
+    Habit.REPORTS_EPOCHS: r"report_each_epoch",
+    Habit.PUBLISHES: f"{_BY_CLIENT}|{_BY_COMMAND}",
+    Habit.SENDS: r"\bto_sql\(|(?i:\b(insert (or \w+ )?into|(create|replace) table|update \w+ set)\b)|\.(insert_\w+|h?set"
+    r"|upsert|storbinary)\(|\b(scp|rsync)\b|\bcurl\b[^\n]*[ '](-[TdF]|--data|--upload|PUT|POST)",
     Habit.DATE: r"\.(today|now|utcnow)\b|\b(localtime|gmtime|ctime|asctime)\(|(\btime\.|(?<![.\w]))strftime\("
     r"|(?s:\A(?=.*fromtimestamp)(?=.*\btime(_ns)?\(\)))|\btime\(\) [-/]+ \(?(\d|.*(86400|24 \* (3600|60)))"
     r"|'(today|now|yesterday)\\?'|(?i:current_(date|timestamp))",
@@ -41,6 +82,7 @@ _IN_PYTHON = {
     r"|\b(s3a?|gs|hdfs|abfss?|postgres(ql)?|mysql)(\+\w+)?://",
 }
 _IN_SHELL = {
+    Habit.PUBLISHES: _BY_COMMAND,
     Habit.DATE: r"(^\s*|[(`;|&] ?|/bin/)date\b|%\(.*\)T",
     Habit.ALL_VARIABLES: r"(^\s*|[(`;|&] ?|/bin/)((printenv|env) *($|[|>)])|envsubst)|\$\{!\w+[*@]",
     Habit.TIMES: r"\bls( -\w+)* -\w*t|--sort=time|-(newer\w*|[mc](time|min)|nt|ot)\b|%[TC]@|\bdate .*-r"

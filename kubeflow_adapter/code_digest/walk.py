@@ -19,7 +19,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from kubeflow_adapter import env
+from kubeflow_adapter import redaction
 from kubeflow_adapter.code_digest import libraries, objects, syntax
 from kubeflow_adapter.code_digest.code import BOOKKEEPING, WHOLE_MODULE, Code, Place
 from kubeflow_adapter.code_digest.effects import Effects, is_graph_object
@@ -390,9 +390,11 @@ class Walk:
     def _keep_text(self, value: object) -> None:
         if type(value) is str and len(self._texts) < _MAX_TEXTS:
             self._texts.add(value)
+        for item in value if type(value) is tuple else ():  # As the keys of a literal mapping are.
+            self._keep_text(item)
 
     def _without_hidden(self, text: str) -> str:
-        return env.redact(text, self._hidden) if self._hidden else text
+        return redaction.redacted(text, self._hidden) if self._hidden else text
 
     def _relocated(self, text: str) -> str:
         """A path built from `__file__` says where the checkout is, which changes no result."""

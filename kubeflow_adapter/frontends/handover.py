@@ -5,17 +5,24 @@ calls a runner again, calls `declare`, or defines or returns the pipeline that w
 """
 
 import ast
+import contextlib
+import functools
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+import wrapt
+
 from kubeflow_adapter.code_digest.sources import EndEarly, Sources
 from kubeflow_adapter.code_digest.syntax import Syntax
+from kubeflow_adapter.observation import callers, connections, events
 
 _STILL_NEEDED = re.compile(r".*(runner|context).*\.run|(.*\.)?declare", re.IGNORECASE | re.DOTALL)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+_listeners: list[Callable[[], None]] = []
 
 
 class Handover:
@@ -46,6 +53,40 @@ class Handover:
         if frames and not any(self._has_more(frame, is_outermost=frame is frames[-1]) for frame in frames):
             raise EndEarly
 
+    @contextlib.contextmanager
+    def ending_before_requests(self) -> Iterator[None]:
+        """Once the pipeline is defined, whatever reaches out can only be there to submit it. A download may go on."""
+
+        def connecting(*_: object) -> None:
+            if not any(frame.f_globals.get("__name__") == "http.client" for frame in callers.library_frames()):
+                self._end_if_defined()
+
+        def sending(_: object, content: object) -> None:
+            if (request := connections.request_in(content)) and request[0] not in ("GET", "HEAD", "CONNECT"):
+                self._end_if_defined()
+
+        def calling(*_: object) -> None:
+            self._end_if_defined()
+
+        _listeners.append(calling)
+        _hook_grpc()
+        starts = dict.fromkeys(("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"), calling)
+        try:
+            with events.guarding({"socket.connect": connecting, "http.client.send": sending, **starts}):
+                yield
+        finally:
+            _listeners.pop()
+
+    def _end_if_defined(self) -> None:
+        frames = list(self._users_frames())
+        # A library may start a program as it is imported.
+        if not frames or any(frame.f_code.co_name == "<module>" for frame in frames[:-1]):
+            return
+        defined = frames[-1].f_globals
+        has_pipeline = self._name in defined or any(type(v).__name__ == "GraphComponent" for v in defined.values())
+        if has_pipeline and frames[-1].f_code.co_name == "<module>" and not self._has_more(frames[-1], True):
+            raise EndEarly
+
     def _users_frames(self) -> Iterator[FrameType]:
         """Innermost first, up to our own call of the user's code."""
         frame: FrameType | None = sys._getframe()
@@ -70,9 +111,29 @@ class Handover:
                 return True
             if is_top_level and self._name and _name_bound_by(node) == self._name:
                 return True
+            if is_top_level and not self._name and _defines_pipeline(node):
+                return True
             if is_outermost and isinstance(node, ast.Return) and node.value is not None:
                 return True
         return False
+
+
+@functools.cache
+def _hook_grpc() -> None:
+    """It connects from native code. The channel is made in Python."""
+
+    def making(plain: Any, _: object, arguments: Any, keywords: Any) -> Any:
+        for listener in _listeners[-1:]:
+            listener()
+        return plain(*arguments, **keywords)
+
+    wrapt.register_post_import_hook(
+        lambda module: wrapt.wrap_function_wrapper(module, "Channel.__init__", making), "grpc._channel"
+    )
+
+
+def _defines_pipeline(node: ast.AST) -> bool:
+    return isinstance(node, ast.FunctionDef) and any("pipeline" in ast.unparse(d) for d in node.decorator_list)
 
 
 def _within(scope: ast.AST) -> Iterator[ast.AST]:

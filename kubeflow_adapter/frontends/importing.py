@@ -67,7 +67,12 @@ def find(given: Any, sources: Sources) -> Found:
     if is_compiled(where):
         return Found(kfp_spec.of_file(where, sources), given, os.path.dirname(os.path.abspath(where)), True, sources)
     handover, only = Handover(sources, name), None
-    with _needing_tfx(), users_code(f"Importing {where}"), runners.held_back(handover):
+    with (
+        _needing_tfx(),
+        users_code(f"Importing {where}"),
+        runners.held_back(handover),
+        handover.ending_before_requests(),
+    ):
         module = _import_file(os.path.abspath(where), sources, handover) if is_file(where) else _import(where, handover)
         if not name and handover.pipeline is None and (only := kfp_spec.only_pipeline_in(module, where)) is None:
             _run_main_block(module, sources, handover)

@@ -16,7 +16,6 @@ from kfp import compiler, dsl, kubernetes
 from kubernetes.utils import parse_quantity
 
 from kubeflow_adapter.code_digest.libraries import version_of
-from kubeflow_adapter.env import SECRET_NAMES
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.kfp import payload
 from kubeflow_adapter.kfp.planning import Tasks
@@ -24,6 +23,7 @@ from kubeflow_adapter.kube import security
 from kubeflow_adapter.kube.cluster import Cluster
 from kubeflow_adapter.kube.workloads import literal
 from kubeflow_adapter.pipeline.binding import TYPES, Binding
+from kubeflow_adapter.redaction import SECRET_NAMES
 from kubeflow_adapter.values import as_text
 
 TRIAL_INPUTS = ("katib_trial_name", "katib_experiment_name", "katib_assignment")

@@ -50,9 +50,10 @@ def tasks_of(
 
         plan, handler_id, status_parameters = _with_exit_handler(cast(TfxFrontEnd, loaded.front_end), exit_handler)
         bindings = loaded.bindings([*setup.parameters, *searched])
-        left_out = ORDINARY.left_out(plan, setup.until)
+        left_out = loaded.prepare(TRIAL).left_out if setup.until and searched else ORDINARY.left_out(plan, setup.until)
         wanted = [node.id for node in plan.nodes if node.id not in left_out or node.id == handler_id]
         plan = loaded.with_code(plan, wanted)
+        in_trials = TRIAL.left_out(loaded.scored(plan), setup.until) if searched else plan.held_back()
         loaded.check(binding for binding in bindings if binding.name in (*setup.parameters, *setup.bind, *searched))
     places.check_root(plan.root, setup.env)
     mounts = list(cluster.volumes.values())
@@ -67,7 +68,6 @@ def tasks_of(
     # Source on a volume is at the same path in every pod.
     folder = "/" if is_within(plan.folder, mounts) else plan.folder
     record = (setup.for_pods(folder) if isinstance(setup.pipeline, str) else setup).record()
-    in_trials = TRIAL.left_out(plan)
     tasks = {}
     for node in map(plan.node, wanted):
         own = [binding for binding in bindings if node.id in binding.nodes]

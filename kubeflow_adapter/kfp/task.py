@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kubeflow_adapter import env, results
+from kubeflow_adapter import env, redaction, results
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.frontends import importing
@@ -43,7 +43,7 @@ from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.steps import StepRecord, has_succeeded
-from kubeflow_adapter.values import digest, finite, printable
+from kubeflow_adapter.values import digest, finite, printable, texts_in
 
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -93,7 +93,7 @@ def run_task(task: Task, values: Mapping[str, Any]) -> Step:
     given = {**setup.parameters, **payload.located(values, folder)}
     setup = dataclasses.replace(setup, parameters={name: value for name, value in given.items() if name not in unset})
     plan = _plan(task, folder, setup.parameters)
-    with env.applied(setup.env):
+    with env.applied(setup.env), redaction.hiding(setup.env, texts_in(list(setup.parameters.values()))):
         has_same_code = task.memo and memo.holds(task.memo, plan.nodes[-1].code, folder, setup.env)
         # A child tries that, because this process must be able to fork after loading, and a gRPC store starts threads.
         if (has_same_code or _is_skipped(task)) and (step := call_in_child(lambda: _without_code(task, setup, plan))):

@@ -3,10 +3,10 @@
 import copy
 from collections.abc import Sequence
 
-from kubeflow_adapter.env import SECRET_NAMES
 from kubeflow_adapter.kube import security, workloads
 from kubeflow_adapter.kube.cluster import ALL_STEPS, Cluster
 from kubeflow_adapter.kube.workloads import Entry, KubeObject
+from kubeflow_adapter.redaction import SECRET_NAMES
 
 HOME = {"name": "HOME", "value": security.TEMPORARY_FOLDER}
 

@@ -1,5 +1,6 @@
 """Turn executions into `Step`s, whether we, `record_step` or stock TFX wrote them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from kubeflow_adapter.results import EXECUTED, FAILED, REUSED, Artifact, Author, Step
@@ -57,6 +58,8 @@ def step_of(execution: Execution, links: Links, computed: Execution | None, reco
         saved_seconds=max((original.ended or 0) - original.started - original.waited, 0),
         why_source=record.why_source,
         watched_by=record.watched_by or original.watched_by,
+        counts_for=record.counts_for,
+        refused=record.refused,
     )
 
 
@@ -110,8 +113,26 @@ def latest_attempts(steps: Iterable[Step]) -> list[Step]:
 
 
 def metrics_of_run(steps: Iterable[Step]) -> dict[str, Sequence[str]]:
-    """If several steps report one name, the last step's values count, so that no two series mix."""
-    return {name: values for step in steps for name, values in step.metrics.items()}
+    """If several steps report one name, the last that counts gives it. For a loop, it is the mean over the items."""
+    steps, by_node = list(steps), dict[tuple[str, str], list[Sequence[str]]]()
+    # A trial that was stopped early has only the curve of a step that comes before the one that counts.
+    is_whole = all(step.state != FAILED for step in steps)
+    for step in steps:
+        metrics = {
+            name: values for name, values in step.metrics.items() if step.counts_for.get(name, True) or not is_whole
+        }
+        metrics |= {name: step.metrics[own] for name, own in step.counts_for.items() if own in step.metrics}
+        for name, values in metrics.items():
+            by_node.setdefault((name, re.sub(r"(\.[0-9]+)+$", "", step.node)), []).append(values)
+    return {name: _mean(items) for (name, _), items in by_node.items()}
+
+
+def _mean(curves: Sequence[Sequence[str]]) -> Sequence[str]:
+    """Report by report. If the items did not report equally often, their last reports count."""
+    if len(curves) == 1:
+        return curves[0]
+    curves = curves if len(set(map(len, curves))) == 1 else [curve[-1:] for curve in curves]
+    return [repr(sum(map(float, reports)) / len(curves)) for reports in zip(*curves, strict=True)]
 
 
 def _maker(store: Store, execution: Execution, outputs: Artifacts) -> int | None:

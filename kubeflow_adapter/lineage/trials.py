@@ -78,6 +78,11 @@ def objective_of(context: Context) -> Objective | None:
     return Objective(**stored) if stored else None
 
 
+def refusal_of(trial: Context) -> str:
+    """Why a trial was found to be harmful, or its score not its own. It is empty for any other."""
+    return json_of(trial, names.OUTCOME, {}).get(names.REFUSED, "")
+
+
 def read_sweep(store: Store, experiment: Context) -> Sweep:
     contexts = store.children_of(experiment)
     name = text_of(experiment, names.NAME)

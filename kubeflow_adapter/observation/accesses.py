@@ -3,13 +3,14 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.observation import fingerprints
 from kubeflow_adapter.observation.events import Event, Kind, Listener
 from kubeflow_adapter.observation.fingerprints import ABSENT, FOLDER, PIPE
 from kubeflow_adapter.observation.places import Place, Places
+from kubeflow_adapter.overlay.view import View
 
 _OF_THE_KERNEL = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -21,11 +22,19 @@ class Accesses:
     Args:
         searched: Folders in which the front end looks for data that the key has already.
         named: Paths that count even among the system's own files.
+        root: That of the pipeline's outputs.
     """
 
     def __init__(
-        self, places: Places, tell: Listener, searched: Collection[str] = (), named: Collection[str] = ()
+        self,
+        places: Places,
+        tell: Listener,
+        searched: Collection[str] = (),
+        named: Collection[str] = (),
+        view: View | None = None,
+        root: str = "",
     ) -> None:
+        self._view, self._root = View() if view is None else view, root and root + "/"
         self.places, self._tell, self._searched = places, tell, searched
         self.named = {os.path.normpath(path) for path in named if path.startswith("/")}
         self._real: dict[str, str] = {}  # By folder. Resolving each path anew would take most of the time.
@@ -33,8 +42,9 @@ class Accesses:
 
     def opened(self, path: str, flags: int, is_private: bool = False, read_as: Kind = Kind.READ) -> None:
         """`is_private` says that a file which this makes is for its owner alone, as a temporary one is."""
+        self._note_taken(path)
         for form in self._forms_of(path):
-            version = fingerprints.version(form)
+            version = self._version(form)
             if version == FOLDER or (version == ABSENT and not flags & os.O_CREAT):
                 self.looked_for(form)
             elif version == PIPE:
@@ -56,46 +66,49 @@ class Accesses:
         if not self.places.is_on_the_way(path):
             for form in self._forms_of(path):
                 if not storage.is_within(form, self._searched):
-                    self._tell(Event(kind, form, fingerprints.version(form)))
+                    self._tell(Event(kind, form, self._version(form)))
 
     def read_link(self, path: str) -> None:
-        if self._counts(path) and not self.places.is_on_the_way(path) and os.path.islink(path):
+        if self._counts(path) and not self.places.is_on_the_way(path) and self._is_link(path):
             self._tell(Event(Kind.READ_LINK, path))
 
     def listed(self, folder: str, pattern: str = "*") -> None:
         for form in self._forms_of(folder):
             if not storage.is_within(form, self._searched):
                 whole = os.path.join(glob.escape(form), pattern)
-                self._tell(Event(Kind.LISTED, whole, fingerprints.of_listing(whole)))
+                self._tell(Event(Kind.LISTED, whole, fingerprints.of_listing(whole, self._view)))
 
     def made_folder(self, path: str, is_private: bool = False) -> None:
         if self._counts(path) and not self.places.is_on_the_way(path):
             is_scratch = is_private and self.places.is_temporary(path)
-            if os.path.lexists(path):
+            if os.path.lexists(self._view.find(path, follow=False)):
                 self.looked_for(path)
             else:
                 self._tell(Event(Kind.MADE_SCRATCH if is_scratch else Kind.MADE, path))
 
-    def made_link(self, path: str) -> None:
+    def made_link(self, path: str, target: str = "") -> None:
+        self._note_taken(os.path.normpath(os.path.join(os.path.dirname(path), target)))
+        self._view.forget_links()
         self._real.clear()
         if self._counts(path):
             self._links += (path + "/",)
             self._tell(Event(Kind.MADE, path))
 
     def removed(self, path: str) -> None:
-        if os.path.islink(path):
+        if self._is_link(path):
             self._real.clear()
         if self._counts(path):
-            self._tell(Event(Kind.WROTE, path, fingerprints.version(path)))
+            self._tell(Event(Kind.WROTE, path, self._version(path)))
 
     def copied(self, source: str, target: str, is_move: bool = False) -> None:
         """By a hard link, or by a rename. Either gives the target all that the source holds."""
         self._real.clear()
         if not (self._counts(source) or self._counts(target)):
             return
-        if os.path.islink(source):
+        if self._is_link(source):
             self.made_link(target)
-        for within in _paths_within(source):
+        top = self._view.resolve(source, follow=False)
+        for within in (path.removeprefix(top) for path in self._view.walk(top)):
             self.opened(source + within, os.O_RDONLY)
             if self._counts(target + within):
                 self._tell(Event(Kind.MADE, target + within))
@@ -114,8 +127,8 @@ class Accesses:
         if _OF_THE_KERNEL.match(path):  # Its links would lead elsewhere for us than for the step.
             return given
         if folder not in self._real:
-            self._real[folder] = os.path.realpath(folder)
-        real = os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real[folder], name)
+            self._real[folder] = self._view.resolve(folder)
+        real = self._view.resolve(path) if self._is_link(path) else os.path.join(self._real[folder], name)
         return [real] if real != path and self._counts(real) else given
 
     def _counts(self, path: str, place: Place | None = None) -> bool:
@@ -124,8 +137,13 @@ class Accesses:
             self._tell(Event(Kind.TRACKED, "its tracker's files"))
         return place is Place.ORDINARY or (place is Place.SYSTEM and path in self.named)
 
+    def _version(self, path: str) -> str:
+        return fingerprints.version(self._view.find(path))
 
-def _paths_within(path: str) -> Iterator[str]:
-    yield ""
-    for parent, folders, names in () if os.path.islink(path) else os.walk(path):
-        yield from (os.path.join(parent, name).removeprefix(path) for name in (*folders, *names))
+    def _is_link(self, path: str) -> bool:
+        return os.path.islink(self._view.find(path, follow=False))
+
+    def _note_taken(self, path: str) -> None:
+        """ROOT/NODE/OUTPUT/ATTEMPT is what `gc` frees."""
+        if self._root and path.startswith(self._root) and not self.places.is_ignored(path):
+            self._tell(Event(Kind.TOOK, self._root + "/".join(path[len(self._root) :].split("/")[:3])))

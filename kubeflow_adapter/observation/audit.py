@@ -11,7 +11,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
@@ -20,16 +20,17 @@ from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.observation import callers, events, fingerprints
 from kubeflow_adapter.observation.accesses import Accesses
 from kubeflow_adapter.observation.events import Kind
-from kubeflow_adapter.observation.places import Place, Places
+from kubeflow_adapter.observation.places import Place
 
 _MAY_BE_SPECIAL = re.compile(r"/(etc|usr|var|lib)|.*(\.py$|mlruns|mlartifacts|wandb|\.git/)")
 _HELPER_OF_TRACKERS = re.compile(r"git|uname|nvidia-smi|wandb.*|gpu_stats")
 
 
 @contextlib.contextmanager
-def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool = False) -> Iterator[None]:
-    accesses = Accesses(places, lambda event: events.tell(*event), searched)
-    audit = _Audit(accesses, is_supervised)
+def watching(accesses: Accesses, is_supervised: bool = False, as_real: Callable[[str], str] = str) -> Iterator[None]:
+    """`as_real` gives the path that a place in a private folder stands for."""
+    audit = _Audit(accesses, is_supervised, as_real)
+    absolute = audit.absolute
     observers: dict[str, Any] = {
         "exec": audit.executed,
         "subprocess.Popen": audit.started,
@@ -40,11 +41,11 @@ def watching(places: Places, searched: Sequence[str] = (), is_supervised: bool =
     }
     if not is_supervised:
         observers |= {
-            "os.mkdir": lambda path, mode, _: accesses.made_folder(_absolute(path), is_private=mode == 0o700),
-            "os.symlink": lambda _, link, __: accesses.made_link(_absolute(link)),
-            "os.rename": lambda source, target, *_: accesses.copied(_absolute(source), _absolute(target), True),
-            "os.link": lambda source, target, *_: accesses.copied(_absolute(source), _absolute(target)),
-            "os.remove": lambda path, folder: accesses.removed(_absolute(path)) if folder in (None, -1) else None,
+            "os.mkdir": lambda path, mode, _: accesses.made_folder(absolute(path), is_private=mode == 0o700),
+            "os.symlink": lambda to, link, __: accesses.made_link(absolute(link), os.fsdecode(to)),
+            "os.rename": lambda source, target, *_: accesses.copied(absolute(source), absolute(target), True),
+            "os.link": lambda source, target, *_: accesses.copied(absolute(source), absolute(target)),
+            "os.remove": lambda path, folder: accesses.removed(absolute(path)) if folder in (None, -1) else None,
             "os.posix_spawn": lambda _, words, __: _started(words),
             "os.exec": lambda _, words, __: _started(words),
             "os.system": _started,
@@ -66,8 +67,11 @@ def depends_on(path: str) -> None:
 
 
 class _Audit:
-    def __init__(self, accesses: Accesses, is_supervised: bool) -> None:
-        self._accesses, self._is_supervised = accesses, is_supervised
+    def __init__(self, accesses: Accesses, is_supervised: bool, as_real: Callable[[str], str]) -> None:
+        self._accesses, self._is_supervised, self._as_real = accesses, is_supervised, as_real
+
+    def absolute(self, path: Any) -> str:
+        return self._as_real(os.path.abspath(os.fsdecode(path)))
 
     def opening(self, path: Any, _mode: object, flags: int) -> None:
         """The supervisor sees to all but Python's files and the system's. A step may open a great many others."""
@@ -76,7 +80,7 @@ class _Audit:
             events.observe(self._opened, path, flags)
 
     def _opened(self, path: Any, flags: int) -> None:
-        place = self._accesses.places.of(path := _absolute(path))
+        place = self._accesses.places.of(path := self.absolute(path))
         if place is Place.TRACKER and not flags & (os.O_WRONLY | os.O_CREAT):
             _read_from_tracker()
         if "/.git/" in path and _is_for_tracker():  # It notes the commit, which no result depends on.
@@ -92,11 +96,11 @@ class _Audit:
 
     def opened_database(self, name: Any) -> None:
         path = os.fsdecode(name).removeprefix("file:").partition("?")[0]
-        if self._accesses.places.of(_absolute(path)) is Place.TRACKER:
+        if self._accesses.places.of(self.absolute(path)) is Place.TRACKER:
             _read_from_tracker()
         elif path not in ("", ":memory:") and not self._is_supervised:
-            self._accesses.opened(_absolute(path), os.O_RDWR | os.O_CREAT)
-            self._accesses.opened(_absolute(path + "-wal"), os.O_RDWR)
+            self._accesses.opened(self.absolute(path), os.O_RDWR | os.O_CREAT)
+            self._accesses.opened(self.absolute(path + "-wal"), os.O_RDWR)
 
     def started(self, program: Any, words: Any, *_: object) -> None:
         if _HELPER_OF_TRACKERS.fullmatch(name := os.path.basename(os.fsdecode(program))) and _is_for_tracker():
@@ -108,17 +112,17 @@ class _Audit:
     def executed(self, code: object) -> None:
         """Python runs a module's top level with `exec`, however it was found."""
         if isinstance(code, CodeType) and code.co_name == "<module>" and code.co_filename.endswith(".py"):
-            path = _absolute(code.co_filename)
+            path = self.absolute(code.co_filename)
             if libraries.is_users(path) and self._accesses.places.of(path) is not Place.NOWHERE:
                 events.tell(Kind.RAN_FILE, path, fingerprints.version(path))
 
     def listing(self, folder: Any) -> None:
         if self._is_supervised and events.is_observing():  # The supervisor sees an observer's own listings too.
-            events.tell(Kind.EXCUSED, _absolute(folder))
+            events.tell(Kind.EXCUSED, self.absolute(folder))
         events.observe(self._listed, folder)
 
     def _listed(self, folder: Any) -> None:
-        if isinstance(folder, int) or self._accesses.places.of(folder := _absolute(folder or ".")) is Place.LIBRARY:
+        if isinstance(folder, int) or self._accesses.places.of(folder := self.absolute(folder or ".")) is Place.LIBRARY:
             return
         if self._accesses.places.of(folder) is Place.TRACKER:
             _read_from_tracker()
@@ -131,7 +135,7 @@ class _Audit:
             self._accesses.listed(folder)
 
     def matched(self, pattern: Any, folder: Any) -> None:
-        whole = os.path.normpath(os.path.join(glob.escape(_absolute(folder)), os.fsdecode(pattern)))
+        whole = os.path.normpath(os.path.join(glob.escape(self.absolute(folder)), os.fsdecode(pattern)))
         if callers.caller() is None:
             return
         if self._is_supervised:  # It looks for us, since it would take our own looks for the step's.
@@ -180,7 +184,3 @@ def _started(words: Any) -> None:
 
 def _is_path_glob(module: str, function: str) -> bool:
     return module.startswith("pathlib") and function.endswith("glob")
-
-
-def _absolute(path: Any) -> str:
-    return os.path.abspath(os.fsdecode(path))

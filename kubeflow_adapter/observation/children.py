@@ -15,6 +15,7 @@ from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.observation import callers, fingerprints, variables
 from kubeflow_adapter.observation.events import Event, Kind
 from kubeflow_adapter.observation.reads import Reads
+from kubeflow_adapter.overlay.view import View
 
 _LARGEST_SCRIPT, _MOST_SCRIPTS = 2**20, 2000
 
@@ -26,7 +27,7 @@ def take_in(reads: Reads, lines: Sequence[str], files: Iterable[str]) -> frozens
         lines: Their command lines, and any other texts that they were given.
         files: Those of the project that they read.
     """
-    texts = _texts_of(files)
+    texts = _texts_of(files, reads.view)
     scripts = [Syntax.of(text.encode("latin-1")) for path, text in texts.items() if path.endswith(".py")]
     of_shell = [text for path, text in texts.items() if path.endswith((".sh", ".bash")) or text.startswith("#!/bin")]
     found = frozenset[Habit]().union(*(script.habits for script in scripts))
@@ -46,7 +47,7 @@ def take_in(reads: Reads, lines: Sequence[str], files: Iterable[str]) -> frozens
             _add_listing(reads, folder, "*.py")
         for name in (name for name in modules if not callers.is_standard(name)):
             for path in (f"{folder}/{name}.py", f"{folder}/{name}/__init__.py"):
-                reads.add(Event(Kind.LOOKED_FOR, path, fingerprints.version(path)))
+                reads.add(Event(Kind.LOOKED_FOR, path, fingerprints.version(reads.view.find(path))))
     return found
 
 
@@ -79,16 +80,16 @@ def _package_of(path: str) -> str:
     return Path(path).parent.name if Path(path).stem in ("__init__", "__main__") else ""
 
 
-def _texts_of(paths: Iterable[str]) -> dict[str, str]:
+def _texts_of(paths: Iterable[str], view: View | None = None) -> dict[str, str]:
     """Scripts come first, since a child may also have read a great many files of data."""
     texts = {}
     for path in sorted(paths, key=lambda path: (not path.endswith((".py", ".sh")), path.count("/")))[:_MOST_SCRIPTS]:
         with contextlib.suppress(OSError):
-            if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SCRIPT:
-                texts[path] = Path(path).read_text(encoding="latin-1")
+            if os.path.isfile(place := view.find(path) if view else path) and os.path.getsize(place) <= _LARGEST_SCRIPT:
+                texts[path] = Path(place).read_text(encoding="latin-1")
     return {path: text for path, text in texts.items() if "\0" not in text}
 
 
 def _add_listing(reads: Reads, folder: str, pattern: str) -> None:
     whole = os.path.join(glob.escape(folder), pattern)
-    reads.add(Event(Kind.LISTED, whole, fingerprints.of_listing(whole)))
+    reads.add(Event(Kind.LISTED, whole, fingerprints.of_listing(whole, reads.view)))

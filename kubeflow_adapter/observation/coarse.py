@@ -15,7 +15,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from kubeflow_adapter import storage
 from kubeflow_adapter.cache import data
 from kubeflow_adapter.observation.fingerprints import ABSENT
-from kubeflow_adapter.observation.places import BY_PRODUCTS, OF_TRACKERS, Place, Places
+from kubeflow_adapter.observation.places import BY_PRODUCTS, Place, Places
+from kubeflow_adapter.overlay.policy import OF_TRACKERS
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import digest
 

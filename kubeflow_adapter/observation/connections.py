@@ -17,6 +17,7 @@ import psutil
 
 from kubeflow_adapter.observation import callers, events
 from kubeflow_adapter.observation.events import Kind
+from kubeflow_adapter.values import digest
 
 Address = tuple[str, int] | str  # A text is the path of a Unix socket.
 
@@ -101,6 +102,12 @@ def still_open(names: Sequence[str]) -> set[str]:
     return {name for name in names if name.rpartition(":")[2] in ports}
 
 
+def request_in(content: object) -> tuple[str, str] | None:
+    """The method and the target, if this is the start of an HTTP request."""
+    found = re.match(rb"([A-Z]+) (\S+) HTTP/", content[:8192]) if isinstance(content, bytes) else None
+    return (found[1].decode(), found[2].decode("latin-1")) if found else None
+
+
 def name_of(address: Address) -> str:
     if isinstance(address, str):
         return address.replace("\0", "@")
@@ -142,8 +149,14 @@ def watching(neighbourhood: Neighbourhood, step: int) -> Iterator[None]:
         if isinstance(host, str) and str(port).isdigit():
             vars(asked)[int(port)] = host  # type: ignore[index]
 
+    def sent(connection: Any, content: object) -> None:
+        if request := request_in(content):
+            host, path = name_of((connection.host, connection.port)), urlsplit(request[1]).path
+            events.tell(Kind.REQUESTED, f"{host} {digest(host, path)}", request[0])
+
     with contextlib.ExitStack() as stack:
-        stack.enter_context(events.auditing({"socket.getaddrinfo": functools.partial(events.observe, looked_up)}))
+        handlers: dict[str, Any] = {"socket.getaddrinfo": looked_up, "http.client.send": sent}
+        stack.enter_context(events.auditing({n: functools.partial(events.observe, h) for n, h in handlers.items()}))
         for name in ("connect", "connect_ex"):
             plain = getattr(socket.socket, name)
             setattr(socket.socket, name, lambda sock, address, plain=plain: connect(plain, sock, address))

@@ -30,6 +30,10 @@ class Kind(str, enum.Enum):
     SET = "set a variable"
     NAME = "took a name from one of the user's modules"
     FUNCTION = "called one of the user's functions"
+    REQUESTED = "sent an HTTP request, with this method"
+    TOOK = "read or linked to another step's output by its path"
+    LOGGED = "added to a real file, though its other writes are private"
+    REFUSED = "was stopped, for this reason"
     # These tell how to take what follows.
     JOINED = "is watched from within, from now on"
     PAUSED = "began or ended work of our own"
@@ -128,6 +132,21 @@ def auditing(handlers: Mapping[str, Callable[..., None]]) -> Iterator[None]:
     finally:
         _audited.clear()
         _audited.update(before)
+
+
+@contextlib.contextmanager
+def guarding(guards: Mapping[str, Callable[..., object]]) -> Iterator[None]:
+    """Like `auditing`, but before the handlers that there are. A guard stops a call by raising."""
+
+    def guarded(guard: Callable[..., object], then: Callable[..., None] | None, *arguments: Any) -> None:
+        if not (_pauses or is_observing()):
+            with _observing():
+                guard(*arguments)
+        if then:
+            then(*arguments)
+
+    with auditing({name: functools.partial(guarded, guard, _audited.get(name)) for name, guard in guards.items()}):
+        yield
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from kubeflow_adapter.code_digest import habits, installed
@@ -17,8 +17,9 @@ from kubeflow_adapter.observation.reads import Reads
 from kubeflow_adapter.observation.record import Project, Record
 from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.store import notes
+from kubeflow_adapter.values import digest
 
-_MOST_NOTED = 1000
+_MOST_NOTED, _MOST_URLS = 1000, 50
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Findings:
         doubts: Other reasons not to reuse its result.
         written: The files outside its outputs that it opened for writing.
         notes: For each place where its dependencies are wider than they might be.
-        read_back: The files outside its outputs that it made, and then read.
+        read_back: The real files outside its outputs that it made, and then read.
+        acted: This and the rest are as in `StepRecord`.
     """
 
     dependencies: Dependencies
@@ -41,6 +43,9 @@ class Findings:
     written: Collection[str] = ()
     notes: Sequence[str] = ()
     read_back: Collection[str] = ()
+    acted: bool = False
+    took: Sequence[str] = ()
+    traffic: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
 
 def findings_of(observation: Observation, code: Code, loading: Loading, project: Project, deploys: bool) -> Findings:
@@ -53,7 +58,8 @@ class _Finder:
         self._reads, self._is_coarse = observation.finish(), bool(observation.why_coarse)
         self._names, self._functions = (_places(self._reads, kind, project) for kind in (Kind.NAME, Kind.FUNCTION))
         self._behind = code_behind(code, self._names, self._functions, loading, project)
-        self._modules = [path for kind, path in self._reads.files() if kind is Kind.RAN_FILE and os.path.isfile(path)]
+        self._modules = [path for kind, path in self._reads.files() if kind is Kind.RAN_FILE]
+        self._modules = list(filter(os.path.isfile, map(project.view.find, self._modules)))
         of_modules = (Syntax.of(project.sources.peek(path)).habits for path in self._modules)
         self._habits = code.habits.union(self._behind.habits, *of_modules)
         self._is_widened = code.is_widened or self._behind.is_widened
@@ -82,7 +88,10 @@ class _Finder:
             doubts=[*sorted(reads.unseen), *(self._unexplained_change(survey) if survey else ())],
             written=reads.written(),
             notes=self._behind.notes,
-            read_back=reads.read_back,
+            read_back=[path for path in reads.read_back if not project.view.is_private(path)],
+            acted=bool(reads.effects() or reads.subjects(Kind.CONNECTED) or reads.subjects(Kind.MAY_FETCH)),
+            took=reads.subjects(Kind.TOOK),
+            traffic=_traffic_of(reads),
         )
 
     def _dependencies(self, more: Record) -> Dependencies:
@@ -90,7 +99,7 @@ class _Finder:
         libraries = _libraries_of(self._reads, code, behind)
         entries = project.record_of(self._reads, self._habits) | more
         if Habit.DOCSTRINGS in self._habits or _named_in(code, behind) - installed.INDIFFERENT_TO_DOCSTRINGS:
-            files = {*code.files, *behind.files, *self._modules}
+            files = {*code.files, *behind.files, *map(project.view.path_at, self._modules)}
             entries[record.DOCSTRINGS] = project.entries_of(record.DOCSTRINGS, files)
         found = Dependencies(
             project.folder,
@@ -115,7 +124,9 @@ class _Finder:
         texts.update(self._loading.texts if self._is_widened else ())
         named = survey.named_by(texts, self._observation.watch.places())
         digests = {self._project.name_of(path): survey.digest_of(path) for path in named}
-        return self._project.surveyed(survey, parts) | {record.NAMED: digests}
+        digests |= self._project.entries_of(record.NAMED, named if self._project.view else ())
+        private = {record.PRIVATE: {"files of the steps before it": digest(self._project.view.inherited)}}
+        return self._project.surveyed(survey, parts) | {record.NAMED: digests} | private
 
     def _unexplained_change(self, survey: coarse.Survey) -> list[str]:
         since, written = (self._loading if self._is_widened else self._observation).began_ns, self._reads.written()
@@ -135,6 +146,20 @@ class _Finder:
         in_child = (self._unwatched or Habit.WORKERS in signs) and Habit.NETWORK in signs
         is_likely = in_child or (self._is_coarse and Habit.NATIVE_CLIENT in signs)
         return ["it may have connected to a service from native code or a child process"] if is_likely else []
+
+
+def _traffic_of(reads: Reads) -> dict[str, list[str]]:
+    """The services that it reached, those whose requests we did not see, and the URLs that it got and sent to."""
+    hosts = reads.subjects(Kind.CONNECTED)
+    requests = [(*event.subject.split(" "), event.detail) for event in reads.told if event.kind is Kind.REQUESTED]
+    requests = [request for request in requests if request[0] in hosts]
+    found = {
+        "hosts": hosts,
+        "unseen": sorted(set(hosts).difference(host for host, _, _ in requests)),
+        "got": [url for _, url, method in requests if method == "GET"],
+        "sent": [url for _, url, method in requests if method not in ("GET", "HEAD", "OPTIONS", "CONNECT")],
+    }
+    return {name: some[:_MOST_URLS] for name, some in found.items() if some}
 
 
 def _note(subject: notes.Subject, paths: Collection[str], project: Project) -> None:

@@ -2,9 +2,12 @@
 
 import os
 import stat
+from fnmatch import fnmatchcase
 
 from kubeflow_adapter import storage
-from kubeflow_adapter.observation.places import BY_PRODUCTS, OF_TRACKERS
+from kubeflow_adapter.observation.places import BY_PRODUCTS
+from kubeflow_adapter.overlay.policy import OF_TRACKERS
+from kubeflow_adapter.overlay.view import View
 from kubeflow_adapter.values import digest
 
 ABSENT, FILE, FOLDER, PIPE = "absent", "file", "folder", "pipe"
@@ -16,9 +19,14 @@ def of_path(path: str) -> str:
     return kind_in(version(path))
 
 
-def of_listing(pattern: str) -> str:
+def of_listing(pattern: str, view: View | None = None) -> str:
     base, rest = storage.split_at_wildcard(pattern)
-    found = (path.removeprefix(base).strip("/") for path in storage.glob(base, rest))
+    found = {path.removeprefix(base).strip("/") for path in storage.glob(base, rest)}
+    for name, place in view.under(base).items() if view else ():
+        if not place:
+            found.discard(name)
+        elif fnmatchcase(name, rest.replace("**/", "*")) and ("**" in rest or name.count("/") == rest.count("/")):
+            found.add(name)
     return digest(sorted({name for name in found if _UNLISTED.isdisjoint(name.split("/"))}))
 
 

@@ -22,6 +22,7 @@ from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.observation import audit, callers, connections, events, record, variables
+from kubeflow_adapter.observation.accesses import Accesses
 from kubeflow_adapter.observation.census import Census
 from kubeflow_adapter.observation.events import Event, Kind
 from kubeflow_adapter.observation.places import Places
@@ -74,7 +75,9 @@ class Loading:
         neighbourhood = connections.Neighbourhood(os.getpid(), time.time(), trackers=connections.named_trackers())
         with (
             self._touches.tracing(),
-            audit.watching(Places([os.getcwd(), self.folder or os.getcwd()])),
+            audit.watching(
+                Accesses(Places([os.getcwd(), self.folder or os.getcwd()]), lambda event: events.tell(*event))
+            ),
             connections.watching(neighbourhood, os.getpid()),
             variables.watching(),
             events.listening(self._hear),

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest import libraries
+from kubeflow_adapter.overlay.policy import OF_TRACKERS
 from kubeflow_adapter.store.names import STATE_FOLDER_NAME
 
 
@@ -21,7 +22,6 @@ class Place(enum.Enum):
 
 
 BY_PRODUCTS = frozenset(("__pycache__", STATE_FOLDER_NAME, ".DS_Store", ".ipynb_checkpoints"))
-OF_TRACKERS = frozenset(("mlruns", "mlartifacts", "mlflow.db", "mlflow.db-journal", "mlflow.db-wal", "wandb", ".aim"))
 
 # The machine, the pod and its secrets; what libraries build for speed; and what SQLite and Python keep beside files.
 _NEVER = re.compile(
@@ -98,6 +98,9 @@ class Places:
         if not project and _OF_THE_SYSTEM.match(whole):
             return Place.SYSTEM
         return Place.ORDINARY if libraries.is_users(path) else Place.LIBRARY
+
+    def is_ignored(self, path: str) -> bool:
+        return (path + "/").startswith(self._ignored)
 
     def is_on_the_way(self, path: str) -> bool:
         """Whether a folder only leads to the project, an input or an output. That it exists says nothing."""

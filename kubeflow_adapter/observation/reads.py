@@ -9,6 +9,7 @@ from kubeflow_adapter.observation import fingerprints
 from kubeflow_adapter.observation.events import Event, Kind
 from kubeflow_adapter.observation.fingerprints import ABSENT
 from kubeflow_adapter.observation.places import is_in_home_cache
+from kubeflow_adapter.overlay.view import View
 
 _READS = (Kind.READ, Kind.RAN_FILE, Kind.RAN_SCRIPT)
 _OF_FILES = (*_READS, Kind.LOOKED_FOR, Kind.MEASURED, Kind.READ_LINK, Kind.LISTED, Kind.MADE, Kind.WROTE, Kind.APPENDED)
@@ -28,6 +29,7 @@ class Reads:
         packages: A file of each installed one that was used, by its folder of libraries, its name and its part.
         import_folders: Where a child process looked for modules. Some were `listed_again`, for that or another end.
         unseen: The reasons for which this may not be all.
+        view: The files as the step saw them.
     """
 
     versions: dict[tuple[Kind, str], str] = field(default_factory=dict)
@@ -45,6 +47,7 @@ class Reads:
     import_folders: set[str] = field(default_factory=set)
     listed_again: set[str] = field(default_factory=set)
     unseen: set[str] = field(default_factory=set)
+    view: View = field(default_factory=View)
     _scratch: set[str] = field(default_factory=set)
     _writes_at_listing: dict[str, int] = field(default_factory=dict)
 
@@ -102,21 +105,27 @@ class Reads:
     def lasting_listings(self) -> dict[str, str]:
         """Without those of folders that it made and has removed again."""
         folders = {pattern: storage.split_at_wildcard(pattern)[0] for pattern in self.listings}
-        gone = {p for p, folder in folders.items() if is_at_or_under(folder, self.made) and not os.path.exists(folder)}
+        gone = {p for p, folder in folders.items() if is_at_or_under(folder, self.made) and not self._exists(folder)}
         return {pattern: found for pattern, found in self.listings.items() if pattern not in gone}
 
     def effects(self) -> set[str]:
         """The paths that it left other than it found them. A file that it only added to is a log, and is none."""
-        changed = {path for path, was in self.opened_to_write.items() if fingerprints.version(path) != was}
-        return changed | set(filter(os.path.lexists, self.made))
+        changed = {path for path, was in self.opened_to_write.items() if self._version(path) != was}
+        return changed | set(filter(self._exists, self.made))
 
     def written(self) -> set[str]:
         return self.made | self.opened_to_write.keys() | self.appended.keys()
 
     def changed(self) -> set[str]:
         """The files that are no longer as they were when they were read. A cache counts as it was left."""
-        changed = {path for (_, path), was in self.files().items() if fingerprints.version(path) != was}
+        changed = {path for (_, path), was in self.files().items() if self._version(path) != was}
         return changed - {path for path in changed & self.written() if is_in_home_cache(path)}
+
+    def _version(self, path: str) -> str:
+        return fingerprints.version(self.view.find(path))
+
+    def _exists(self, path: str) -> bool:
+        return os.path.lexists(self.view.find(path, follow=False))
 
 
 def is_at_or_under(path: str, places: set[str]) -> bool:

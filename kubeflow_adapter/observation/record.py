@@ -9,7 +9,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from kubeflow_adapter import env, storage
+from kubeflow_adapter import redaction, storage
 from kubeflow_adapter.cache import data, key
 from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.sources import Sources
@@ -20,6 +20,7 @@ from kubeflow_adapter.observation.events import Kind
 from kubeflow_adapter.observation.fingerprints import ABSENT
 from kubeflow_adapter.observation.places import is_in_home_cache
 from kubeflow_adapter.observation.reads import Reads, is_at_or_under
+from kubeflow_adapter.overlay.view import View
 from kubeflow_adapter.results import Change
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
@@ -36,6 +37,7 @@ SIZE, TIME, LINK, LISTING = "size", "time", "link", "listing"
 EFFECT = "effect"  # As the step left it.
 PROGRAM = "program"  # By the content of what its name leads to.
 NAMED = "named"  # Under the coarse rule, a path outside the project.
+PRIVATE = "private"  # Under the coarse rule, all that the steps before it wrote privately.
 ENVIRONMENT = "environment"
 PLACE = "place"
 
@@ -59,6 +61,7 @@ class Project:
         root: That of the outputs, which are no data of the project's.
         served: The folders that Pushers write to.
         environ: The environment that variables are looked up in.
+        view: The files as the step sees them.
     """
 
     folder: str
@@ -68,6 +71,7 @@ class Project:
     root: str = ""
     served: Collection[str] = ()
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    view: View = field(default_factory=View)
 
     def record_of(self, reads: Reads, habits: Collection[Habit] = ()) -> Record:
         paths: dict[str, set[str]] = collections.defaultdict(set)
@@ -77,7 +81,9 @@ class Project:
         paths[FILE] -= {path for path in effects if is_in_home_cache(path)}
         paths[TIME] = _folded({*answers, *paths[FILE]}) if Habit.TIMES in habits else set()
         paths[LINK] = reads.links
-        paths[EFFECT] = _folded(effects)
+        paths[EFFECT] = _folded(
+            {path for path in effects if self.view.resolve(path, follow=False) not in self.view.written}
+        )
         if len(paths[FILE]) > MAX_PATHS:
             paths[FILE] = _fewer(paths[FILE])
             answers, listings = _outside(answers, paths[FILE]), _outside(listings, paths[FILE])
@@ -115,15 +121,18 @@ class Project:
         location = self.store.location if self.store else None
         own = [self.root, *([str(location.path)] if location and location.kind == "sqlite" else [])]
         noted = self.store.notes([notes.logs(), notes.deployed_files()]) if self.store else [None, None]
-        logs, deployed = ([self._path_of(name) for name in names or ()] for names in noted)
+        logs, deployed = ([self.path_of(name) for name in names or ()] for names in noted)
         return coarse.Survey([self.folder, os.getcwd()], [*own, *logs], [*self.served, *deployed], self.store)
 
     def surveyed(self, survey: coarse.Survey, parts: Iterable[str]) -> Record:
         return {part: {self.name_of(top): value for top, value in survey.digests(part).items()} for part in parts}
 
     def contents_in(self, record: key.Parts, written: Iterable[str] = ()) -> key.Parts:
-        """The files of a record that count by their content, apart from those that the code writes too."""
+        """The files of a record that count by their content, apart from those that the code or its trial writes."""
         own = set(map(self.name_of, written))
+        for name in (name for part in (FILE, MODULE, SCRIPT) for name in record.get(part, ()) if self.view):
+            path = self.path_of(name)
+            own.update([name] if self.view.is_private(path) or self.view.under(path) else [])
         return {
             part: {name: value for name, value in record.get(part, {}).items() if name not in own}
             for part in (FILE, MODULE, SCRIPT)
@@ -156,23 +165,27 @@ class Project:
         else:
             folder = next((folder for folder in self._folders if (path + "/").startswith(folder)), "")
             name = path[len(folder) :] or "."
-        return env.redact(name, {f"{{{variable}}}": value for variable, value in self.env.items()})
+        return redaction.redacted(name, {f"{{{variable}}}": value for variable, value in self._secrets.items()})
+
+    @functools.cached_property
+    def _secrets(self) -> Mapping[str, str]:
+        return {**redaction.secret_variables(), **self.env}
 
     @functools.cached_property
     def _folders(self) -> tuple[str, ...]:
         forms = (self.folder, os.path.realpath(self.folder)) if self.folder else ()
         return tuple(form.rstrip("/") + "/" for form in forms)
 
-    def _path_of(self, name: str) -> str:
-        name = re.sub(r"\$\{(\w+)\}", lambda found: self.env.get(found[1], found[0]), name)
+    def path_of(self, name: str) -> str:
+        name = re.sub(r"\$\{(\w+)\}", lambda found: self._secrets.get(found[1], found[0]), name)
         return storage.absolute(os.path.expanduser(name) if name.startswith("~/.") else name, self.folder)
 
     def _value_of(self, part: str, name: str, was: str, folder_then: str) -> str:
         if part == ENVIRONMENT and variables.never_counts(variables.name_behind(name, self.environ)):
             return was
-        if part in (ENVIRONMENT, PLACE, PROGRAM):
+        if part in (ENVIRONMENT, PLACE, PROGRAM, PRIVATE):
             return self._present(part, name)
-        path = self._path_of(name)
+        path = self.path_of(name)
         place = storage.split_at_wildcard(path)[0] if part == LISTING else path.removesuffix(data.ALL_FILES)
         if name.startswith("~/.") and Identity.from_environment().pod_name and not os.path.exists(place):
             return was  # Each pod begins with empty caches.
@@ -191,8 +204,25 @@ class Project:
             return digest(subject, self.environ.get(variables.name_behind(subject, self.environ)))
         if part == PLACE:
             return self.name_of(os.getcwd())
+        if part == PRIVATE:
+            return digest(self.view.inherited)
+        if part == LISTING:
+            return fingerprints.of_listing(subject, self.view)
+        if part == PROGRAM or not self.view:
+            return self._present_at(part, subject)
+        path = subject.removesuffix(data.ALL_FILES)
+        found = self._present_at(part, self.view.find(path, part not in (LINK, EFFECT)) + subject[len(path) :])
+        is_whole = part in (FILE, NAMED) or path != subject
+        within = self.view.under(path) if is_whole else {}
+        return (
+            digest(found, {name: self._present_at(EFFECT, place) for name, place in within.items()})
+            if within
+            else found
+        )
+
+    def _present_at(self, part: str, place: str) -> str:
         try:
-            return self._present_on_disk(part, subject)
+            return self._present_on_disk(part, place) if place not in ("", data.ALL_FILES) else ABSENT
         except (FileNotFoundError, NotADirectoryError):
             return ABSENT
         except OSError:
@@ -204,8 +234,6 @@ class Project:
             if path == os.path.realpath(sys.executable):
                 return _OUR_PYTHON
             return data.content_digest(path, self.store) if os.path.isfile(path) else ABSENT
-        if part == LISTING:
-            return fingerprints.of_listing(path)
         if part in (SOURCE, MODULE, DOCSTRINGS, SCRIPT):
             source = (Sources() if part == SCRIPT else self.sources).peek(path)
             if part == SOURCE:

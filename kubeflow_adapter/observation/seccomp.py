@@ -47,6 +47,24 @@ CALLS = {
     "symlink": (88, None),
     "symlinkat": (266, 36),
     "truncate": (76, 45),
+    "chmod": (90, None),
+    "fchmodat": (268, 53),
+    "fchmodat2": (452, 452),
+    "chown": (92, None),
+    "lchown": (94, None),
+    "fchownat": (260, 54),
+    "utime": (132, None),
+    "utimes": (235, None),
+    "utimensat": (280, 88),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
+    "statfs": (137, 43),
+    "setxattr": (188, 5),
+    "lsetxattr": (189, 6),
+    "getxattr": (191, 8),
+    "lgetxattr": (192, 9),
+    "listxattr": (194, 11),
+    "llistxattr": (195, 12),
     "connect": (42, 203),
     "sendto": (44, 206),
     "rt_sigaction": (13, 134),
@@ -68,7 +86,7 @@ MACHINES = {"x86_64": Machine(0, 0xC000003E, 317), "aarch64": Machine(1, 0xC0000
 
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_RECEIVE, _SEND, _ADD_FILE, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _KEEP_SPECULATION, _NEW_LISTENER, _ONLY_KILLABLE = 4, 8, 32
 _NO_NEW_PRIVILEGES, _CHILD_SUBREAPER = 38, 36
 _IO_URING_SETUP, _AT_EMPTY_PATH, _SIGCHLD = 425, 0x1000, 17
@@ -87,9 +105,9 @@ def obstacle() -> str:
     system = os.uname()
     if system.sysname != "Linux" or system.machine not in MACHINES or sys.maxsize < 2**32:
         return f"this is {system.sysname} on {system.machine}"
-    # Before 5.8 a listener is not told when its last process has ended.
-    is_old = [int(number) for number in re.findall(r"\d+", system.release)[:2]] < [5, 8]
-    return f"Linux {system.release} is older than 5.8" if is_old else ""
+    # Before 5.9 a listener cannot hand over a file.
+    is_old = [int(number) for number in re.findall(r"\d+", system.release)[:2]] < [5, 9]
+    return f"Linux {system.release} is older than 5.9" if is_old else ""
 
 
 def install() -> int:
@@ -165,10 +183,21 @@ class Listener:
         return None
 
     def let_through(self, call: Call) -> None:
+        self.answer(call, flags=1)
+
+    def answer(self, call: Call, value: int = 0, error: int = 0, flags: int = 0) -> None:
+        """The call is not made, and returns this. The caller may have been killed meanwhile."""
         try:  # noqa: SIM105
-            fcntl.ioctl(self.descriptor, _SEND, struct.pack("QqiI", call.token, 0, 0, 1))
+            fcntl.ioctl(self.descriptor, _SEND, struct.pack("QqiI", call.token, value, -error, flags))
         except OSError:
             pass
+
+    def answer_with_file(self, call: Call, descriptor: int, flags: int) -> None:
+        request = bytearray(struct.pack("QIIII", call.token, 0, descriptor, 0, flags))
+        try:
+            self.answer(call, fcntl.ioctl(self.descriptor, _ADD_FILE, request))
+        except OSError as error:
+            self.answer(call, error=error.errno or errno.EIO)
 
 
 if __name__ == "__main__" and not os.fork():

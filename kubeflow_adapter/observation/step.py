@@ -18,6 +18,8 @@ from kubeflow_adapter.observation.events import Event, Kind
 from kubeflow_adapter.observation.places import Places
 from kubeflow_adapter.observation.reads import Reads
 from kubeflow_adapter.observation.supervisor import Supervisor
+from kubeflow_adapter.observation.working_copy import WorkingCopy
+from kubeflow_adapter.overlay.privacy import Privacy
 
 VARIABLE = "KUBEFLOW_ADAPTER_WATCH"
 
@@ -33,6 +35,7 @@ class Watch:
         project: The pipeline's folder and the working folder.
         keyed: The paths that the step's key accounts for: its inputs, its outputs and its data.
         searched: The folders in which the front end looks for that data.
+        root: That of the pipeline's outputs.
         is_supervised: Whether its system calls are watched.
     """
 
@@ -41,10 +44,15 @@ class Watch:
     keyed: Sequence[str]
     searched: Sequence[str]
     neighbourhood: Neighbourhood
+    privacy: Privacy
+    root: str
     is_supervised: bool = False
 
     def places(self) -> Places:
         return Places(self.project, [*self.keyed, self.file])
+
+    def working_copy(self) -> WorkingCopy:
+        return WorkingCopy(self.privacy, self.project[-1])
 
 
 def obstacle() -> str:
@@ -58,9 +66,16 @@ def obstacle() -> str:
 @contextlib.contextmanager
 def watching(watch: Watch, code: Code, census: Census) -> Iterator[None]:
     unpredicted = {at: found for at, found in census.functions.items() if code.functions.get(at, 0) < len(found)}
-    places = watch.places()
+    places, copy = watch.places(), watch.working_copy()
+    accesses = Accesses(
+        places, lambda event: events.tell(*event), watch.searched, view=watch.privacy.view, root=watch.root
+    )
+    as_real = watch.privacy.view.path_at if watch.is_supervised else copy.with_real_paths
+    if not watch.is_supervised:
+        copy.enter()
     with (
-        audit.watching(places, watch.searched, watch.is_supervised),
+        audit.watching(accesses, watch.is_supervised, as_real),
+        contextlib.nullcontext() if watch.is_supervised else copy.guarded(),
         connections.watching(watch.neighbourhood, os.getpid()),
         variables.watching(),
         code_use.watching(census.modules, unpredicted, code.names),
@@ -86,13 +101,16 @@ class Observation:
         searched: Sequence[str],
         texts: Sequence[str],
         ours: Sequence[tuple[str, int]],
+        privacy: Privacy,
+        root: str,
     ) -> None:
         self._file = tempfile.NamedTemporaryFile("rb", buffering=0, prefix="events-")  # noqa: SIM115
         self.began_ns, self.texts = os.stat(self._file.name).st_ctime_ns, texts
         neighbourhood = Neighbourhood(os.getpid(), time.time(), ours, connections.named_trackers())
-        self.watch = Watch(self._file.name, project, keyed, searched, neighbourhood)
+        self.watch = Watch(self._file.name, project, keyed, searched, neighbourhood, privacy, root)
+        privacy.policy.own.append(os.path.realpath(self._file.name))
         self.why_coarse = obstacle() or "the step has no process of its own"
-        self._reads, self._unread = Reads(), b""
+        self._reads, self._unread = Reads(view=privacy.view), b""
         self._supervisor: Supervisor | None = None
 
     @property
@@ -100,18 +118,25 @@ class Observation:
         return f"the coarse rule, since {self.why_coarse}" if self.why_coarse else "its system calls"
 
     def supervise(self, listener: int, step: int) -> None:
-        accesses = Accesses(self.watch.places(), self._reads.add, self.watch.searched, self.texts)
-        self._supervisor = Supervisor(listener, step, self._reads, accesses, self.watch.neighbourhood, self._told)
+        watch, reads = self.watch, self._reads
+        accesses = Accesses(watch.places(), reads.add, watch.searched, self.texts, watch.privacy.view, watch.root)
+        self._supervisor = Supervisor(listener, step, reads, accesses, watch.neighbourhood, self._told, watch.privacy)
         self.why_coarse = ""
 
     def finish(self) -> Reads:
         self._end_supervisor()
-        for event in self._told():
-            if event.kind not in _FOR_THE_SUPERVISOR:
+        for event in [] if self._file.closed else self._told():
+            if event.kind is Kind.LOGGED:
+                self.watch.privacy.policy.logs.add(event.subject)
+            elif event.kind not in _FOR_THE_SUPERVISOR:
                 self._reads.add(event)
         if not os.path.exists(self._file.name):
             self._reads.unseen.add("the record of what it read was lost")
         return self._reads
+
+    def refusal(self) -> str:
+        """Why the step was stopped, if it was. Ask once its process has ended."""
+        return next(iter(self.finish().subjects(Kind.REFUSED)), "")
 
     def close(self) -> None:
         self._end_supervisor()
@@ -131,6 +156,7 @@ class Observation:
 class _Writer:
     def __init__(self, watch: Watch, places: Places) -> None:
         self._file, self._places, self._is_broken = watch.file, places, False
+        self._policy = watch.privacy.policy
         self._last: dict[tuple[Kind, str], str] = {}
 
     def __call__(self, event: Event) -> None:
@@ -139,6 +165,7 @@ class _Writer:
             self._places.ignore([subject])
         elif kind is Kind.TRACKS_AT:
             self._places.add_tracker(subject)
+            self._policy.add_tracker(subject)
         is_news = kind in _FOR_THE_SUPERVISOR or not detail or self._last.get((kind, subject)) != detail
         if kind in (Kind.VARIABLE, Kind.TRACKED, Kind.CONNECTED):
             is_news = (kind, subject) not in self._last

@@ -1,8 +1,9 @@
 """Follow the system calls of a step, its threads and its child processes, from a thread of the run's process.
 
-Each call waits while we look at what it is about to touch, and is then let through unchanged.
+Each call waits while we look at what it is about to touch, and is then let through. `redirect` may answer it instead.
 """
 
+import contextlib
 import dataclasses
 import glob
 import os
@@ -21,7 +22,9 @@ from kubeflow_adapter.observation.connections import Neighbourhood
 from kubeflow_adapter.observation.events import Event, Kind
 from kubeflow_adapter.observation.places import Place
 from kubeflow_adapter.observation.reads import Reads
+from kubeflow_adapter.observation.redirect import Redirect
 from kubeflow_adapter.observation.seccomp import Call
+from kubeflow_adapter.overlay.privacy import Privacy
 
 _COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*\.pyc")
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)((?:/[^/.]+){0,2})")
@@ -60,9 +63,12 @@ class Supervisor:
         accesses: Accesses,
         neighbourhood: Neighbourhood,
         told: Callable[[], list[Event]],
+        privacy: Privacy,
     ) -> None:
         self._listener, self._step, self._reads, self._told = seccomp.Listener(listener), step, reads, told
         self._accesses, self._neighbourhood = accesses, neighbourhood
+        self._privacy, self._view = privacy, privacy.view
+        self._redirect = Redirect(self._listener, privacy, lambda cause: reads.add(Event(Kind.REFUSED, cause)))
         self._is_paused = True  # Until the step's own code is about to start.
         self._excused: set[str] = set()
         self._processes: dict[int, _Process] = {}  # By the id of each of their threads.
@@ -76,29 +82,51 @@ class Supervisor:
         """Call this once the step's process has ended."""
         os.write(self._waker, b".")
         self._thread.join()
+        self._catch_up()
+        if self._privacy.policy.is_private and self._listener.has_processes:
+            os.read(self._woken, 1)
+            self._redirect.has_ended = True
+            threading.Thread(target=self._serve_leftovers, daemon=True).start()
+            return
         try:
             if self._listener.has_processes:
                 kept, quiet = self._listener.descriptor, subprocess.DEVNULL
                 keeper = [sys.executable, "-IS", seccomp.__file__, str(kept)]
                 subprocess.run(keeper, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[kept], start_new_session=True)
         finally:
-            for descriptor in (self._listener.descriptor, self._woken, self._waker):
-                os.close(descriptor)
-        self._catch_up()
+            self._close_descriptors()
+
+    def _close_descriptors(self) -> None:
+        for descriptor in (self._listener.descriptor, self._woken, self._waker):
+            os.close(descriptor)
+
+    def _serve_leftovers(self) -> None:
+        """A process that a trial's step has left running, such as a server, ends with the trial."""
+        while call := self._listener.receive():
+            with contextlib.suppress(Exception):
+                if self._redirect.answer(call, syscalls.paths_in(call, self._view)):
+                    continue
+            self._listener.let_through(call)
+        self._close_descriptors()
 
     def _serve(self) -> None:
         while call := self._listener.receive():
+            is_answered = False
             try:
-                self._look_at(call)
+                paths = syscalls.paths_in(call, self._view)
+                try:
+                    self._look_at(call, paths)
+                finally:  # A write must not get through because we failed to note it.
+                    is_answered = not self._is_paused and self._redirect.answer(call, paths)
             except (FileNotFoundError, ProcessLookupError, syscalls.BadArgument):
                 pass  # The caller has been killed, or its call is about to fail.
             except Exception as error:  # The step must go on, whatever went wrong here.
                 self._reads.unseen.add(f"one of its processes could not be watched ({type(error).__name__})")
-            self._listener.let_through(call)
+            if not is_answered:
+                self._listener.let_through(call)
 
-    def _look_at(self, call: Call) -> None:
+    def _look_at(self, call: Call, paths: list[str]) -> None:
         # Most calls come from importing libraries, and need no more than this.
-        paths = syscalls.paths_in(call)
         if len(paths) == 1 and call.name[:4] != "exec" and self._accesses.places.of(paths[0]) is Place.LIBRARY:
             if paths[0].endswith((".py", ".so")) and (installed := _INSTALLED.match(paths[0])):
                 self._reads.packages.setdefault((installed[1], installed[2], installed[3]), paths[0])
@@ -121,6 +149,7 @@ class Supervisor:
                 self._accesses.places.ignore([event.subject])
             elif event.kind is Kind.TRACKS_AT:
                 self._accesses.places.add_tracker(event.subject)
+                self._privacy.policy.add_tracker(event.subject)
             elif event.kind is Kind.EXCUSED:
                 self._excused.add(event.subject)
             elif event.kind is Kind.LISTED:
@@ -143,7 +172,7 @@ class Supervisor:
             case "readlink" | "readlinkat":
                 accesses.read_link(paths[0])
             case "getdents" | "getdents64":
-                if listed := self._process_of(call.thread).opened.pop(syscalls.behind(call.thread, arguments[0]), None):
+                if listed := self._process_of(call.thread).opened.pop(self._behind(call.thread, arguments[0]), None):
                     listed()
             case "mkdir" | "mkdirat":
                 accesses.made_folder(paths[0], is_private=arguments[1 if name == "mkdir" else 2] & 0o777 == 0o700)
@@ -152,7 +181,7 @@ class Supervisor:
             case "rename" | "renameat" | "renameat2" | "link" | "linkat":
                 accesses.copied(paths[0], paths[1], is_move=name.startswith("rename"))
             case "symlink" | "symlinkat":
-                accesses.made_link(paths[0])
+                accesses.made_link(paths[0], syscalls.link_target_in(call))
             case "connect" | "sendto":
                 self._connected(call)
             case seccomp.FOREIGN:
@@ -166,11 +195,11 @@ class Supervisor:
             process.scripts.add(path)
         if not process.is_child and path in self._excused:
             self._excused.remove(path)
-            process.opened.pop(os.path.realpath(path), None)
+            process.opened.pop(self._view.resolve(path), None)
             self._accesses.looked_for(path)
-        elif flags & os.O_PATH or os.path.isdir(path):
+        elif flags & os.O_PATH or os.path.isdir(self._view.find(path)):
             is_python = process.is_child and _program_of(call.thread).startswith("python")
-            process.opened[os.path.realpath(path)] = self._meaning_of_listing(
+            process.opened[self._view.resolve(path)] = self._meaning_of_listing(
                 process, path, looks_before if is_python else 0
             )
             self._accesses.looked_for(path)
@@ -193,13 +222,13 @@ class Supervisor:
         return lambda: self._accesses.listed(folder)
 
     def _executed(self, call: Call, program: str) -> None:
-        if not os.path.isfile(program):  # It goes on to the next folder of its PATH.
+        if not os.path.isfile(self._view.find(program)):  # It goes on to the next folder of its PATH.
             if not self._is_paused:
                 self._accesses.looked_for(program)
             return
         words, folder = (
             syscalls.words_at(call.thread, call.arguments[1 if call.name == "execve" else 2]),
-            syscalls.behind(call.thread),
+            self._view.path_at(syscalls.behind(call.thread)),
         )
         name = os.path.basename(program)
         is_trackers = name in self._excused or self._process_of(call.thread).is_trackers
@@ -229,6 +258,9 @@ class Supervisor:
         kind = self._neighbourhood.kind_of(address, self._step)
         if kind and (call.name == "sendto" or connections.would_succeed(address, is_datagram)):
             self._reads.add(Event(kind, connections.name_of(address)))
+
+    def _behind(self, thread: int, descriptor: int) -> str:
+        return self._view.path_at(syscalls.behind(thread, descriptor))
 
     def _process_of(self, thread: int) -> _Process:
         if thread not in self._processes:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kubeflow_adapter import env, identity, storage
+from kubeflow_adapter import env, identity, redaction, storage
 from kubeflow_adapter.observation import callers, events
 from kubeflow_adapter.observation.events import Kind
 from kubeflow_adapter.values import digest
@@ -37,7 +37,7 @@ _PASSING_IT_ON = ("os", "collections", "collections.abc", "_collections_abc", "s
 def never_counts(name: str) -> bool:
     """Whether a variable is identity, is one of ours, is a credential, or comes from `--secret`."""
     is_identity = name in identity.VARIABLES or name == "HOSTNAME"
-    is_secret = name in env.CREDENTIALS or name in os.environ.get(env.SECRET_NAMES, "").split(",")
+    is_secret = name in redaction.CREDENTIALS or name in os.environ.get(redaction.SECRET_NAMES, "").split(",")
     return is_identity or is_secret or name.startswith(env.OWN_PREFIX)
 
 

@@ -95,6 +95,8 @@ class Node:
         tolerates: Those of `upstream` whose failure does not keep it from starting.
         is_conditional: Whether it is inside a condition or a loop, and so may never run.
         is_exit_handler: Whether it runs at the end of any run that it is part of, a trial too.
+        is_later: Whether the score does not need it. It then waits for `promote`, and may be what deploys.
+        is_allowed: Whether trials run it, and let it write where it likes.
         at_once: For a node in a loop, how many of its copies may run at once. 0 sets no limit.
         parameters: The values that are known. A structured value is JSON text.
         json_parameters: The parameters that hold JSON text, or would if they were set.
@@ -119,6 +121,8 @@ class Node:
     tolerates: Sequence[str] = ()
     is_conditional: bool = False
     is_exit_handler: bool = False
+    is_later: bool = False
+    is_allowed: bool = False
     at_once: int = 0
     inputs: Mapping[str, Input] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
@@ -167,6 +171,10 @@ class Node:
         folder = filesystem.get("base_directory") or filesystem.get("baseDirectory")
         return folder if isinstance(folder, str) else None
 
+    @property
+    def makes_files(self) -> bool:
+        return any(output.artifact_type != names.PARAMETER for output in self.outputs.values())
+
     def makes(self, artifact_type: str) -> bool:
         return not self.is_resolver and any(output.artifact_type == artifact_type for output in self.outputs.values())
 
@@ -191,6 +199,11 @@ class Node:
         return dataclasses.replace(self, parameters={**self.parameters, **plain}, open_parameters=still_open)
 
 
+def component_of(step: str) -> str:
+    """KFP numbers the calls of a component in the order of their lines, as in `train` and `train-2`."""
+    return re.sub(r"(\.[0-9]+)+$|-[0-9]+(?=\.|$)", "", step)
+
+
 @dataclass(frozen=True)
 class Plan:
     """A whole pipeline.
@@ -200,6 +213,7 @@ class Plan:
         folder: Where the pipeline's source is. Paths within it count as relative.
         nodes: Each comes after all of the nodes that it depends on.
         kind: TFX or KFP. Where a step fails, TFX starts no other, and KFP goes on with those that do not need it.
+        givers: For each of an Experiment's metrics, the nodes whose values of it count.
     """
 
     name: str
@@ -207,6 +221,7 @@ class Plan:
     folder: str
     nodes: Sequence[Node]
     kind: str = TFX
+    givers: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def node_id_of(self, step: str) -> str:
         """A loop's steps are copies of a node, with the number of their item after its id, as in `train.0`."""
@@ -231,6 +246,36 @@ class Plan:
             else node
             for node in self.nodes
         )
+
+    def with_allowed(self, node_ids: Iterable[str]) -> "Plan":
+        allowed = {self.node(node_id).id for node_id in node_ids}
+        return self.with_nodes(dataclasses.replace(node, is_allowed=node.id in allowed) for node in self.nodes)
+
+    def with_needed(self, node_ids: Iterable[str]) -> "Plan":
+        """The same, where every node is later but these and their ancestors."""
+        needed = self.with_ancestors(node_ids)
+        return self.with_nodes(dataclasses.replace(node, is_later=node.id not in needed) for node in self.nodes)
+
+    def may_deploy(self, node: Node) -> bool:
+        """Whether it is marked, or comes after all that the score needs of its ancestors."""
+        if node.touches_production or not node.is_later or node.is_exit_handler or node.role is not Role.COMPONENT:
+            return node.deploys
+        before = self.with_ancestors(other.id for other in self.nodes if other.id in node.upstream)
+        return any(other.id in before and not other.is_later for other in self.nodes)
+
+    def held_back(self) -> dict[str, str]:
+        """The nodes that are known to touch production, and those that need them, each with the reason."""
+        reasons: dict[str, str] = {}
+        first: dict[str, str] = {}
+        for node in self.nodes:
+            # An exit handler can run without the others, unless it is a pipeline that holds them.
+            needed = set(node.upstream).difference(node.tolerates if node.is_exit_handler else ())
+            if node.touches_production and not node.is_allowed:
+                does = "it has side effects" if node.declared.side_effects else "it pushes a model"
+                first[node.id], reasons[node.id] = node.id, f"{does}, so it waits for promote"
+            elif leaders := [first[other] for other in first if other in needed]:
+                first[node.id], reasons[node.id] = leaders[0], f"it follows {leaders[0]}, so it waits for promote"
+        return reasons
 
     def with_max_ages(self, seconds: Mapping[str, float]) -> "Plan":
         """The same, with the results of these nodes trusted for so long."""

@@ -4,12 +4,13 @@ import dataclasses
 import math
 import os
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter import env as environments
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.objective import Objective
 from kubeflow_adapter.pipeline import arguments as conversions
 from kubeflow_adapter.pipeline.reference import Snapshot, is_file, reference_to, split
 from kubeflow_adapter.store.location import Location
@@ -38,6 +39,10 @@ class Setup:
         deploy_steps: Steps to treat as if they were declared to have side effects, so that they wait for `promote`.
         reuse: Sources whose stored results are trusted, as `fetch` for good or `fetch=12h` for that long.
         forced: For each step that a sweep is to compute once more, the time before which no result counts.
+        allow: Steps that trials run, and that may write where they like.
+        metrics: Those of the Experiment that it is loaded for. A sweep sets this and the next two.
+        searched: The names of that Experiment's parameters.
+        reach: For each of those that is an argument of the factory, the steps that it was seen to change.
     """
 
     pipeline: Any
@@ -56,13 +61,20 @@ class Setup:
     deploy_steps: Sequence[str] = ()
     reuse: Sequence[str] = ()
     forced: Mapping[str, float] = field(default_factory=dict)
+    allow: Sequence[str] = ()
+    metrics: Sequence[str] = ()
+    searched: Sequence[str] = ()
+    reach: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.enable_cache and not self.cache:
             raise BadInput("The cache is turned both on and off. Keep one of --cache and --no-cache.")
         object.__setattr__(self, "env", environments.checked(self.env))
-        steps = [self.deploy_steps] if isinstance(self.deploy_steps, str) else self.deploy_steps
-        object.__setattr__(self, "deploy_steps", sorted(set(steps)))
+        for name in ("deploy_steps", "allow"):
+            steps = getattr(self, name)
+            object.__setattr__(self, name, sorted({steps} if isinstance(steps, str) else set(steps)))
+        if both := [step for step in self.allow if step in self.deploy_steps]:
+            raise BadInput(f"--deploy keeps {both[0]} out of trials, and --allow lets it in. Keep one of them.")
         object.__setattr__(self, "reuse", [self.reuse] if isinstance(self.reuse, str) else list(self.reuse))
         if self.max_ages and not self.cache:
             raise BadInput("--reuse trusts the cache, and --no-cache turns it off. Keep one of them.")
@@ -97,6 +109,9 @@ class Setup:
         }
         return dataclasses.replace(self, arguments={**self.arguments, **passed})
 
+    def scored_by(self, objective: Objective | None, searched: Iterable[str]) -> "Setup":
+        return dataclasses.replace(self, metrics=objective.metrics if objective else [], searched=list(searched))
+
     def store_location(self, own_store: Any) -> Location:
         """The store to use, given the one that the pipeline itself names, if any."""
         return Location.for_pipeline(self.store, own_store)
@@ -125,7 +140,7 @@ class Setup:
     def record(self) -> dict[str, Any]:
         """What a pod or a later command needs of it, as JSON. It lacks the store and `env`, which may hold secrets."""
         # Fields that format 1 lacks are left out unless they are set, so that a manifest stays as it was.
-        added = ("enable_cache", "name", "tuned_by", "deploy_steps", "reuse")
+        added = ("enable_cache", "name", "tuned_by", "deploy_steps", "reuse", "allow", "reach")
         newer = {name: value for name in added if (value := getattr(self, name))}
         return newer | {
             "pipeline": self.pipeline if isinstance(self.pipeline, str) else None,
@@ -143,6 +158,6 @@ class Setup:
         return cls(**known | {name: conversions.restored(record[name]) for name in ("arguments", "parameters")})
 
     def _plain(self, pipeline: str | Snapshot) -> "Setup":
-        kept = {name: getattr(self, name) for name in ("env", "pinned", "forced")}
+        kept = {name: getattr(self, name) for name in ("env", "pinned", "forced", "metrics", "searched")}
         kept["store"] = self.store and Location.of(self.store)
         return dataclasses.replace(Setup.from_record(self.record()), pipeline=pipeline, **kept)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kubeflow_adapter import env
+from kubeflow_adapter import redaction
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.index import lease_of
 from kubeflow_adapter.cache.key import Parts
@@ -17,6 +17,7 @@ from kubeflow_adapter.observation.dependencies import Dependencies
 from kubeflow_adapter.pipeline.plan import Node
 from kubeflow_adapter.results import Metrics, Step
 from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.runtime.scoring import counts_for
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.attempts import ExecutionWriter, mark_dead
 from kubeflow_adapter.store.client import Store, set_texts, text_of
@@ -49,14 +50,18 @@ class Attempt:
             promoted_trial_id=run.promoted_trial_id,
             log=run.log,
             commit=run.commit,
+            counts_for=counts_for(run.plan, node.id, run.metrics),
+            is_later=node.is_later,
+            may_deploy=run.plan.may_deploy(node),
+            was_private=not run.rules.touches_production,
             **known,
         )
         groups = run.contexts(node)
         self._writer = ExecutionWriter(run.store, node.type_name, node.base_type, run.identity, groups, self.subject)
-        self._writer.set_parameters(node.stored_parameters())
+        self._writer.set_parameters(redaction.hidden(node.stored_parameters()))
         if node.hyperparameters:
-            set_texts(self.execution, {names.HYPERPARAMETERS: to_json(node.hyperparameters)})
-        set_texts(self.execution, {names.KEY: key.of(parts), names.KEY_PARTS: to_json(parts)})
+            set_texts(self.execution, {names.HYPERPARAMETERS: to_json(redaction.hidden(node.hyperparameters))})
+        set_texts(self.execution, {names.KEY: key.of(run.store.homes.as_first(parts)), names.KEY_PARTS: to_json(parts)})
 
     @property
     def execution(self) -> Execution:
@@ -86,6 +91,8 @@ class Attempt:
         self._writer.identity = dataclasses.replace(self._writer.identity, **own)  # It may have had a pod of its own.
         for name, value in properties.items():
             self.execution.custom_properties[name].CopyFrom(value)
+            if value.string_value and name not in (*names.IDENTITY.values(), names.HANDED_FILES):
+                set_texts(self.execution, {name: redaction.hidden(value.string_value)})
         set_texts(self.execution, {names.METRICS: to_json(metrics), names.FILES: to_json(files)})
         set_texts(self.execution, {names.DEPENDENCIES: dependencies.text()})
         return self._write(Execution.COMPLETE, outputs, [entry], ended=time.time())
@@ -97,7 +104,7 @@ class Attempt:
         return self._write(Execution.CACHED, outputs, [], **known, ended=time.time())
 
     def fail(self, error: str, metrics: Metrics, entries: Sequence[Context] = (), dead: bool = False) -> bool:
-        error = env.scrub(error, self._run.setup.env)
+        error = redaction.scrubbed(error, self._run.setup.env)
         if len(error) > _LONGEST_ERROR:
             error = f"{error[: _LONGEST_ERROR // 2]} ... {error[-_LONGEST_ERROR // 2 :]}"
         set_texts(self.execution, {names.METRICS: to_json(metrics), names.FILES: "{}"})

@@ -2,10 +2,11 @@
 
 import dataclasses
 
-from kubeflow_adapter.errors import AdapterError, listing
+from kubeflow_adapter import results
+from kubeflow_adapter.errors import AdapterError, BadInput, listing
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.runtime.recorded import RecordedSetup
+from kubeflow_adapter.runtime.recorded import RecordedSetup, with_secrets
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of, text_of
 from kubeflow_adapter.store.queries import Context
@@ -20,7 +21,8 @@ def with_best_of(given: Setup, store: Store, experiment: Context) -> tuple[Setup
     setup = dataclasses.replace(given, bind={**then.bind, **given.bind})
     # What is given now wins, under whichever name it sets the same thing.
     taken = {*given.arguments, *(target for known in given.parameters for target in setup.targets_of(known))}
-    values = {**then.parameters, **json_of(trial, names.PARAMETERS)}
+    searched = json_of(trial, names.PARAMETERS)
+    values = {**with_secrets(then.parameters, given), **searched}
     values = {known: value for known, value in values.items() if taken.isdisjoint(setup.targets_of(known))}
     aliases = {known: paths for known, paths in then.bind.items() if known in {**values, **given.parameters}}
     source = {"experiment": name, "trial": text_of(trial, names.NAME)}
@@ -28,7 +30,8 @@ def with_best_of(given: Setup, store: Store, experiment: Context) -> tuple[Setup
         given, parameters={**values, **given.parameters}, bind={**aliases, **given.bind}, tuned_by=source
     )
     lacking = [f"--arg {known}" for known in then.arguments if known not in {**given.arguments, **setup.parameters}]
-    lacking += [f"--env {known}" for known in (recorded.env_digests if recorded else ()) if known not in given.env]
+    RecordedSetup(Setup(None), recorded.env_digests if recorded else {}).check_secrets(setup)
+    setup = dataclasses.replace(setup, reach=then.reach).scored_by(trials.objective_of(experiment), searched)
     return setup, [f"{name} was swept with {listing(lacking)}, which is not given now"] if lacking else []
 
 
@@ -45,6 +48,19 @@ def best_trial(store: Store, experiment: Context) -> Context:
         lack = "meets the constraints" if any(trial.unmet for trial in sweep.trials) else "has a result"
         raise AdapterError(f"No trial of {sweep.experiment} {lack}. See: kubeflow-adapter trials {sweep.experiment}")
     return next(trial for trial in store.children_of(experiment) if text_of(trial, names.NAME) == sweep.best)
+
+
+def check_clear_winner(store: Store, experiment: Context) -> None:
+    """Before the best trial is served without being named."""
+    sweep, choose = trials.read_sweep(store, experiment), "Choose with --trial NAME."
+    for trial in store.children_of(experiment):
+        if trials.refusal_of(trial) and not text_of(trial, names.EARLIER_CODE):
+            raise BadInput(f"{sweep.experiment} was refused: {trials.refusal_of(trial)} Then sweep again.")
+    all_alike = [dataclasses.replace(trial, earlier_code=False) for trial in sweep.ranked()]
+    top = results.best_of(all_alike, sweep.objective)
+    if any(trial.name == top and trial.earlier_code for trial in sweep.trials):
+        since = f"The best since is {sweep.best}" if sweep.best != top else "No trial since has a result"
+        raise BadInput(f"The best score is that of {top}, which was made by earlier code. {since}", fix=choose)
 
 
 def setup_of_trial(store: Store, experiment: Context, trial: Context) -> RecordedSetup | None:

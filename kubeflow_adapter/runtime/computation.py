@@ -1,26 +1,33 @@
 """Compute one step, and check afterwards that what it read is still what its key says."""
 
+import contextlib
 import dataclasses
 import os
+import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
-from kubeflow_adapter import env, staging, storage
+from kubeflow_adapter import env, redaction, staging, storage
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.outputs import Inventory, inventory
-from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.errors import AdapterError, Harmful
 from kubeflow_adapter.katib.collectors import DB_MANAGER
 from kubeflow_adapter.observation.dependencies import Dependencies
 from kubeflow_adapter.observation.findings import Findings, findings_of
 from kubeflow_adapter.observation.step import Observation
+from kubeflow_adapter.overlay import layers
+from kubeflow_adapter.overlay.policy import Policy
+from kubeflow_adapter.overlay.privacy import Privacy
 from kubeflow_adapter.pipeline.plan import KFP, Node, Role
-from kubeflow_adapter.runtime import contents, freshness, handed_files
+from kubeflow_adapter.runtime import bucket_paths, contents, freshness, handed_files, private_files
+from kubeflow_adapter.runtime.attempt import Attempt
 from kubeflow_adapter.runtime.external_data import ExternalData, data_of
 from kubeflow_adapter.runtime.frontend import Produced, StepRequest
 from kubeflow_adapter.runtime.metrics import Reports
 from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.runtime.scoring import counts_for
 from kubeflow_adapter.runtime.sharing import refuse_changes
 from kubeflow_adapter.runtime.step_process import StepProcess
 from kubeflow_adapter.runtime.stopping import Referee
@@ -29,6 +36,7 @@ from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import text_of
 from kubeflow_adapter.store.queries import PropertyValue, StoredArtifact
 from kubeflow_adapter.store.steps import Artifacts, all_of, has_files
+from kubeflow_adapter.store.texts import replace_text, with_secrets, without_secrets
 from kubeflow_adapter.values import texts_in, to_json
 
 
@@ -45,12 +53,19 @@ class Result:
     why_source: Sequence[str] = ()
     day: str = ""
     shared_file: str = ""
+    acted: bool = False
+    took: Sequence[str] = ()
+    traffic: bucket_paths.Traffic = field(default_factory=dict)
 
 
 class Computation:
     """`start` it, and then call `poll` until that returns the result or raises the step's error."""
 
-    def __init__(self, run: Run, node: Node, inputs: Artifacts, keyed_data: ExternalData) -> None:
+    def __init__(self, run: Run, node: Node, inputs: Artifacts, keyed_data: ExternalData, attempt: Attempt) -> None:
+        self._execution_id = attempt.execution.id
+        self._folder_name = attempt.record.folder_name(self._execution_id)
+        self._private_uri = private_files.uri_for(run, node, self._folder_name)
+        self._view = private_files.view_for(run, node, private_files.folder_for(run, self._private_uri))
         self._run, self._node, self._inputs, self._keyed_data = run, node, inputs, keyed_data
         self._process: StepProcess | None = None
         self._result: Result | None = None
@@ -62,7 +77,7 @@ class Computation:
     def connections(self) -> list[Connection]:
         return self._process.connections if self._process else []
 
-    def start(self, execution_id: int, folder_name: str) -> None:
+    def start(self) -> None:
         run, node = self._run, self._node
         if node.is_resolver:
             chosen = {name: found for name, found in self._inputs.items() if not name.startswith("_")}
@@ -72,21 +87,25 @@ class Computation:
             self._refuse(self._data_changes())
         types = run.store.types_of(all_of(self._inputs))
         watch = self._observation.watch
-        request = StepRequest(node, run.run_id, execution_id, folder_name, self._inputs, types, run.store, watch)
+        inputs = {name: list(map(with_secrets, members)) for name, members in self._inputs.items()}
+        request = StepRequest(node, run.run_id, self._execution_id, self._folder_name, inputs, types, run.store, watch)
         assert run.executor is not None
         # An Importer runs none of the user's code, so it needs no process.
         if node.role is Role.IMPORTER:
             self._result = self._checked(run.front_end.execute(request))
             return
-        started = run.executor.start(request, self.reports, self._observation)
+        with self._unless_stopped():
+            started = run.executor.start(request, self.reports, self._observation)
         if isinstance(started, Produced):
             self._result = self._checked(started)
         else:
             self._process = started
 
     def poll(self) -> Result | None:
-        if self._result is None and self._process and (produced := self._process.poll()):
-            self._result = self._checked(produced)
+        if self._result is None and self._process:
+            with self._unless_stopped():
+                produced = self._process.poll()
+            self._result = self._checked(produced) if produced else None
         return self._result
 
     def stop(self) -> None:
@@ -97,6 +116,20 @@ class Computation:
         """Read what the step reported, and remove the files that it wrote for us."""
         self._observation.close()
         self.reports.close()
+        if working_copy := self._observation.watch.privacy.working_copy:
+            shutil.rmtree(working_copy, ignore_errors=True)
+        if not (self._result and private_files.OUTPUT in self._result.outputs):
+            private_files.discard(self._view)
+
+    @contextlib.contextmanager
+    def _unless_stopped(self) -> Iterator[None]:
+        """If we stopped a step, that is why it failed, whatever error it made of it."""
+        try:
+            yield
+        except Exception:
+            if refusal := self._observation.refusal():
+                raise Harmful(refusal) from None
+            raise
 
     def _new_observation(self) -> Observation:
         run, node, root = self._run, self._node, self._run.plan.root
@@ -108,21 +141,33 @@ class Computation:
         if run.store.location.kind == "grpc":  # A database server may hold the user's own tables too.
             ours.append((run.store.location.config.host, run.store.location.config.port))
         keyed = [*own, *inputs, *self._keyed_data.uris]
-        return Observation([run.plan.folder, os.getcwd()], keyed, self._keyed_data.bases, texts, ours)
+        if run.store.location.kind == "sqlite":
+            own += [f"{run.store.location.path}{ending}" for ending in ("", "-journal", "-wal", "-shm")]
+        is_private = not (run.rules.touches_production or node.is_allowed)
+        shared = [
+            "/".join([root, *uri[len(root) + 1 :].split("/")[:3]]) for uri in inputs if uri.startswith(root + "/")
+        ]
+        policy = Policy(is_private, own, shared, texts, run.logs if is_private else set())
+        working_copy = private_files.temporary_name("step-") if is_private else ""
+        privacy = Privacy(run.plan.node_id_of(node.id), policy, self._view, run.stale, working_copy)
+        return Observation([run.plan.folder, os.getcwd()], keyed, self._keyed_data.bases, texts, ours, privacy, root)
 
     def _findings(self) -> Findings:
         run = self._run
         assert run.loading is not None
         if self._node.role is Role.IMPORTER:
             return Findings(Dependencies(run.plan.folder))
-        found = findings_of(self._observation, self._node.code, run.loading, run.project, self._node.touches_production)
+        project = dataclasses.replace(run.project, view=self._view)
+        found = findings_of(self._observation, self._node.code, run.loading, project, self._node.touches_production)
         if run.rules.freezes_inputs:
             self._refuse([f"file {run.project.name_of(p)} changed" for p in found.edited if p not in found.written])
-            refuse_changes(run.memory.changes_to(run.project.contents_in(found.dependencies.record, found.written)))
+            refuse_changes(run.memory.changes_to(project.contents_in(found.dependencies.record, found.written)))
         return found
 
     def _show_report(self, values: Mapping[str, str]) -> None:
         try:
+            own = counts_for(self._run.plan, self._node.id, self._run.metrics)
+            values = {**values, **{metric: values[name] for metric, name in own.items() if name in values}}
             self._run.observer.reported(self._node.id, values)
             self._referee.hear(values)
         except Stopped as stopped:
@@ -133,6 +178,11 @@ class Computation:
         if run.stopped:
             raise run.stopped
         self.reports.close()
+        if refusal := self._observation.refusal():
+            raise Harmful(refusal)
+        before, watch = private_files.view_for(run, node), self._observation.watch
+        watch.working_copy().take_changes()
+        layers.tidy(self._view, before, watch.privacy.policy)
         for name, text in produced.metrics.items():
             self.reports.metrics.setdefault(name, [text])
 
@@ -151,7 +201,16 @@ class Computation:
         for name, members in produced.outputs.items():
             for artifact, artifact_type in members:
                 artifact.type_id, artifact.type = run.store.type_id(artifact_type), artifact_type.name
-                outputs.setdefault(name, []).append(artifact)
+                replace_text(
+                    artifact, lambda text: self._view.without_places(watch.working_copy().with_real_paths(text))
+                )
+                outputs.setdefault(name, []).append(without_secrets(artifact))
+        if run.trial:
+            bucket_paths.check(run, node, self._inputs, found.traffic)
+        handed = self._handed_files(outputs)
+        if self._view.written or any(self._view.is_private(a.uri) for a in all_of(outputs) if a.uri[:1] == "/"):
+            outputs[private_files.OUTPUT] = [private_files.stored(run, self._view, before, self._private_uri, outputs)]
+            outputs[private_files.OUTPUT][0].type = names.PRIVATE_FILES
         paths = [] if node.role is Role.IMPORTER else [artifact.uri for artifact in all_of(outputs)]
         paths = [*produced.folders, *(path for path in paths if not storage.is_within(path, produced.folders))]
         _check_room_for([path for path in paths if path.startswith(run.plan.root + "/")])
@@ -163,14 +222,19 @@ class Computation:
             outputs,
             dataclasses.replace(found.dependencies, bound_to=contents.inputs_named_by(outputs, self._inputs)),
             files,
-            {**produced.properties, **self._handed_files(outputs)},
+            {**produced.properties, **handed},
             reasons,
             found.notes,
             sorted(found.written),
             watched_by=self._observation.watched_by if is_component else "",
-            why_source=[env.scrub(why, run.setup.env) for why in (*found.why_source, *self._keyed_data.unchecked)],
+            why_source=[
+                redaction.scrubbed(why, run.setup.env) for why in (*found.why_source, *self._keyed_data.unchecked)
+            ],
             day=self._day if found.asks_for_date else "",
             shared_file=run.project.name_of(min(found.read_back)) if run.trial and found.read_back else "",
+            acted=found.acted,
+            took=found.took,
+            traffic=found.traffic,
         )
 
     def _handed_files(self, outputs: Artifacts) -> dict[str, PropertyValue]:
@@ -180,9 +244,6 @@ class Computation:
             return {}
         if not (found := handed_files.found_in(outputs, run.plan.root, self._observation.began_ns, run.setup.env)):
             return {}
-        if run.trial:
-            path, task = run.plan.relative(next(iter(found))), run.plan.node_id_of(node.id)
-            run.warn(f"{task} hands on {path}, which other trials may write over. Give it an Output[Model] or the like")
         return {names.HANDED_FILES: PropertyValue(string_value=to_json(found))}
 
     def _data_changes(self) -> list[str]:

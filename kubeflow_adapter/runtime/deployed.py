@@ -3,24 +3,61 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from kubeflow_adapter import env
-from kubeflow_adapter.pipeline.plan import Plan
+from kubeflow_adapter import redaction
+from kubeflow_adapter.pipeline.plan import Node, Plan, component_of
+from kubeflow_adapter.runtime.scoring import sounds_like_deploying
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.steps import Artifacts, all_of
+from kubeflow_adapter.store.steps import Artifacts, StepRecord, all_of
+from kubeflow_adapter.values import digest
 
 _MOST_FILES = 200
 
 
 def with_remembered_marks(store: Store, plan: Plan) -> Plan:
     """To forget `--deploy` once must not let a trial reach production, so the store keeps the steps that it named."""
-    remembered = store.note(notes.deploy_steps(plan.name)) or ()
-    return plan.with_deploy_steps(node.id for node in plan.nodes if node.id in remembered)
+    remembered = store.note(notes.deploy_steps(plan.name)) or {}
+    if isinstance(remembered, list):
+        return plan.with_deploy_steps(node.id for node in plan.nodes if node.id in remembered)
+    marked = []
+    for node_id, inputs in remembered.items():
+        calls = [node for node in plan.nodes if component_of(node.id) == component_of(node_id)]
+        # If no call has those inputs any more, it may be any of them.
+        marked += [node.id for node in calls if _inputs_of(node) == inputs] or [node.id for node in calls]
+    return plan.with_deploy_steps(marked)
 
 
 def remember_marks(store: Store, plan: Plan, named: Sequence[str]) -> None:
-    if named and store.note(notes.deploy_steps(plan.name)) != list(named):
-        store.revise_note(notes.deploy_steps(plan.name), list(named))
+    """`plan` is as it was loaded. To give the same names again leaves the marks on the calls that they were for."""
+    known = store.note(notes.deploy_steps(plan.name)) if named else None
+    if named and not (isinstance(known, dict) and known.keys() == set(named)):
+        store.revise_note(notes.deploy_steps(plan.name), {name: _inputs_of(plan.node(name)) for name in named})
+
+
+def surest_deployers(plan: Plan) -> list[Node]:
+    """The nodes whose running means that a model is served. If there is none, any later node may deploy."""
+    pushers = [node for node in plan.nodes if node.makes(names.PUSHED_MODEL)]
+    likely = [node for node in plan.nodes if node.is_later and sounds_like_deploying(node) and plan.may_deploy(node)]
+    return pushers or [node for node in plan.nodes if node.deploys] or likely
+
+
+def deployers(plan: Plan) -> list[Node]:
+    followed = {other for node in plan.nodes if not node.is_exit_handler for other in node.upstream}
+    later = (node for node in plan.nodes if node.is_later and not (node.makes_files and node.id in followed))
+    return surest_deployers(plan) or list(filter(plan.may_deploy, later))
+
+
+def is_later(plan: Plan, record: StepRecord) -> bool:
+    """Whether a step came after what its run was scored by. For a record that does not tell, the plan does."""
+    node = next((node for node in plan.nodes if node.id == plan.node_id_of(record.node)), None)
+    if record.is_later is None:
+        return node is not None and (plan.may_deploy(node) or node.id in plan.held_back())
+    return record.is_later or (node is not None and node.id in plan.held_back() and component_of(node.id) == node.id)
+
+
+def _inputs_of(node: Node) -> str:
+    producers = {name: sorted(map(component_of, given.producers)) for name, given in node.inputs.items()}
+    return digest(redaction.hidden(node.stored_parameters()), producers, sorted(v.name for v in node.variables))
 
 
 def note_deployed_files(store: Store, written: Sequence[str], inputs: Artifacts, hidden: Mapping[str, str]) -> None:
@@ -30,7 +67,7 @@ def note_deployed_files(store: Store, written: Sequence[str], inputs: Artifacts,
     """
     with_files = [artifact for artifact in all_of(inputs) if artifact.uri]
     models = [artifact for artifact in with_files if artifact.type == names.MODEL] or with_files
-    files = [path for path in written if os.path.isfile(path) and env.redact(path, hidden) == path]
+    files = [path for path in written if os.path.isfile(path) and redaction.redacted(path, hidden) == path]
     model_id = models[0].id if len(models) == 1 and len(files) <= _MOST_FILES else None
     for path, earlier in zip(files, store.notes(map(notes.pushed, files)), strict=True):
         if earlier != model_id:

@@ -141,11 +141,12 @@ class ForkServer:
         if modules:
             self._request(list(modules))
 
-    def start(self, function: Callable[..., None], *arguments: object, log: str | None = None) -> Child:
-        """Run `function(parent, *arguments)` in a new process. Its output is appended to `log`, or goes with ours."""
+    def start(
+        self, function: Callable[..., None], *arguments: object, log: str | None = None, streams: Sequence[int] = (1, 2)
+    ) -> Child:
+        """Run `function(parent, *arguments)` in a new process. Its output is appended to `log`, or to `streams`."""
         (line, their_line), (news, their_news) = Pipe(), Pipe(duplex=False)
         with their_line, their_news, contextlib.ExitStack() as stack:
-            streams = [1, 2]
             if log is not None:
                 streams = [stack.enter_context(open(log, "ab")).fileno()] * 2
             self._request(None, [their_line.fileno(), their_news.fileno(), *streams])

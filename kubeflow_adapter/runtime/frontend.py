@@ -4,6 +4,7 @@ The engine works on `Plan` and `Node`, and decides what runs. The front end wrot
 takes knowledge of its own system. `frontends/tfx/` and `frontends/kfp/` each have one.
 """
 
+import enum
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -92,12 +93,22 @@ class Evaluation:
         gates: The names of those that decide whether a model is blessed.
         obstacle: If it can give a trial none of them, the cause and the fix.
         may_give_more: Whether the model can bring metrics of its own.
+        origins: For a metric, the names of the variables and functions that its value comes from.
     """
 
     metrics: Mapping[str, bool | None]
     gates: Sequence[str] = ()
     obstacle: str = ""
     may_give_more: bool = True
+    origins: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+class Gives(enum.Enum):
+    """Whether a node gives a metric."""
+
+    YES = "it names the metric"
+    MAYBE = "it gives metrics whose names cannot be told before it runs"
+    NO = "it cannot"
 
 
 class FrontEnd(Protocol):
@@ -127,6 +138,9 @@ class FrontEnd(Protocol):
 
     def evaluation_of(self, node: Node) -> Evaluation | None:
         """None for a node that measures nothing unless its code reports it."""
+
+    def gives(self, node: Node, metric: str) -> Gives:
+        """A TFX node must have its `code`."""
 
     def with_variables(self, node: Node, value_of: ValueOf) -> Node:
         """The node with a value in place of each of its variables."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from kubeflow_adapter import env, storage
+from kubeflow_adapter import redaction, storage
 from kubeflow_adapter.cache import data
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of
@@ -25,7 +25,7 @@ def found_in(outputs: Artifacts, root: str, since_ns: int, hidden: Mapping[str, 
         if not (
             storage.is_within(path, [root]) or storage.is_within(os.getcwd(), [path]) or storage.is_within(root, [path])
         )
-        and env.redact(path, hidden) == path
+        and redaction.redacted(path, hidden) == path
         and any(os.stat(file).st_ctime_ns >= since_ns for file in storage.matching(path))
     }
 

@@ -99,8 +99,8 @@ class InThisProcess:
     def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> Produced:
         surroundings, generators = Surroundings(), Generators.as_they_are()
         try:
-            with metrics.reporting_to(reports.file, reports.listener), self._loaded.running(request):
-                return self._loaded.front_end.execute(request)
+            with metrics.reporting_to(reports.file, reports.listener), self._loaded.running(request) as ready:
+                return self._loaded.front_end.execute(ready)
         finally:
             self._loaded.loading.forget_census()  # The step may have imported more.
             surroundings.restore()

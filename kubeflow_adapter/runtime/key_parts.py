@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from kubeflow_adapter import env
+from kubeflow_adapter import env, redaction
 from kubeflow_adapter.cache.key import Parts
 from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS
@@ -36,7 +36,7 @@ def parts_of(run: Run, node: Node, inputs: Artifacts, data: ExternalData) -> Par
 
 
 def parameters_of(plan: Plan, node: Node) -> Iterator[tuple[str, str]]:
-    for name, value in node.stored_parameters().items():
+    for name, value in redaction.hidden(node.stored_parameters()).items():
         keyed = node.keyed.get(name)
         if keyed is Keyed.BY_FILE_NAME:
             yield name, _shown(os.path.basename(value))
@@ -48,7 +48,7 @@ def parameters_of(plan: Plan, node: Node) -> Iterator[tuple[str, str]]:
             yield from _flattened(name, json.loads(value))
         else:
             yield name, _shown(value)
-    for name, value in node.hyperparameters.items():
+    for name, value in redaction.hidden(node.hyperparameters).items():
         yield f"{HYPERPARAMETERS}.{name}", _shown(value)
 
 

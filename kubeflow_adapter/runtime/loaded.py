@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter import env
+from kubeflow_adapter import env, redaction
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.observation import step
 from kubeflow_adapter.observation.loading import Loading
@@ -17,12 +17,13 @@ from kubeflow_adapter.pipeline import reference
 from kubeflow_adapter.pipeline.binding import Binding, bind, bindings_for, with_pinned
 from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, Role
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.runtime import flags, runners
+from kubeflow_adapter.runtime import flags, log_filter, runners, scoring
 from kubeflow_adapter.runtime.frontend import Loader, StepRequest
 from kubeflow_adapter.runtime.generators import Generators, SeedWatch
-from kubeflow_adapter.runtime.rules import Rules
+from kubeflow_adapter.runtime.rules import ISOLATED, TRIAL, Rules
+from kubeflow_adapter.runtime.scoring import Scoring
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.values import digest
+from kubeflow_adapter.values import digest, texts_in
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ def loading(
     with contextlib.ExitStack() as stack:
         stack.enter_context(env.kept_out_of_errors(setup.env))
         stack.enter_context(env.applied(setup.env))
+        given = [*setup.parameters.values(), *setup.arguments.values()]
+        stack.enter_context(redaction.hiding(setup.env, texts_in(given)))
+        stack.enter_context(log_filter.for_python())
         stack.enter_context(sources.serving())
         if isinstance(
             setup.pipeline, str | reference.Snapshot
@@ -96,9 +100,10 @@ class LoadedPipeline:
         self.loading = Loading(sources, setup.arguments_digest, setup.env)
         with self.loading.watching(), runners.held_back():
             load = loader(setup, sources)
+        redaction.learn(text.decode(errors="replace") for text in sources.files.values())
         self.front_end, self._ran_here, self.arguments = load.front_end, load.ran_here, load.arguments
         self.setup, self._passed = setup.with_arguments(load.passed), load.passed
-        plan = with_pinned(self.plan, setup.pinned).with_deploy_steps(setup.deploy_steps)
+        plan = with_pinned(self.plan, setup.pinned).with_deploy_steps(setup.deploy_steps).with_allowed(setup.allow)
         self.front_end.plan = plan.with_max_ages(setup.max_ages)
         for node_id in setup.forced:
             plan.node(node_id)  # This refuses a name that is wrong.
@@ -137,11 +142,43 @@ class LoadedPipeline:
     def prepare(self, rules: Rules, others: Mapping[str, str] | None = None) -> Prepared:
         """Put the setup's values into the plan, with `others` over them, and digest its code. Refuses bad input."""
         values = {**self.setup.parameters, **(others or {})}
-        bindings, left_out = self.bindings(values), rules.left_out(self.plan, self.setup.until)
+        bindings, until = self.bindings(values), self.setup.until
+        if until:
+            self.plan.node(until)  # This refuses a name that is wrong.
+        if not rules.only_scores:
+            left_out = rules.left_out(self.plan, until)
+        elif self.plan.kind == KFP:
+            left_out = rules.left_out(self.scored(self.plan), until)
+        else:  # Only a TFX step's code tells what it reports.
+            left_out = self._not_to_import(until)
         plan = self.bound(bindings, values, ignoring=left_out)
-        plan = self.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out))
+        plan = self.scored(self.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out)))
+        left_out = rules.left_out(plan, until)
         self.check(binding for binding in bindings if binding.name in values or binding.name in self.setup.bind)
         return Prepared(plan, bindings, left_out)
+
+    def scored(self, plan: Plan) -> Plan:
+        """The plan with the nodes that give the Experiment's metrics, and those that are later."""
+        return scoring.scored(plan, self.front_end, Scoring(self.setup.metrics, self.reached()), self.setup.until)
+
+    def reached(self) -> set[str]:
+        """The nodes that the searched parameters go into."""
+        setup, everywhere = self.setup, [node.id for node in self.plan.nodes]
+        searched = [name for name in setup.searched if name in setup.parameters]
+        reached = {node for binding in self.bindings(searched) if binding.name in searched for node in binding.nodes}
+        for argument in (binding.name for binding in self.argument_bindings if binding.name in searched):
+            reached.update(setup.reach.get(argument, everywhere))
+        return reached
+
+    def _not_to_import(self, until: str | None) -> dict[str, str]:
+        """With `until`, the steps after it may lack their values or their code. They are needed only for a score."""
+        if until:
+            left_out, values = ISOLATED.left_out(self.plan, until), self.setup.parameters
+            plan = self.bound(self.bindings(values), values, ignoring=left_out)
+            plan = self.scored(self.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out)))
+            if not TRIAL.left_out(plan, until).keys() ^ left_out.keys() and any(plan.givers.values()):
+                return left_out
+        return self.plan.held_back()
 
     def check(self, bindings: Iterable[Binding]) -> None:
         for binding in bindings:
@@ -169,12 +206,16 @@ class LoadedPipeline:
         return node
 
     @contextlib.contextmanager
-    def running(self, request: StepRequest) -> Iterator[None]:
-        """Give a step its generators, and watch what it reads and runs."""
+    def running(self, request: StepRequest) -> Iterator[StepRequest]:
+        """Give a step its generators, and watch what it reads and runs. Gives the request to execute."""
         self.generators_for(request.node).restore()
         assert request.watch is not None
-        with step.watching(request.watch, request.node.code, self.loading.census()):
-            yield
+        node, copy = request.node, request.watch.working_copy()
+        if not request.watch.is_supervised:
+            paths = {name: copy.within_copy(text) for name, text in node.parameters.items() if isinstance(text, str)}
+            node = node.with_parameters(paths)
+        with step.watching(request.watch, node.code, self.loading.census()):
+            yield dataclasses.replace(request, node=node)
 
     def generators_for(self, node: Node) -> Generators:
         """The random generators as loading, and then importing the node's own code, left them."""

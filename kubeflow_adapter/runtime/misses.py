@@ -9,6 +9,7 @@ from kubeflow_adapter.cache import data, key
 from kubeflow_adapter.observation.dependencies import Dependencies
 from kubeflow_adapter.pipeline.plan import Node, Role
 from kubeflow_adapter.results import Change
+from kubeflow_adapter.runtime import private_files
 from kubeflow_adapter.runtime.frontend import NeedsCode
 from kubeflow_adapter.runtime.reuse import computed_for
 from kubeflow_adapter.runtime.run import Run
@@ -42,7 +43,7 @@ def outdated(run: Run, node: Node, inputs: Artifacts, computed: Execution, is_pi
     """
     if node.role is not Role.COMPONENT:
         return None
-    if node.touches_production and (cause := _undone(run, node, computed)):
+    if (node.touches_production or _has_deployed(run, node, computed)) and (cause := _undone(run, node, computed)):
         return Miss(cause, compared_with=computed.id)
     if deployer := _deployed_since(run, node, computed):
         return Miss(f"it follows {deployer}, which has run since", compared_with=computed.id)
@@ -51,17 +52,25 @@ def outdated(run: Run, node: Node, inputs: Artifacts, computed: Execution, is_pi
     then = Dependencies.parse(text_of(computed, names.DEPENDENCIES))
     if not {artifact.id for artifact in all_of(inputs)}.issuperset(then.bound_to):
         return Miss("its outputs name an input that has been made anew", compared_with=computed.id)
+    project = replace(run.project, view=private_files.view_for(run, node))
     if is_pinned:
-        then = replace(then, record=run.project.essentials_of(then.record))
+        then = replace(then, record=project.essentials_of(then.record))
     if run.loading is None:
-        if not then.hold_without_loading(run.project, run.setup.arguments_digest):
+        if not then.hold_without_loading(project, run.setup.arguments_digest):
             raise NeedsCode
         changes = []
     else:
-        changes = then.changes(node.code, run.loading, run.project)
+        changes = then.changes(node.code, run.loading, project)
     # The files are as the result needs them. In an experiment, they must also be as its other trials saw them.
-    changes = changes or run.memory.changes_to(run.project.contents_in(then.record))
+    changes = changes or run.memory.changes_to(project.contents_in(then.record))
     return Miss(key.summary(changes), changes, computed.id) if changes else None
+
+
+def _has_deployed(run: Run, node: Node, computed: Execution) -> bool:
+    """For a step that is not marked. One that only turns its inputs into files is a step like any other."""
+    if not (run.rules.touches_production and run.plan.may_deploy(node)):
+        return False
+    return StepRecord.of(computed).acted or (run.changes_served and not node.makes_files)
 
 
 def _is_weaker(computed: Execution) -> bool:
@@ -70,6 +79,8 @@ def _is_weaker(computed: Execution) -> bool:
 
 def _undone(run: Run, node: Node, computed: Execution) -> str | None:
     """What a step did to production stands only until something else is done there."""
+    if run.rules.touches_production and StepRecord.of(computed).was_private:
+        return "it last ran away from production"
     if (run.store.note(notes.last_computed(run.plan.name, node.id)) or 0) > computed.id:
         return "it has run with other inputs since"
     push_id, position = run.store.note(notes.last_push(run.plan.name)) or (0, 0)

@@ -8,20 +8,22 @@ import socket
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from kubeflow_adapter import env, redaction
 from kubeflow_adapter.env import without_credentials
-from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.kube.workloads import KubeObject
-from kubeflow_adapter.pipeline.arguments import as_typed
+from kubeflow_adapter.pipeline.arguments import Typed, as_typed
+from kubeflow_adapter.pipeline.binding import variables_of
 from kubeflow_adapter.pipeline.reference import reference_to
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.storage import is_within
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.queries import Context
 from kubeflow_adapter.store.runs import RunRecord
-from kubeflow_adapter.values import digest
+from kubeflow_adapter.values import digest, texts_in
 
 
 @dataclass(frozen=True)
@@ -75,23 +77,42 @@ class RecordedSetup:
         then = self.setup
         return dataclasses.replace(
             given,
-            arguments={**then.arguments, **given.arguments},
-            parameters={**then.parameters, **given.parameters},
+            arguments={**with_secrets(then.arguments, given), **given.arguments},
+            parameters={**with_secrets(then.parameters, given), **given.parameters},
             bind={**then.bind, **given.bind},
-            root=given.root or self._root_in_this_copy(),
+            root=given.root or then.root,
             enable_cache=given.enable_cache or (then.enable_cache and given.cache),
             name=given.name or then.name,
             tuned_by=given.tuned_by or then.tuned_by,
-            deploy_steps=[*then.deploy_steps, *given.deploy_steps],
         )
 
-    def _root_in_this_copy(self) -> str:
-        """A copy of a project has a copy of its root, and must not write into the original's."""
-        root = str(self.setup.root)
-        if not (self.working_folder and is_within(root, [self.working_folder])):
-            return root
-        copy = os.path.abspath(os.path.relpath(root, self.working_folder))
-        return copy if os.path.isdir(copy) else root
+    def check_secrets(self, given: Setup) -> None:
+        """Their values are never stored, so they have to be given again."""
+        if lacking := [name for name in self.env_digests if name not in given.env and name not in os.environ]:
+            options = " ".join(f"--env {name}=VALUE" for name in lacking)
+            raise BadInput(f"It ran with {listing(lacking)}, and values are never stored", fix=f"Give {options} again.")
+        setup = self.under(given)
+        for option, values in (("--param", setup.parameters), ("--arg", setup.arguments)):
+            for name, value in values.items():
+                if secret := redaction.lacking_in(value):
+                    raise BadInput(
+                        f"{name} had {secret}, which is never stored", fix=f"Give {option} {name}=VALUE again."
+                    )
+
+
+def with_secrets(values: Mapping[str, Any], given: Setup) -> dict[str, Any]:
+    """Recorded values, with the secrets that are given now."""
+    with (
+        env.applied(given.env),
+        redaction.hiding(given.env, texts_in([*given.parameters.values(), *given.arguments.values()])),
+    ):
+        whole = redaction.revealed(values)
+    return {name: Typed(whole[name]) if isinstance(value, Typed) else whole[name] for name, value in values.items()}
+
+
+def stored_form(setup: Setup) -> dict[str, Any]:
+    record = setup.record()
+    return record | {name: redaction.hidden(record[name]) for name in ("arguments", "parameters")}
 
 
 def env_digests_of(setup: Setup) -> dict[str, str]:
@@ -101,13 +122,16 @@ def env_digests_of(setup: Setup) -> dict[str, str]:
 def record_run(run: Run) -> None:
     setup = dataclasses.replace(run.setup, pipeline=reference_to(run.setup.pipeline) or run.setup.pipeline)
     record = RunRecord(None, {}, {}, env_digests_of(setup), os.getcwd(), _user(), time.time(), run.restores)
+    defaults = {name: variable.default for name, variable in variables_of(run.front_end.plan).items()}
+    record = dataclasses.replace(record, folder=run.plan.folder, defaults=redaction.hidden(defaults))
+    run.store.note_home(run.plan.root)
     with contextlib.suppress(BadInput):  # From Python, an argument may be an object that cannot be stored.
         fixed = {name: value for name, value in setup.parameters.items() if name not in run.values}
         record = dataclasses.replace(
             record,
-            setup=dataclasses.replace(setup, root=run.plan.root, parameters=fixed).record(),
-            parameters={name: as_typed(value) for name, value in {**fixed, **run.values}.items()},
-            arguments={name: as_typed(value) for name, value in setup.arguments.items()},
+            setup=stored_form(dataclasses.replace(setup, root=run.plan.root, parameters=fixed)),
+            parameters=_as_stored({**fixed, **run.values}),
+            arguments=_as_stored(setup.arguments),
         )
     record.write(run.store, run.plan.name, run.run_id)
     if run.rules.touches_production and isinstance(setup.pipeline, str):
@@ -118,8 +142,12 @@ def record_task(run: Run, own_parameters: Collection[str]) -> None:
     """Each task of a KFP run is told only the values that its own node takes, and adds those to the record."""
     if run.store.note(notes.run_record(run.plan.name, run.run_id)) is None:
         record_run(dataclasses.replace(run, values=run.setup.parameters))
-    if values := {name: as_typed(value) for name, value in run.setup.parameters.items() if name in own_parameters}:
+    if values := _as_stored({name: value for name, value in run.setup.parameters.items() if name in own_parameters}):
         run.store.append_note(notes.values_of_tasks(run.plan.name, run.run_id), values)
+
+
+def _as_stored(values: Mapping[str, object]) -> dict[str, str]:
+    return {name: redaction.hidden(as_typed(value)) for name, value in values.items()}
 
 
 def _user() -> str:

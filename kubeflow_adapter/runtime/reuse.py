@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from kubeflow_adapter import redaction
 from kubeflow_adapter.cache.outputs import first_changed
 from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.results import REUSED, Step
@@ -31,6 +32,11 @@ def usable_outputs(store: Store, computed: Execution, may_have_more: bool = True
         return outputs, f"{overwritten} has been written over, or removed"
     missing = first_changed(json_of(computed, names.FILES, {}), store, may_have_more)
     return outputs, f"{missing} is missing or damaged" if missing else None
+
+
+def secret_lacking_in(outputs: Artifacts) -> str:
+    values = (value.string_value for artifact in all_of(outputs) for value in artifact.custom_properties.values())
+    return redaction.lacking_in([*values, *(artifact.uri for artifact in all_of(outputs))])
 
 
 def is_being_removed(store: Store, computed: Execution, outputs: Artifacts) -> bool:

@@ -3,52 +3,40 @@
 from dataclasses import dataclass
 
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.pipeline.plan import Node, Plan
+from kubeflow_adapter.pipeline.plan import Plan
 
 
 @dataclass(frozen=True)
 class Rules:
     """
     Attributes:
-        touches_production: Whether Pushers, and steps that are declared to have side effects, are run.
+        touches_production: Whether Pushers and marked steps are run, and what steps write is written for real.
         joins_history: Whether the run's steps go into the pipeline's context. TFX's Resolvers look for earlier
             models in that context. We keep trials out of it, so that a losing trial cannot become the next baseline.
         freezes_inputs: Whether the run sees the data and the history that its experiment's first trial saw. If so,
             a step that would have to read changed data or code fails, since its result would not compare with others.
+        only_scores: Whether it runs no more than its score needs.
     """
 
     touches_production: bool
     joins_history: bool
     freezes_inputs: bool
+    only_scores: bool = False
 
     def left_out(self, plan: Plan, until: str | None = None) -> dict[str, str]:
         """The nodes that a run will skip, each with the reason."""
-        wanted = plan.with_ancestors([until]) if until else {node.id for node in plan.nodes}
-        reasons = {node.id: f"it is not needed for {until}" for node in plan.nodes if node.id not in wanted}
-        if self.touches_production:
-            return reasons
-        for node in reversed(plan.nodes):
-            if node.touches_production:
-                for follower in _followers(plan, node):
-                    reasons[follower] = f"it follows {node.id}, so it waits for promote"
-                does = "it has side effects" if node.declared.side_effects else "it pushes a model"
-                reasons[node.id] = f"{does}, so it waits for promote"
-        return reasons
-
-
-def _followers(plan: Plan, first: Node) -> set[str]:
-    """The nodes that cannot run without this one. An exit handler can, unless it is a pipeline that holds it."""
-    found = {first.id}
-    for node in plan.nodes:
-        needed = set(node.upstream).difference(node.tolerates if node.is_exit_handler else ())
-        if found & needed:
-            found.add(node.id)
-    return found
+        if self.only_scores:
+            asked = plan.with_ancestors(node.id for node in plan.nodes if node.is_allowed or node.id == until)
+            wanted, reason = asked | {n.id for n in plan.nodes if not n.is_later}, "the score does not need it"
+        else:
+            wanted, reason = plan.with_ancestors([until] if until else (n.id for n in plan.nodes)), ""
+        reasons = {n.id: reason or f"it is not needed for {until}" for n in plan.nodes if n.id not in wanted}
+        return reasons if self.touches_production else reasons | plan.held_back()
 
 
 ORDINARY = Rules(touches_production=True, joins_history=True, freezes_inputs=False)
 ISOLATED = Rules(touches_production=False, joins_history=False, freezes_inputs=False)
-TRIAL = Rules(touches_production=False, joins_history=False, freezes_inputs=True)
+TRIAL = Rules(touches_production=False, joins_history=False, freezes_inputs=True, only_scores=True)
 
 
 def rules_for(identity: Identity, isolated: bool = False) -> Rules:

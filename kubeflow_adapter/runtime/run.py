@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import functools
 import secrets
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from absl import logging
@@ -76,6 +76,9 @@ class Run:
         isolated: Whether it keeps away from production, as a trial does.
         values: Those that a trial or a KFP run was given, over the setup's parameters.
         changes_served: Whether it is to serve another model. It then reuses no other run's side effects.
+        anyway: Whether it may serve a model that was rolled back.
+        check_model: Is called before each deploy step, once all that the score needs has ended. It may refuse.
+        check_lock: Raises if another process has taken over the right to change what is served.
         restores: For a rollback, the id of the run whose model it serves again.
         hidden_history: The ids of artifacts that its Resolvers must not find.
         db_manager: Where a step asked for its metrics to be pushed.
@@ -84,6 +87,9 @@ class Run:
         outputs: What each node that has ended gave, or None for one that gave nothing.
         attempts: The last one at each step, as far as it is known here.
         repeats: For each key that a loop's steps have, the steps that have it.
+        logs: The real files that its steps have appended to, though their other writes are private.
+        stale: The real files that its steps must not read, each with the message that says why.
+        cleanup: Holds what its steps need until it ends.
     """
 
     setup: Setup
@@ -101,6 +107,9 @@ class Run:
     isolated: bool = False
     values: Mapping[str, object] = field(default_factory=dict)
     changes_served: bool = False
+    anyway: bool = False
+    check_model: Callable[["Run"], None] | None = None
+    check_lock: Callable[[], None] | None = None
     restores: str | None = None
     promoted_trial_id: int | None = None
     hidden_history: Collection[int] = ()
@@ -111,12 +120,20 @@ class Run:
     outputs: dict[str, Artifacts | None] = field(default_factory=dict)
     attempts: dict[str, Execution | None] = field(default_factory=dict)
     repeats: dict[str, list[str]] = field(default_factory=dict)
+    logs: set[str] = field(default_factory=set)
+    stale: dict[str, str] = field(default_factory=dict)
+    cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
     def rules(self) -> Rules:
         return rules_for(self.identity, self.isolated)
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        """Those of its Experiment, if it is a trial."""
+        return self.assignment.objective.metrics if self.assignment.objective and self.identity.trial_name else []
 
     @functools.cached_property
     def commit(self) -> str:
@@ -160,13 +177,28 @@ class Run:
             self.outputs[node_id] = outputs_of(self.store, execution) if has_succeeded(execution) else None
         return self.outputs[node_id]
 
+    def attempt_at(self, step: str) -> Execution | None:
+        if step not in self.attempts:
+            self.attempts[step] = self.last_attempt(step)[1]
+        return self.attempts[step]
+
+    def steps_before(self, step: Node) -> list[str]:
+        """Those that it comes after, in the plan's order. Of a loop that it is in, only those of its own item."""
+        known = {node.id for node in self.plan.nodes}
+        before = self.plan.with_ancestors(known.intersection(step.upstream)) | set(step.upstream)
+        order = {node.id: position for position, node in enumerate(self.plan.nodes)}
+        ended = [other for other in self.outputs if self.plan.node_id_of(other) in before]
+        item = step.id.removeprefix(self.plan.node_id_of(step.id)) + "."
+        items = {other: other.removeprefix(self.plan.node_id_of(other)) + "." for other in ended}
+        own = [other for other in ended if item.startswith(items[other]) or items[other].startswith(item)]
+        elsewhere = before.difference(map(self.plan.node_id_of, ended))  # A compiled task is alone in its process.
+        return sorted([*own, *elsewhere], key=lambda other: (order.get(self.plan.node_id_of(other), -1), other))
+
     def sources_through(self, node_ids: Collection[str]) -> Iterator[str]:
         """The keys of those of these nodes' steps that are sources, and what stands for the sources before each."""
         steps = [step for step in self.outputs if self.plan.node_id_of(step) in node_ids]
         for step in {*steps, *set(node_ids).difference(map(self.plan.node_id_of, steps))}:
-            if step not in self.attempts:
-                self.attempts[step] = self.last_attempt(step)[1]
-            if execution := self.attempts[step]:
+            if execution := self.attempt_at(step):
                 record = StepRecord.of(execution)
                 yield from (record.after, text_of(execution, names.KEY) if record.why_source else "")
 

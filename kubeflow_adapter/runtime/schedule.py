@@ -12,7 +12,7 @@ from multiprocessing.connection import wait
 from kubeflow_adapter.errors import StoreUnavailable
 from kubeflow_adapter.pipeline.plan import TFX, Node
 from kubeflow_adapter.results import FAILED, RunResult, Step
-from kubeflow_adapter.runtime import deployed, order, recorded, sharing
+from kubeflow_adapter.runtime import deployed, order, publishing, recorded, rolled_back, sharing
 from kubeflow_adapter.runtime.frontend import Progress
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.step import PendingStep, begin_step, skip
@@ -28,11 +28,14 @@ def run_plan(run: Run, left_out: Mapping[str, str], begin: Begin = begin_step) -
         left_out: The nodes to skip, each with the reason.
     """
     run.log = run.observer.began(run.run_id, run.plan.root, run.store.location)
-    with run.stopping_on_sigterm():
+    with run.cleanup, run.stopping_on_sigterm():
         if not run.changes_served:  # A promotion has settled which steps deploy already.
-            deployed.remember_marks(run.store, run.plan, run.setup.deploy_steps)
-            run.plan = deployed.with_remembered_marks(run.store, run.plan)
-            left_out = {**run.rules.left_out(run.plan), **left_out}
+            deployed.remember_marks(run.store, run.front_end.plan, run.setup.deploy_steps)
+            marked = deployed.with_remembered_marks(run.store, run.front_end.plan)
+            run.plan = run.plan.with_deploy_steps(node.id for node in marked.nodes if node.declared.side_effects)
+            left_out = {**left_out, **({} if run.rules.touches_production else run.plan.held_back())}
+        if not run.rules.touches_production:
+            publishing.refuse_publishers(node for node in run.plan.nodes if node.id not in left_out)
         recorded.record_run(run)
         sharing.check_namespace(run)
         sharing.freeze_inputs(run, [node for node in run.plan.nodes if node.id not in left_out])
@@ -45,6 +48,15 @@ def run_step(run: Run, node: Node) -> Step:
     return _Schedule(run, [node], {}, begin_step).run()[0]
 
 
+def _check_before_deploying(run: Run, step: Node) -> None:
+    if not (run.anyway or run.changes_served):  # A promotion has been checked before it began.
+        resolvers = {node.id for node in run.plan.nodes if node.is_resolver}
+        makers = (run.attempt_at(other) for other in run.steps_before(step) if other not in resolvers)
+        rolled_back.check(run.store, run.plan.name, filter(None, makers))
+    if run.check_model:
+        run.check_model(run)
+
+
 class _Schedule:
     """A node becomes one step, or one for each item of a loop. It has ended when all of its steps have."""
 
@@ -52,6 +64,9 @@ class _Schedule:
         self._run, self._nodes, self._left_out, self._begin = run, nodes, left_out, begin
         running = [node for node in nodes if node.id not in left_out]
         self._starts_after, self._publishes_after = order.starts_after(running), order.publishes_after(running)
+        self._deployers = {node.id for node in deployed.deployers(run.plan)} if run.rules.touches_production else set()
+        for node in (node for node in running if node.id in self._deployers and run.check_model):
+            self._starts_after[node.id] |= {other.id for other in running[: running.index(node)] if not other.is_later}
         self._steps_of: dict[str, list[Node]] = {}  # By node, once it is ready.
         self._pending: dict[str, PendingStep] = {}  # These two are by step.
         self._ended: dict[str, Step] = {}
@@ -107,9 +122,13 @@ class _Schedule:
         if pending is None:
             if self._is_at_limit(node):
                 return None
+            if self._run.check_lock:
+                self._run.check_lock()
             begun = self._begin(self._run, step)
             if isinstance(begun, Step):
                 return begun
+            if node.id in self._deployers:
+                _check_before_deploying(self._run, step)
             pending = self._pending[step.id] = begun
         return pending.advance(may_publish=self._publishes_after[node.id] <= self._ended_nodes)
 
@@ -120,7 +139,7 @@ class _Schedule:
         run, has_failed = self._run, node.id in self._failures
         was_killed = run.stopped is not None or (run.trial is not None and run.death and run.death.status < 0)
         is_blocked = not self._failures.keys().isdisjoint(set(node.upstream).difference(node.tolerates))
-        stops = run.plan.kind == TFX or was_killed or has_failed or is_blocked or node.deploys
+        stops = run.plan.kind == TFX or was_killed or has_failed or is_blocked or node.deploys or run.changes_served
         return f"{self._first_failure} failed" if stops else None
 
     def _has_free_place(self) -> bool:

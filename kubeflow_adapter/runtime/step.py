@@ -17,13 +17,13 @@ from typing import Any
 
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.index import FREE, LEASE, RESULT, Entry, Holder, Index, LeaseWait, lease_seconds
-from kubeflow_adapter.errors import AdapterError, BadInput, StoreUnavailable
+from kubeflow_adapter.errors import AdapterError, BadInput, Harmful, StoreUnavailable
 from kubeflow_adapter.lineage.steps import author_of
 from kubeflow_adapter.pipeline.plan import Node
 from kubeflow_adapter.pipeline.user_code import describe
 from kubeflow_adapter.render.text import who
 from kubeflow_adapter.results import SKIPPED, Step
-from kubeflow_adapter.runtime import inputs
+from kubeflow_adapter.runtime import bucket_paths, inputs, private_files
 from kubeflow_adapter.runtime.attempt import Attempt, close_abandoned
 from kubeflow_adapter.runtime.computation import Computation, Result
 from kubeflow_adapter.runtime.deployed import note_deployed_files
@@ -32,7 +32,7 @@ from kubeflow_adapter.runtime.freshness import FORCED, Freshness
 from kubeflow_adapter.runtime.frontend import NeedsCode, Skip
 from kubeflow_adapter.runtime.key_parts import parts_of
 from kubeflow_adapter.runtime.misses import Miss, explained, outdated
-from kubeflow_adapter.runtime.reuse import computed_for, is_being_removed, resumed, usable_outputs
+from kubeflow_adapter.runtime.reuse import computed_for, is_being_removed, resumed, secret_lacking_in, usable_outputs
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.step_process import StepFailed, log_error
 from kubeflow_adapter.runtime.stops import StepDied, Stopped
@@ -89,7 +89,7 @@ class PendingStep:
         self._data = data_of(run, self._node, chosen, run.memory)
         # The key has the node as it was written. Which data was frozen shows in the digests of that data.
         self._parts = _told_apart(run, node, parts_of(run, node, chosen, self._data))
-        self._key = key.of(self._parts)
+        self._key = key.of(run.store.homes.as_first(self._parts))
         self._is_forced = run.plan.node_id_of(node.id) in run.force
         self._freshness = Freshness(run, node, self._key)
         self._index = Index(run.store, self._freshness.series(None))
@@ -147,7 +147,7 @@ class PendingStep:
             run.stopped = error
         elif isinstance(error, StepDied):
             run.death = error
-        elif not isinstance(error, StepFailed | KeyboardInterrupt):
+        elif not isinstance(error, StepFailed | Harmful | KeyboardInterrupt):
             log_error(error, run.setup.env)
         is_interrupted = isinstance(error, Stopped | KeyboardInterrupt)
         message = (str(error) or "it was interrupted") if is_interrupted else describe(error)
@@ -155,6 +155,7 @@ class PendingStep:
         attempt, metrics, is_dead = holding.attempt, holding.computation.reports.metrics, isinstance(error, StepDied)
         if has_succeeded(run.store.execution(attempt.execution.id)):
             raise error  # A signal came just after the result was published.
+        attempt.record = dataclasses.replace(attempt.record, refused=isinstance(error, Harmful))
         _, freed = self._index.after(holding.lease, FREE)
         if not attempt.fail(message, metrics, [freed], is_dead):  # The lease has been taken over.
             attempt.fail(message, metrics, [], is_dead)
@@ -192,6 +193,8 @@ class PendingStep:
                 rejected[execution_id] = miss
                 continue
             outputs, cause = usable_outputs(run.store, computed, may_have_more=execution_id == pinned)
+            if not cause and (lacking := secret_lacking_in(outputs)):
+                cause = f"its outputs had {lacking}, which is never stored"
             if not cause:
                 return self._reuse(count + 1, previous, computed, outputs)
             if execution_id != pinned:
@@ -211,7 +214,10 @@ class PendingStep:
         attempt = self._attempt(number, notes=self._freshness.notes_on(then))
         try:
             self._freshness.check_same(then, outputs)
+            if self._run.trial:
+                bucket_paths.check(self._run, self._node, self._inputs, then.traffic)
         except AdapterError as error:
+            attempt.record = dataclasses.replace(attempt.record, refused=isinstance(error, Harmful))
             attempt.fail(describe(error), {})
             self._run.outputs[self._node.id] = None
             return attempt.step({})
@@ -221,6 +227,8 @@ class PendingStep:
             attempt.fail("the result that it took was being removed", {})
             return None
         close_abandoned(self._run.store, previous, "it never ended, and the run went on without it")
+        if self._run.rules.touches_production:
+            private_files.write_for_real(self._run, outputs.get(private_files.OUTPUT, ()))
         self._run.outputs[self._node.id] = outputs
         self._run.db_manager = then.db_manager or self._run.db_manager
         self._freshness.pin(computed.id, then)
@@ -245,7 +253,7 @@ class PendingStep:
         if not attempt.begin(entry):
             return
 
-        computation = Computation(run, node, self._inputs, self._data)
+        computation = Computation(run, node, self._inputs, self._data, attempt)
         self._holding = _Holding(lease, attempt, computation, contextlib.ExitStack())
         self._holding.renewal.enter_context(self._index.renewing(lease))
         if head.state == LEASE:
@@ -253,7 +261,7 @@ class PendingStep:
             mark_dead(store, dead, f"it died, and {holder} took over", last_seen=head.renewed)
         close_abandoned(store, previous, "it never ended")
         run.observer.computing(node.id, reason)
-        computation.start(attempt.execution.id, attempt.record.folder_name(attempt.execution.id))
+        computation.start()
 
     def _finish(self, holding: _Holding, may_publish: bool) -> Step | None:
         result = holding.computation.poll()
@@ -271,6 +279,9 @@ class PendingStep:
             why_source=result.why_source,
             day=result.day,
             shared_file=result.shared_file,
+            acted=result.acted,
+            took=result.took,
+            traffic=result.traffic,
             db_manager=reports.db_manager,
             waited=attempt.record.waited + seconds_held_back,
         )
@@ -294,11 +305,12 @@ class PendingStep:
         outputs = run.outputs[node.id] = outputs_of(run.store, attempt.execution)
         if node.makes(names.PUSHED_MODEL) and not any(map(is_declined_push, all_of(outputs))):
             run.store.revise_note(notes.last_push(run.plan.name), [attempt.execution.id, node.position])
-        if node.declared.side_effects:
+        if node.declared.side_effects or (attempt.record.may_deploy and run.rules.touches_production):
             note_deployed_files(run.store, result.written, self._inputs, run.setup.env)
+        bucket_paths.note_uploads(run, attempt.execution.id, result.traffic if node.is_allowed else {})
         if not node.is_resolver:
             note_producer(run.store, attempt.execution.id, outputs)
-        for name in {node.id, run.plan.node_id_of(node.id) if node.touches_production else node.id}:
+        for name in {node.id, run.plan.node_id_of(node.id) if attempt.record.may_deploy else node.id}:
             run.store.revise_note(notes.last_computed(run.plan.name, name), attempt.execution.id)
         if state == RESULT:
             self._freshness.pin(attempt.execution.id, attempt.record)

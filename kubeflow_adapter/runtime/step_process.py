@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 
-from kubeflow_adapter import env
+from kubeflow_adapter import redaction
 from kubeflow_adapter.errors import AdapterError, ServiceAway, StoreUnavailable
 from kubeflow_adapter.observation import seccomp, step, syscalls
 from kubeflow_adapter.observation.step import Observation
@@ -26,6 +26,7 @@ from kubeflow_adapter.runtime.forking import GRACE_SECONDS, Parent
 from kubeflow_adapter.runtime.forkserver import Ended, ForkServer, ServerLost
 from kubeflow_adapter.runtime.frontend import Loader, Produced, StepRequest
 from kubeflow_adapter.runtime.loaded import LoadedPipeline, Surroundings, loading
+from kubeflow_adapter.runtime.log_filter import LogFilter
 from kubeflow_adapter.runtime.stops import StepDied, Stopped, Terminated, on_sigterm, raise_terminated
 from kubeflow_adapter.s3.client import Refused
 
@@ -90,10 +91,13 @@ class StepProcess:
         needs_root = os.geteuid() and any(text.partition(" ")[0] == "sudo" for text in observation.texts)
         obstacle = step.obstacle() or ("it uses sudo" if needs_root else "")
         observation.why_coarse = obstacle
+        self._filter = LogFilter()
         try:
-            self._child = server.start(_main, request, reports.file, reload, not obstacle)
+            self._child = server.start(_main, request, reports.file, reload, not obstacle, streams=self._filter.streams)
         except ServerLost:
             raise StepDied(-signal.SIGKILL) from None
+        finally:
+            self._filter.hand_over()
 
     @property
     def connections(self) -> list[Connection]:
@@ -108,6 +112,7 @@ class StepProcess:
                 self._handle(message)
         except ServerLost:
             raise StepDied(-signal.SIGKILL) from None
+        self._filter.finish()
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         if message.status == -signal.SIGTERM:
@@ -156,7 +161,7 @@ def log_error(error: BaseException, variables: Mapping[str, str]) -> None:
     if isinstance(error, ServiceAway | Refused):
         return
     with contextlib.suppress(OSError):
-        print(env.scrub("".join(traceback.format_exception(error)), variables), file=sys.stderr, flush=True)
+        print(redaction.scrubbed("".join(traceback.format_exception(error)), variables), file=sys.stderr, flush=True)
 
 
 # The rest runs in the step's process.
@@ -178,7 +183,7 @@ def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reloa
                 loaded = _load_again(reload)
                 has_other_code = not any(node.code.entries == request.node.code.entries for node in loaded.digested)
             _until_exit.enter_context(metrics.reporting_to(metrics_file, reporter))
-            _until_exit.enter_context(loaded.running(request))
+            request = _until_exit.enter_context(loaded.running(request))
             outcome = loaded.front_end.execute(request)
     except (Stopped, KeyboardInterrupt, StoreUnavailable, StepDied) as error:
         outcome = error

@@ -6,8 +6,11 @@ look more than once: MariaDB reports a conflict with a row a moment before it le
 """
 
 import contextlib
+import copy
 import itertools
 import json
+import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -17,15 +20,19 @@ from ml_metadata import errors
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 from ml_metadata.proto import metadata_store_service_pb2 as service
 
+from kubeflow_adapter import redaction
 from kubeflow_adapter.errors import BadInput, StoreUnavailable
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.connection import Connection
+from kubeflow_adapter.store.homes import Homes
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.notes import Subject
-from kubeflow_adapter.store.queries import Context, Execution, Queries, Record, batches
+from kubeflow_adapter.store.queries import Context, Execution, Queries, Record, StoredArtifact, batches
+from kubeflow_adapter.store.texts import replace_text
 from kubeflow_adapter.values import digest, to_json
 
+_MAY_HAVE_PASSWORD = re.compile(rb"://[^\s\"]*(@|(?i:password|pwd)=)")
 _MAX_NAME = 200  # MySQL and PostgreSQL stop at 255.
 
 
@@ -52,10 +59,13 @@ def set_texts(record: Record, texts: Mapping[str, str]) -> None:
 
 
 class Store(Queries):
+    _hides_passwords = True
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._config = connection.location.config
         self._using_db_connection = connection.location.kind != "grpc"
+        self.homes = Homes()
         self._type_ids: dict[bytes, int] = {}
 
     @classmethod
@@ -82,7 +92,7 @@ class Store(Queries):
         probe = service.GetContextTypeRequest(type_name=names.NOTE)
         with contextlib.suppress(errors.NotFoundError):
             store.connection.call("GetContextType", probe, service.GetContextTypeResponse(), patient=patient)
-        stored = store.note(notes.format_version())
+        stored, home = store.notes([notes.format_version(), notes.homes()])
         if stored is None and create:
             stored = store.write_note(notes.format_version(), names.FORMAT_VERSION)
         if stored and stored > names.FORMAT_VERSION:
@@ -90,14 +100,52 @@ class Store(Queries):
                 f"The store {location} has format {stored}, and this release reads up to {names.FORMAT_VERSION}",
                 fix="Upgrade kubeflow-adapter.",
             )
+        if location.kind == "sqlite":
+            store._find_home(home or store._first_home(), may_write=create)
         return store
+
+    def note_home(self, root: str) -> None:
+        """If the working folder has both the store and this root, they can be moved with it."""
+        here = os.getcwd().rstrip("/") + "/"
+        path = str(self.location.path) if self.location.kind == "sqlite" else ""
+        if not self.homes.folders and here != "/" and path.startswith(here) and root.startswith(here):
+            home = {"store": path.removeprefix(here), "root": root.removeprefix(here), "folders": [here[:-1]]}
+            self._find_home(self.write_note(notes.homes(), home), may_write=True)
+
+    def _find_home(self, home: Mapping[str, Any] | None, may_write: bool) -> None:
+        homes = Homes.of(str(self.location.path), home)
+        if home and homes.folders and homes.folders != home["folders"]:
+            # Unless it is noted, what is written here would not be found after another move.
+            with contextlib.suppress(*(() if may_write else (StoreUnavailable,))):
+                self.revise_note(notes.homes(), {**home, "folders": homes.folders})
+        self.homes = homes
+
+    def _first_home(self) -> dict[str, Any] | None:
+        """An earlier release noted none. Its first step tells where the default root was."""
+        state, path = names.STATE_FOLDER_NAME, self.location.path
+        for first in self.get_executions_by_id([1]) if path.parent.name == state else ():
+            root = json_of(first, names.KEY_PARTS, {}).get("pipeline", {}).get("root", "")
+            if (folder := root.removesuffix(f"/{state}/root")) not in (root, str(path.parents[1])):
+                return {"store": f"{state}/{path.name}", "root": f"{state}/root", "folders": [folder]}
+        return None
+
+    def artifacts_at(self, uri: str) -> list[StoredArtifact]:
+        return [artifact for form in self.homes.forms_of(uri) for artifact in Queries.artifacts_at(self, form)]
 
     @property
     def location(self) -> Location:
         return self.connection.location
 
     def _call(self, method_name: str, request: Message, response: Message, extra_options: Any = None) -> None:
+        if (
+            method_name.startswith("Put")
+            and self._hides_passwords
+            and _MAY_HAVE_PASSWORD.search(request.SerializeToString())
+        ):
+            replace_text(request := copy.deepcopy(request), redaction.without_passwords)
         self.connection.call(method_name, request, response)
+        if self.homes.has_moved:
+            replace_text(response, self.homes.here)
 
     def _call_method_with_list_options(
         self, method_name: str, entity_field_name: str, request: Message, list_options: Any = None, **rest: Any
@@ -165,7 +213,7 @@ class Store(Queries):
 
     def find(self, kind: Literal["context", "execution"], subjects: Iterable[Subject]) -> list[Any]:
         """The context or execution of each subject, with None for a subject that has none."""
-        wanted = [external_id(subject) for subject in subjects]
+        wanted = [external_id(self.homes.as_first(subject)) for subject in subjects]
         found: dict[str, Any] = {}
         for batch in batches(wanted):
             with contextlib.suppress(errors.NotFoundError):
@@ -190,7 +238,7 @@ class Store(Queries):
 
     def new_record(self, type_name: str, subject: Subject, value: object) -> Context:
         """A context that holds a JSON value. It is not stored yet."""
-        name = external_id(subject)
+        name = external_id(self.homes.as_first(subject))
         context = mlmd.Context(type_id=self.type_id(mlmd.ContextType(name=type_name)), name=name, external_id=name)
         set_texts(context, {names.VALUE: to_json(value)})
         return context

@@ -20,6 +20,7 @@ from ml_metadata import errors
 from kubeflow_adapter.errors import StoreUnavailable
 from kubeflow_adapter.store import long_texts, names
 from kubeflow_adapter.store.location import CA_VARIABLE, PASSWORD_VARIABLE, Location
+from kubeflow_adapter.store.texts import replace_text
 
 PATIENCE_VARIABLE = "KUBEFLOW_ADAPTER_STORE_PATIENCE"
 
@@ -67,12 +68,12 @@ class Connection:
             long_texts.pack(request := copy.deepcopy(request), only=() if on_postgresql else [names.DEPENDENCIES])
         if on_postgresql and _BACKSLASH.encode() in request.SerializeToString():
             request = copy.deepcopy(request)
-            _replace_text(request, _BACKSLASH, _STAND_IN)
+            replace_text(request, lambda text: text.replace(_BACKSLASH, _STAND_IN))
         with self._lock:
             seconds = self._patience if patient else 2
             self._retrying(lambda: self._call_once(method, request, response), self._may_pass, seconds)
         if on_postgresql and _STAND_IN.encode() in response.SerializeToString():
-            _replace_text(response, _STAND_IN, _BACKSLASH)
+            replace_text(response, lambda text: text.replace(_STAND_IN, _BACKSLASH))
         if may_be_postgresql and long_texts.MARK.encode() in response.SerializeToString():
             long_texts.unpack(response)
 
@@ -215,22 +216,3 @@ def _cause(error: Exception) -> str:
     text, start = " ".join(str(error).split()), "Error when executing query: "
     text = text.rpartition(start)[2] if text.startswith("Cannot create node") else text.removeprefix(start)
     return text.partition(" query: ")[0]
-
-
-def _replace_text(message: Message, old: str, new: str) -> None:
-    for field, value in message.ListFields():
-        if isinstance(value, str):
-            setattr(message, field.name, value.replace(old, new))
-        elif isinstance(value, Message):
-            _replace_text(value, old, new)
-        elif field.type == field.TYPE_STRING:
-            value[:] = [text.replace(old, new) for text in value]
-        elif field.message_type and field.message_type.GetOptions().map_entry:
-            for key in [key for key in value if isinstance(value[key], Message)]:
-                _replace_text(value[key], old, new)
-                if old in key:
-                    value[key.replace(old, new)].CopyFrom(value[key])
-                    del value[key]
-        elif field.message_type:
-            for item in value:
-                _replace_text(item, old, new)

@@ -42,6 +42,7 @@ HOST = "host_name"  # These two stand in for a pod, where there is none.
 PROCESS = "process_id"
 
 # The other custom properties of executions, beside their parameters.
+OURS = "kubeflow_adapter_"  # How most of these begin.
 METRICS = "kubeflow_adapter_metrics"  # JSON: each name's values as exact text, oldest first.
 KEY = "kubeflow_adapter_key"
 KEY_PARTS = "kubeflow_adapter_key_parts"  # JSON: part -> name -> value.
@@ -63,16 +64,17 @@ TEXT_PARAMETERS = "text_parameters"  # JSON: the parameters that are text, even 
 STATE = "state"
 TRIAL_METRICS = "metrics"  # JSON, as in METRICS.
 OUTCOME = "outcome"  # JSON: a summary of the trial's steps. It is empty until the trial ends.
-LACKED_OBJECTIVE = "lacked_objective"  # These five are keys within the outcome. Its others are fields of `Trial`.
+LACKED_OBJECTIVE = "lacked_objective"  # These six are keys within the outcome. Its others are fields of `Trial`.
 CUT_OFF = "cut_off"
+REFUSED = "refused"
 TOLD_TO_END = "told_to_end"
 SECONDS = "seconds"  # What each step took to compute. Under "" is the rest of the trial's time.
 STORED = "stored"  # The steps that succeeded.
 PROMOTED = "promoted"  # The id of the run that last promoted the trial, or rolled back to it.
 PROMOTED_AT = "promoted_at"  # When that was, in seconds since the epoch.
 ROUND = "round"  # How many times an experiment has been continued.
-EARLIER_CODE = "earlier_code"  # This and the next are set or empty, on a trial.
-GONE = "gone"
+EARLIER_CODE = "earlier_code"  # On a trial: the round in which its code was replaced. Format 1 has "true".
+GONE = "gone"  # On a trial, set or empty.
 
 # Custom properties of artifacts.
 COLLECTED = "kubeflow_adapter_collected"  # It is set if the artifact's state was changed by `gc`.
@@ -81,6 +83,10 @@ CONTENT = "kubeflow_adapter_content"  # The digest of its files, when it was pub
 KFP_SCHEMA = "kubeflow_adapter_schema"  # This and the next two are of a plain KFP task's artifacts.
 KFP_NAME = "display_name"
 KFP_METADATA = "kubeflow_adapter_metadata"  # JSON.
+
+# The type of the artifact that holds what a trial's step wrote outside its outputs, and its JSON `Manifest`.
+PRIVATE_FILES = "kubeflow_adapter.PrivateFiles"
+MANIFEST = "kubeflow_adapter_manifest"
 
 # The type of the artifact that stands for a KFP task's output parameter. It has no URI, and JSON under VALUE.
 PARAMETER = "kubeflow_adapter.Parameter"

@@ -19,6 +19,11 @@ def format_version() -> Subject:
     return ["format"]
 
 
+def homes() -> Subject:
+    """The `folders` that a project has been in, and where its `store` and its `root` are within them."""
+    return ["homes"]
+
+
 # Runs and steps.
 
 
@@ -43,8 +48,13 @@ def last_production_run(reference: str) -> Subject:
 
 
 def deploy_steps(pipeline: str) -> Subject:
-    """The nodes that `--deploy` last named."""
+    """The nodes that `--deploy` last named, each with a digest of its inputs. Format 1 has a list of the nodes."""
     return ["deploy steps", pipeline]
+
+
+def rolled_back(pipeline: str) -> Subject:
+    """For the digest of each model that was rolled back, the run that had served it."""
+    return ["rolled back", pipeline]
 
 
 def last_push(pipeline: str) -> Subject:
@@ -55,6 +65,11 @@ def last_push(pipeline: str) -> Subject:
 def promotion_ending(run_id: str) -> Subject:
     """For a promotion or a rollback that came to its end: its `refusal`, or else the run that it is `served_by`."""
     return ["promotion ended", run_id]
+
+
+def promotion_refusal(run_id: str) -> Subject:
+    """Why a promotion would not begin, for whoever waits for its pod."""
+    return ["promotion refused", run_id]
 
 
 def attempts(pipeline: str, run_id: str, node: str) -> Subject:
@@ -85,6 +100,11 @@ def producer(artifact_id: int) -> Subject:
 def pushed(destination: str) -> Subject:
     """The artifact that was pushed to a path."""
     return ["pushed", destination]
+
+
+def last_upload(url: str) -> Subject:
+    """The execution that last sent something to the URL with this digest."""
+    return ["last upload", url]
 
 
 def model_version(folder: str, version: int) -> Subject:
@@ -262,6 +282,11 @@ def span(query: Sequence[str | None]) -> Subject:
 def span_version(query: Sequence[str | None]) -> Subject:
     """The version of that span, as the patterns of its files."""
     return ["version", *query]
+
+
+def writer_at(writer: str, reader: str, address: str, round_number: int) -> Subject:
+    """The key of the first step to hand something over at an address of a service. It is in a list."""
+    return ["writer at", writer, reader, address, round_number]
 
 
 def result(key: str) -> Subject:

@@ -18,6 +18,8 @@ class RunRecord:
         arguments: The same for the factory's arguments.
         env_digests: Of the `--env` values, by name.
         restores: For a rollback, the id of the run whose model it serves again.
+        folder: The pipeline's.
+        defaults: Those that the pipeline's inputs had.
     """
 
     setup: Mapping[str, Any] | None = None
@@ -28,6 +30,8 @@ class RunRecord:
     user: str = ""
     started: float = 0
     restores: str | None = None
+    folder: str = ""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: Store, pipeline: str, run_id: str) -> "RunRecord | None":

@@ -52,6 +52,14 @@ class StepRecord:
     after: str = ""
     day: str = ""  # When it ran, if it asks for the date.
     shared_file: str = ""  # One outside its outputs that a trial's step wrote, and then read.
+    counts_for: Mapping[str, str] = field(default_factory=dict)
+    refused: bool = False
+    is_later: bool | None = None  # As its node was. Format 1 does not tell.
+    may_deploy: bool = False  # It is marked, or it is later and follows the model.
+    was_private: bool = False  # It ran in a trial, or in an isolated run.
+    acted: bool = False  # It changed a file outside its outputs, or connected to a service.
+    took: Sequence[str] = ()  # The outputs of other steps that it used or linked to by their paths.
+    traffic: Mapping[str, Sequence[str]] = field(default_factory=dict)  # For `runtime/bucket_paths.py`.
 
     @classmethod
     def of(cls, execution: Execution) -> "StepRecord":

@@ -126,6 +126,8 @@ class StampingStore(Store):
     It changes its own copy of each request, never the caller's protos.
     """
 
+    _hides_passwords = False  # What its caller writes, it expects to read back.
+
     def __init__(self, connection: Connection, identity: Identity | None) -> None:
         super().__init__(connection)
         self._identity = identity

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kubeflow_adapter import results
-from kubeflow_adapter.errors import listing
+from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run
@@ -11,8 +11,9 @@ from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.results import RunResult, Step, Trial
 from kubeflow_adapter.runtime.attempt import close_own_attempts
 from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.runtime.scoring import check_one_giver
 from kubeflow_adapter.runtime.stops import Terminated
-from kubeflow_adapter.storage import is_disk_fault
+from kubeflow_adapter.storage import is_out_of_order
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.attempts import mark_dead
 from kubeflow_adapter.store.client import Store, json_of, text_of
@@ -37,14 +38,28 @@ def conclude(run: Run, result: RunResult) -> Trial:
     if run.stopped:
         ended = end_trial(run.store, trial, results.EARLY_STOPPED, result.steps)
     elif result.failure:
-        cut_off = {names.CUT_OFF: is_disk_fault(result.failure.error or "") or None}
-        ended = end_trial(run.store, trial, results.FAILED, result.steps, **cut_off)
+        refused = next((step for step in result.steps if step.refused), None)
+        cut_off = not refused and is_out_of_order(run.plan.root, result.failure.error or "")
+        why = {names.CUT_OFF: cut_off or None, names.REFUSED: refused and refused.error}
+        ended = end_trial(run.store, trial, results.FAILED, result.steps, **why)
+    elif ambiguity := _ambiguity(run, result.steps):
+        ended = end_trial(run.store, trial, results.FAILED, result.steps, error=ambiguity, **{names.REFUSED: ambiguity})
     elif objective and objective.metric not in metrics:
         error = f"it did not report {objective.metric}. It reported: {listing(sorted(metrics), 50)}."
         ended = end_trial(run.store, trial, results.FAILED, result.steps, error=error, **{names.LACKED_OBJECTIVE: True})
     else:
         ended = end_trial(run.store, trial, results.SUCCEEDED, result.steps)
     return trials.read_trial(run.store, ended)
+
+
+def _ambiguity(run: Run, steps: Sequence[Step]) -> str:
+    try:
+        for metric in run.metrics:
+            givers = (step.node for step in steps if step.counts_for.get(metric) in step.metrics)
+            check_one_giver(run.plan, metric, sorted(set(map(run.plan.node_id_of, givers))))
+    except BadInput as error:
+        return str(error)
+    return ""
 
 
 def lacked_objective(trial: Context) -> bool:
@@ -60,7 +75,12 @@ def was_cut_off(trial: Context) -> bool:
 def is_unfinished(trial: Context) -> bool:
     """Whether a sweep that resumes should start it again. Its pod is told to end when the sweep's Job is deleted."""
     was_told_to_end = json_of(trial, names.OUTCOME, {}).get(names.TOLD_TO_END, False)
-    return text_of(trial, names.STATE) in ("", results.RUNNING) or was_cut_off(trial) or was_told_to_end
+    return (
+        text_of(trial, names.STATE) in ("", results.RUNNING)
+        or was_cut_off(trial)
+        or was_told_to_end
+        or bool(trials.refusal_of(trial))
+    )
 
 
 def record_crash(

@@ -14,12 +14,15 @@ from kubeflow_adapter.katib.spec import API_VERSION
 from kubeflow_adapter.pipeline.arguments import converted
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS, Binding, tunables, type_of
 from kubeflow_adapter.pipeline.plan import KFP, Node
+from kubeflow_adapter.runtime import scoring
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
-from kubeflow_adapter.runtime.rules import TRIAL
+from kubeflow_adapter.runtime.scoring import Scoring
 from kubeflow_adapter.search import Space
 from kubeflow_adapter.store import names
-from kubeflow_adapter.sweep import guesses, tuner_spaces
+from kubeflow_adapter.sweep import directions, guesses, tuner_spaces
 from kubeflow_adapter.values import as_text
+
+UNDECIDED = "minimize or maximize?"
 
 _MOST_SEARCHED = 4
 _NOT_WORTH_TUNING = re.compile(
@@ -29,9 +32,6 @@ _NOT_WORTH_TUNING = re.compile(
 _NO_OBJECTIVE = re.compile(
     r"count|plot|matrix|matrices|histogram|calibration|mean_(label|prediction)|(true|false)_(posi|nega)tives|fairness"
     r"|attribution|statistics"
-)
-_LOWER_IS_BETTER = re.compile(
-    r"loss|error|entropy|divergence|hinge|poisson|miss|fall_out|perplexity|(^|_)(r?mse|mae|mape)"
 )
 _REPORTED = re.compile(rb"""report_metrics\(\s*\{\s*["']([^"']+)""")
 
@@ -45,7 +45,7 @@ class _Candidate:
 
 
 def first_experiment(loaded: LoadedPipeline) -> str:
-    plan, skipped = loaded.plan, TRIAL.left_out(loaded.plan)
+    plan, skipped = loaded.plan, loaded.plan.held_back()
     running = [node for node in plan.nodes if node.id not in skipped]
     modules = {node.id: _module_text(loaded, node) for node in running}
     name = re.sub(r"^[^a-z]+|-+$", "", re.sub(r"[^a-z0-9]+", "-", plan.name.lower())[:MAX_NAME].strip("-")) or "sweep"
@@ -69,22 +69,27 @@ def first_experiment(loaded: LoadedPipeline) -> str:
 
 def _objective(loaded: LoadedPipeline, running: Sequence[Node]) -> Iterator[str]:
     measured = [found for node in running if (found := loaded.front_end.evaluation_of(node))]
-    directions = {name: direction for found in measured for name, direction in found.metrics.items()}
+    known = {name: direction for found in measured for name, direction in found.metrics.items()}
     gates = [name for found in measured for name in found.gates]
     sources = loaded.front_end.sources.files.values()
     reported = [name.decode(errors="replace") for source in sources for name in _REPORTED.findall(source)]
     # Any number that a KFP task returns is a metric, though it may be only a count of rows.
-    by_accuracy = sorted(directions, key=lambda name: ("accuracy" not in name, name.rpartition(".")[2] == "Output"))
+    by_accuracy = sorted(known, key=lambda name: ("accuracy" not in name, name.rpartition(".")[2] == "Output"))
     metric = next((name for name in (*gates, *by_accuracy, *reported) if not _NO_OBJECTIVE.search(name)), "loss")
-    is_higher_better = directions.get(metric)
+    is_higher_better = known.get(metric)
     if is_higher_better is None:
-        is_higher_better = not _LOWER_IS_BETTER.search(metric.lower())
-    yield f"type: {'maximize' if is_higher_better else 'minimize'}"
+        origins = [word for found in measured for word in found.origins.get(metric, ())]
+        is_higher_better = directions.is_higher_better([metric.rpartition(".")[2], *origins])
+    yield f"type: {UNDECIDED if is_higher_better is None else 'maximize' if is_higher_better else 'minimize'}"
+    givers = scoring.scored(loaded.plan, loaded.front_end, Scoring([metric])).givers[metric]
+    if len(always := [node for node in givers if not loaded.plan.node(node).is_conditional]) > 1:
+        yield _comment(f"Several steps give it: {listing(f'{node}.{metric}' for node in always)}.")
+        metric = f"{always[-1]}.{metric}"
     if loaded.plan.kind == KFP:
-        yield _comment(f"The tasks seem to give: {listing(directions, 50)}. Any name in a dsl.Metrics output works.")
+        yield _comment(f"The tasks seem to give: {listing(known, 50)}. Any name in a dsl.Metrics output works.")
     elif measured:
         yield _comment(
-            f"The Evaluator is set to report: {listing(directions, 50)}. Any name given to report_metrics works too."
+            f"The Evaluator is set to report: {listing(known, 50)}. Any name given to report_metrics works too."
         )
     elif not reported:
         yield _comment(f"Trials run no Evaluator, so a step has to call report_metrics({{{json.dumps(metric)}: ...}}).")

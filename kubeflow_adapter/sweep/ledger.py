@@ -21,6 +21,7 @@ from kubeflow_adapter.sweep.tried import Tried
 class Ending:
     because: str
     is_failure: bool = False
+    is_refusal: bool = False
 
 
 class Ledger:
@@ -29,6 +30,7 @@ class Ledger:
         tried: Every trial, in the order that they began.
         warnings: What the trials have shown to be wrong with the Experiment.
         cut_off: A trial that lost its store or its disk. No trial should start after that.
+        refusal: Why a trial was stopped from doing harm. Nor should any start after that.
     """
 
     def __init__(self, store: Store, experiment: Experiment) -> None:
@@ -37,6 +39,7 @@ class Ledger:
         self.stopping = EarlyStopping(experiment)
         self.warnings: dict[str, None] = {}
         self.cut_off: Trial | None = None
+        self.refusal = ""
         self._failures, self._has_seen_objective = 0, False
         self._goal_reached_by: str | None = None
         self._lacked_objective: Trial | None = None
@@ -57,6 +60,7 @@ class Ledger:
         self._has_seen_objective |= metric in trial.metrics
         if trial.state == results.FAILED:
             self._failures += 1
+            self.refusal = self.refusal or trials.refusal_of(context)
             self.cut_off = trial if endings.was_cut_off(context) else self.cut_off
             self._lacked_objective = trial if endings.lacked_objective(context) else self._lacked_objective
         elif trial.state == results.SUCCEEDED and self.tried[number].score is not None and not trial.earlier_code:
@@ -73,6 +77,8 @@ class Ledger:
 
     def reason_to_end(self) -> Ending | None:
         spec, lacking = self._experiment.spec, self._lacked_objective
+        if self.refusal:
+            return Ending(self.refusal.rstrip("."), is_failure=True, is_refusal=True)
         if self.cut_off:
             cause = f"{self.cut_off.name} lost its store or its disk ({str(self.cut_off.error).rstrip('.')})"
             return Ending(f"{cause}. Mend that, and run the command again to resume", is_failure=True)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 
 from kubeflow_adapter import results
+from kubeflow_adapter.errors import Harmful
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib import space
 from kubeflow_adapter.katib.space import Values
@@ -115,6 +116,8 @@ class SweepLoop:
         ending = self._reason_to_end() or Ending("the grid is complete" if is_grid else "every point has been tried")
         store.revise_note(notes.ending(self._context.id), ending.because)
         sweep = trials.read_sweep(store, self._context)
+        if ending.is_refusal:
+            raise Harmful(f"{ending.because}.")
         if ending.is_failure:
             raise SweepFailed(sweep, ending.because)
         if sweep.best is None:
@@ -156,7 +159,7 @@ class SweepLoop:
         return ending
 
     def _next_trial(self) -> _Active | None:
-        if self._unfinished and not (self._ledger.cut_off or self._is_time_up):
+        if self._unfinished and not (self._ledger.cut_off or self._ledger.refusal or self._is_time_up):
             return self._unfinished.pop(0)
         if self._reason_to_end() or (values := self._next_values()) is None:
             return None

@@ -1,9 +1,9 @@
 """Look a sweep over before anything is spent: what binds where, what is shared, and what it starts from."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from kubeflow_adapter import redaction
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.key import Parts
 from kubeflow_adapter.errors import BadInput, listing
@@ -11,24 +11,20 @@ from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.space import Values, examples_of, is_continuous, sample
 from kubeflow_adapter.katib.spec import Experiment, Parameter
 from kubeflow_adapter.pipeline.binding import Binding
-from kubeflow_adapter.pipeline.plan import KFP, Node, Plan
+from kubeflow_adapter.pipeline.plan import KFP, Plan
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import users_code
 from kubeflow_adapter.results import Answer
+from kubeflow_adapter.runtime import publishing
 from kubeflow_adapter.runtime.external_data import data_of
 from kubeflow_adapter.runtime.key_parts import parts_of
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.rules import TRIAL
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep import format_1
-from kubeflow_adapter.sweep.objective_check import check_objective, check_reach
+from kubeflow_adapter.sweep.objective_check import check_givers, check_objective, check_reach
 from kubeflow_adapter.sweep.survey import Survey
-
-_DEPLOYING = re.compile(
-    r"deploy|kserve|endpoint|roll-?out|\b(push|publish|regist(er|ry)|upload|release|promote|serv(e|ing))"
-)
 
 
 @dataclass(frozen=True)
@@ -54,9 +50,13 @@ class Preview(Answer):
     warnings: Sequence[str] = ()
 
 
-def check_searched(setup: Setup, experiment: Experiment) -> None:
-    if both := sorted({parameter.name for parameter in experiment.spec.parameters} & set(setup.parameters)):
+def for_experiment(setup: Setup, experiment: Experiment) -> Setup:
+    searched = {parameter.name: parameter.feasible_space.values for parameter in experiment.spec.parameters}
+    if both := sorted(searched.keys() & set(setup.parameters)):
         raise BadInput(f"{both[0]} is searched, and also fixed by --param. Keep one of the two.")
+    for name in (name for name, values in searched.items() if any(map(redaction.has_password, values))):
+        raise BadInput(f"A value of {name} has a password, which every trial would show. Give the password with --env.")
+    return setup.scored_by(experiment.objective, searched)
 
 
 def preview(loaded: LoadedPipeline, experiment: Experiment, survey: Survey) -> Preview:
@@ -74,6 +74,10 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, survey: Survey) -> P
             f"{plan.name} has {setting.format(False)}, so its trials would share nothing. "
             f"Turn the cache on with --cache or {setting.format(True)}, or accept that with --no-cache."
         )
+    doubts = check_objective(loaded.front_end, plan, experiment.objective.metric)
+    if all(binding.name in survey.reach or binding.name not in searched for binding in loaded.argument_bindings):
+        check_givers(plan)
+    publishing.refuse_publishers(prepared.running)
     running = [node.id for node in prepared.running]
     # An argument that has not been tried with a second value may reach any step.
     arguments = [replace(b, nodes=sorted(survey.reach.get(b.name, running))) for b in loaded.argument_bindings]
@@ -90,12 +94,6 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, survey: Survey) -> P
                 f"{node} differs each time that the pipeline loads ({key.summary(changes)}), so trials could not "
                 "share it. Give that a fixed value, or accept it with --no-cache."
             )
-    deployers = [
-        f"{node.id} {sign}, and every trial runs it. "
-        f"If it deploys, keep it for promote with --deploy {node.id}, or declare(..., side_effects=True)"
-        for node in prepared.running
-        if (sign := _sign_of_deploying(plan, node))
-    ]
     kind_of_input = "the pipeline's input" if plan.kind == KFP else "RuntimeParameter"
     return Preview(
         experiment=experiment.metadata.name,
@@ -105,9 +103,8 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, survey: Survey) -> P
         on_promote={node.id: left_out[node.id] for node in plan.nodes if node.id in left_out},
         warnings=[
             *survey.warnings,
-            *check_objective(loaded, prepared.running, experiment.objective.metric),
-            *check_reach(loaded, prepared.running, experiment.objective.metric, reach),
-            *deployers,
+            *doubts,
+            *check_reach(plan, experiment.objective.metric, reach),
         ],
     )
 
@@ -133,14 +130,6 @@ def _reach(plan: Plan, left_out: Mapping[str, str], parameter: Parameter, bindin
         return reached
     cause = f"only {nodes[0]}, which trials skip ({left_out[nodes[0]]})" if nodes else "no step that trials run"
     raise BadInput(f"{parameter.name} reaches {cause}, so every trial would be the same. Search another parameter.")
-
-
-def _sign_of_deploying(plan: Plan, node: Node) -> str:
-    takes_model = any(channel.artifact_type == names.MODEL for channel in node.channels)
-    if takes_model and not node.is_resolver and not node.outputs:
-        return "takes a model and has no output"
-    # TFX has the Pusher for this. In KFP it is a task like any other, and often returns an endpoint's name.
-    return "is named like a step that deploys" if plan.kind == KFP and _DEPLOYING.search(node.id) else ""
 
 
 def starting_point(loaded: LoadedPipeline, experiment: Experiment, store: Store, as_in_format_1: bool = False) -> Parts:

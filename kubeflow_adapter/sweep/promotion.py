@@ -11,12 +11,12 @@ from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import RunResult
 from kubeflow_adapter.runner import in_store_of
 from kubeflow_adapter.runtime import runners
-from kubeflow_adapter.runtime.rules import TRIAL
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store, text_of
-from kubeflow_adapter.sweep.production import candidates, servings, shipping
+from kubeflow_adapter.sweep.production import candidates, shipping
 from kubeflow_adapter.sweep.production.candidates import Candidate
+from kubeflow_adapter.sweep.production.shipping import Terms
 
 
 def promote(
@@ -26,6 +26,7 @@ def promote(
     trial: str | None = None,
     namespace: str | None = None,
     observer: Observer | None = None,
+    anyway: bool = False,
     **options: Any,
 ) -> RunResult:
     """Serve the model of the best trial, or of a named trial or run, and make it the baseline.
@@ -39,8 +40,9 @@ def promote(
         trial: The trial or the run to promote, in place of the best.
         namespace: It is needed only if several namespaces have an experiment of that name.
         observer: Hears of each step.
+        anyway: Serve a model that was rolled back, or that scores worse than the served one.
         **options: The other fields of `Setup`. Of these, `arguments`, `parameters`, `bind` and `root` default to the
-            sweep's. `store`, `env`, `until` and `cache` do not, so give the store and the variables again.
+            sweep's. `store`, `env`, `until` and `cache` do not, so give the store and any secrets again.
 
     Raises:
         BadInput: Nothing was run.
@@ -48,14 +50,20 @@ def promote(
     """
     setup = Setup(pipeline, **options)
     return promote_trial(
-        setup.importable() if reference_to(pipeline) else setup, experiment, trial, namespace, observer
+        setup.importable() if reference_to(pipeline) else setup, experiment, trial, namespace, observer, anyway
     )
 
 
 def promote_trial(
-    given: Setup, experiment: str | None, trial: str | None, namespace: str | None, observer: Observer | None
+    given: Setup,
+    experiment: str | None,
+    trial: str | None,
+    namespace: str | None,
+    observer: Observer | None,
+    anyway: bool = False,
+    is_chosen: bool = True,
 ) -> RunResult:
-    """`promote`, for a caller that has a `Setup`."""
+    """`promote`, for a caller that has a `Setup`. `is_chosen` is False if it named the trial only as the best."""
     if runners.hand_over():
         return RunResult("", [])
     if not (experiment or trial):
@@ -66,10 +74,11 @@ def promote_trial(
         return candidates.choose(store, context, trial, namespace)
 
     store, chosen = in_store_of(given, find)
-    with shipping.loaded_for(store, chosen, given) as ready:
-        candidates.check_succeeded(store, chosen, but_for=TRIAL.left_out(ready.plan))
-        done = servings.succeeded_in(store, ready.plan, store.executions_in(chosen.context))
-        result = ready.serve(done, next_run_id(store, chosen), observer)
+    with shipping.loaded_for(store, chosen, given, store.executions_in(chosen.context)) as ready:
+        candidates.check_succeeded(store, chosen, but_for=[node.id for node in ready.plan.nodes if node.is_later])
+        named = None if experiment is None else trials.find_experiment(store, experiment, namespace)
+        terms = Terms(named or store.parent_of(chosen.context), is_chosen=bool(trial and is_chosen), anyway=anyway)
+        result = ready.promote(next_run_id(store, chosen), terms, observer)
     stale = [f"{chosen.name} was made by earlier code"] if text_of(chosen.context, names.EARLIER_CODE) else []
     return dataclasses.replace(result, warnings=[*result.warnings, *stale])
 

@@ -44,7 +44,8 @@ class Survey:
     def pinned(self, setup: Setup) -> Setup:
         paths = {path: value for path, value in self.pins.items() if path not in (NAME, ROOT)}
         name, root = self.pins.get(NAME, setup.name), self.pins.get(ROOT, setup.root)
-        return dataclasses.replace(setup, name=name, root=root, pinned=paths)
+        reach = {argument: sorted(steps) for argument, steps in self.reach.items()}
+        return dataclasses.replace(setup, name=name, root=root, pinned=paths, reach=reach)
 
     @property
     def warnings(self) -> list[str]:

@@ -12,7 +12,7 @@ from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime import sharing
 from kubeflow_adapter.runtime.forkserver import ForkServer
 from kubeflow_adapter.runtime.isolation import step_executor
-from kubeflow_adapter.runtime.recorded import PodSettings, env_digests_of
+from kubeflow_adapter.runtime.recorded import PodSettings, env_digests_of, stored_form
 from kubeflow_adapter.runtime.rules import rules_for
 from kubeflow_adapter.runtime.run import Observer, Run, trial_run_id
 from kubeflow_adapter.store import names, notes
@@ -38,6 +38,7 @@ def opened(
         clean_server: As for `step_executor`.
     """
     identity, assignment = Identity.from_environment(), Assignment.from_environment()
+    setup = setup.scored_by(assignment.objective, assignment.parameters)
     with frontends.load(setup, files, assignment.parameters) as loaded:
         prepared = loaded.prepare(rules_for(identity))
         with step_executor(loaded, clean_server) as executor:
@@ -65,4 +66,4 @@ def _record_setup(run: Run, pods: PodSettings | None) -> None:
         working_folder = "" if pods else os.getcwd()
         digests = env_digests_of(run.setup)
         more = {"env_digests": digests, "job": asdict(pods) if pods else None, "working_folder": working_folder}
-        run.store.write_note(subject, replace(run.setup, root=run.plan.root).record() | more)
+        run.store.write_note(subject, stored_form(replace(run.setup, root=run.plan.root)) | more)

@@ -65,6 +65,7 @@ def tune(
     deploy_steps: Sequence[str] = (),
     reuse: Sequence[str] = (),
     force: Sequence[str] = (),
+    allow: Sequence[str] = (),
 ) -> Sweep:
     """Tune a pipeline, and return its trials. Called again, it resumes.
 
@@ -102,10 +103,11 @@ def tune(
         bind: Short names for `parameters` to use, each for a path or for several.
         store: A URL, a path or an ML Metadata configuration, in place of the pipeline's own. It cannot be in memory.
         root: A folder for outputs, in place of the pipeline's own.
-        until: Run only this node and its ancestors.
+        until: A step that trials run too, though the score does not need it.
         cache: False computes every step in every trial.
         enable_cache: True turns the cache on for a pipeline that leaves it off.
-        deploy_steps: Steps that deploy, and so wait for `promote`.
+        deploy_steps: Steps that wait for `promote` in any case, with all that follows them.
+        allow: Steps that trials run, and that may write where they like.
         reuse: Sources whose stored results are trusted, as `fetch` for good or `fetch=12h` for that long.
         force: Steps to compute once more, even if their results are stored. It applies only on this machine.
         seed: Makes the suggestions repeatable. Under Katib, it becomes the setting `random_state`.
@@ -145,6 +147,7 @@ def tune(
         enable_cache,
         deploy_steps=deploy_steps,
         reuse=reuse,
+        allow=allow,
     )
     cluster = cluster or (Cluster(base_image) if base_image else None)
     if cluster and scheduler:

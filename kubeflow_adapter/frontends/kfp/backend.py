@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kubeflow_adapter import env
+from kubeflow_adapter import redaction
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.frontends.kfp import backend_key, backend_spec
 from kubeflow_adapter.frontends.kfp.backend_results import Results
@@ -35,7 +35,7 @@ class BackendPlace:
 
     def key_of(self, task: Task) -> tuple[Mapping[str, str], Sequence[str]]:
         backend_spec.check(task, self.variables)
-        secrets = {name: source for name, source in self.backend.secrets.items() if name not in env.CREDENTIALS}
+        secrets = {name: source for name, source in self.backend.secrets.items() if name not in redaction.CREDENTIALS}
         task = backend_spec.with_variables(task, {}, secrets)  # The engine itself counts those of --env.
         return backend_key.entries_of(task), backend_key.warnings_of(task)
 
@@ -101,7 +101,7 @@ class _Runs:
         if state != "SUCCEEDED":
             said = self._results.failure_of(run_id)
             message = f"the KFP run {run_id} ended as {state}. {said or self._kfp.failure_of(run_id)}"
-            raise _TaskFailed(env.redact(message, self._hidden))
+            raise _TaskFailed(redaction.scrubbed(message, self._hidden))
         outcome = self._results.outcome_of(run_id, self._task)
         return dataclasses.replace(outcome, folders=[self._folder] if outcome.values.artifacts else [])
 

@@ -1,5 +1,6 @@
 """`KfpFrontEnd`, and loading one from a spec."""
 
+import ast
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -7,11 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from kubeflow_adapter import storage
+from kubeflow_adapter.code_digest import habits, libraries
 from kubeflow_adapter.code_digest.code import Code
+from kubeflow_adapter.code_digest.habits import Habit
+from kubeflow_adapter.code_digest.modules import file_of
 from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput, suggest
 from kubeflow_adapter.frontends.kfp import execution, flattening, nodes, unrolling
+from kubeflow_adapter.frontends.kfp.metric_names import logged_by
 from kubeflow_adapter.frontends.kfp.places import place_for
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.spec import Spec
@@ -20,13 +26,11 @@ from kubeflow_adapter.pipeline.arguments import converted
 from kubeflow_adapter.pipeline.binding import TYPES, Binding, ValueOf, type_of
 from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, Role
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.runtime.frontend import DataSource, Evaluation, Produced, Progress, StepRequest
+from kubeflow_adapter.runtime.frontend import DataSource, Evaluation, Gives, Produced, Progress, StepRequest
 from kubeflow_adapter.runtime.memory import Memory
 from kubeflow_adapter.store.location import STATE_FOLDER
 from kubeflow_adapter.store.steps import Artifacts
 from kubeflow_adapter.values import digest
-
-_LOGGED = re.compile(r"""(?:log_metric\(\s*(?:metric=)?|report_metrics\(\s*\{\s*)["']([^"'{]+)["']""")
 
 
 @dataclass
@@ -66,12 +70,15 @@ class KfpFrontEnd:
         pass  # A component is given every one of its inputs.
 
     def evaluation_of(self, node: Node) -> Evaluation | None:
-        definition, command = node.definition, " ".join(node.definition.task.container.get("command", ()))
-        returned = [name for known in definition.metric_names.values() for name in known]
-        may_give_more = "report_" in command or any(map(node.makes, execution.METRICS_TYPES))
-        if not (returned or may_give_more):
+        if node.role is not Role.COMPONENT or not ((logged := logged_by(node)).values or logged.has_others):
             return None
-        return Evaluation(dict.fromkeys([*_LOGGED.findall(command), *returned]), may_give_more=may_give_more)
+        return Evaluation(dict.fromkeys(logged.values), may_give_more=logged.has_others, origins=logged.values)
+
+    def gives(self, node: Node, metric: str) -> Gives:
+        logged = logged_by(node)
+        if metric in logged.values or (logged.has_others and metric in logged.texts):
+            return Gives.YES
+        return Gives.MAYBE if logged.has_others else Gives.NO
 
     def with_variables(self, node: Node, value_of: ValueOf) -> Node:
         return unrolling.with_variables(node, value_of)
@@ -84,8 +91,27 @@ class KfpFrontEnd:
         if node.definition.cache_key:
             entries = {**entries, "cache key": digest(node.definition.cache_key)}
         if (component := PythonComponent.of(task)) is None:
-            return Code(entries, notes)
-        return Code(entries, notes, texts=component.texts, habits=component.habits, frameworks=component.frameworks)
+            line = " ".join(map(str, [*task.container.get("command", ()), *task.container.get("args", ())]))
+            return Code(entries, notes, habits=habits.of_shell(line) | habits.of_python(line))
+        found = component.habits | (self._habits_of_modules(component) & {Habit.PUBLISHES})
+        return Code(entries, notes, texts=component.texts, habits=found, frameworks=component.frameworks)
+
+    def _habits_of_modules(self, component: PythonComponent) -> frozenset[Habit]:
+        """Those of the user's own functions that it imports. It may use a module that also has the code to deploy."""
+        used = set(re.findall(r"\w+", component.source))
+        files = (file_of(module, member) for module, member in component.imports())
+        own = [file for file in files if file and file.endswith(".py") and libraries.is_users(file)]
+        defined = {
+            part.name: ast.unparse(part)
+            for file in own
+            for part in Syntax.of(self.sources.peek(file)).tree.body
+            if isinstance(part, ast.FunctionDef | ast.ClassDef)
+        }
+        reached = []
+        while name := next((name for name in defined if name in used), None):
+            reached.append(defined.pop(name))
+            used.update(re.findall(r"\w+", reached[-1]))
+        return habits.of_python("\n".join(reached))
 
     def steps_of(self, node: Node, progress: Progress) -> list[Node]:
         return unrolling.steps_of(node, self.plan.root, progress)

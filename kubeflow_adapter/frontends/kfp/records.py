@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kubeflow_adapter import storage
+from kubeflow_adapter import redaction, storage
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.frontends.kfp.task import Artifact, Json
 from kubeflow_adapter.store import names
@@ -49,7 +49,7 @@ def of_artifact(name: str, artifact: Artifact, is_own: bool) -> Record:
 
 
 def value_in(stored: StoredArtifact) -> Any:
-    return json_of(stored, names.VALUE)
+    return redaction.revealed(json_of(stored, names.VALUE))
 
 
 def artifact_in(stored: StoredArtifact) -> Artifact:

@@ -1,18 +1,20 @@
 """`TfxFrontEnd`. Each method imports the rest of TFX only if it needs it, since that loads TensorFlow."""
 
 import functools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest.code import Code
+from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.frontends.tfx import eval_config, nodes, paths, resolution, spans
 from kubeflow_adapter.pipeline.binding import Binding, ValueOf
 from kubeflow_adapter.pipeline.plan import Node, Plan
-from kubeflow_adapter.runtime.frontend import DataSource, Evaluation, NeedsCode, Produced, Progress, StepRequest
+from kubeflow_adapter.runtime.frontend import DataSource, Evaluation, Gives, NeedsCode, Produced, Progress, StepRequest
 from kubeflow_adapter.runtime.memory import Memory
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.steps import Artifacts
@@ -54,6 +56,23 @@ class TfxFrontEnd:
 
     def evaluation_of(self, node: Node) -> Evaluation | None:
         return eval_config.evaluation_of(node) if node.makes(names.MODEL_EVALUATION) else None
+
+    def gives(self, node: Node, metric: str) -> Gives:
+        if (evaluation := self.evaluation_of(node)) and not evaluation.obstacle:
+            # One entry of an Evaluator's setup may give a metric for each output, class or threshold.
+            if any(set(name.split("-")) & set(metric.split("-")) for name in evaluation.metrics):
+                return Gives.YES
+            return Gives.MAYBE if evaluation.may_give_more else Gives.NO
+        if node.type_name.endswith(".EvaluationReporter"):
+            asked = json.loads(str(node.parameters["request"]))
+            suffix = "".join(f"-{feature}_{value}" for feature, value in sorted(asked["slice"].items()))
+            is_named = metric in asked["metrics"] if asked["metrics"] else metric.endswith(suffix)
+            return Gives.YES if is_named else Gives.NO
+        if Habit.REPORTS in node.code.habits:
+            return Gives.YES if metric in node.code.texts else Gives.MAYBE
+        if Habit.REPORTS_EPOCHS in node.code.habits:
+            return Gives.YES if metric.startswith("val_") else Gives.MAYBE
+        return Gives.NO
 
     def with_variables(self, node: Node, value_of: ValueOf) -> Node:
         return nodes.with_variables(node, value_of)

@@ -41,6 +41,7 @@ def gc(store: Any = None, *, keep_best: int = 3, older_than: Duration | None = N
     opened = Store.open(store, create=False)
     losers = Losers.find(opened, keep_best, cutoff)
     usage = Usage(opened, losers, cutoff)
+    usage.check_roots()
     unwanted = _retire(opened, losers, usage) if yes else usage.unwanted()
     folders = list(_measured([*usage.folders_of(unwanted), *usage.folders_of_dead_attempts()]))
     for folder in folders if yes else ():
@@ -51,14 +52,17 @@ def gc(store: Any = None, *, keep_best: int = 3, older_than: Duration | None = N
 def _retire(store: Store, losers: Losers, usage: Usage) -> set[int]:
     """Store that the unwanted outputs are deleted, and return their ids. No file is removed before that."""
     with contextlib.ExitStack() as stack:
-        for pipeline in sorted(usage.pipelines):
-            stack.enter_context(lock.held(store, notes.production_lock(pipeline)))
+        checks = [
+            stack.enter_context(lock.held(store, notes.production_lock(name))) for name in sorted(usage.pipelines)
+        ]
         unwanted = usage.unwanted()
         change_states(store, unwanted, _LIVE, _MARKED)
         usage.look_again(unwanted, losers.restarted(store))
         still_unwanted = usage.unwanted()
         # A gc that was killed may have left a mark. Nothing is removed while it is only marked.
         change_states(store, (unwanted | usage.marked) - still_unwanted, _MARKED, _LIVE)
+        for check in checks:
+            check()
         change_states(store, still_unwanted, _MARKED, _DELETED)
         update_contexts(store, losers.unflagged(usage.bereft_trials(still_unwanted)), {names.GONE: "true"})
     return still_unwanted

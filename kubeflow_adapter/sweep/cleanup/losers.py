@@ -1,5 +1,6 @@
 """The trials whose files `gc` may free, unless something else needs them."""
 
+import collections
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,10 @@ class Losers:
             all_ended |= {context.id for context in ended.values()}
             if objective := next(filter(None, map(trials.objective_of, [experiment, *ended.values()])), None):
                 ranked = results.ranked([trials.read_trial(store, c, "", objective) for c in ended.values()], objective)
-                best = {trial.name for trial in ranked[:keep_best] if trial.state == results.SUCCEEDED}
+                by_code = collections.defaultdict(list)  # The scores of different code may not compare.
+                for trial in (trial for trial in ranked if trial.state == results.SUCCEEDED):
+                    by_code[text_of(ended[trial.name], names.EARLIER_CODE)].append(trial.name)
+                best = {name for some in by_code.values() for name in some[:keep_best]}
                 old = (trial for trial in ranked if cutoff is None or (trial.ended or trial.started) < cutoff)
                 losers |= {ended[t.name].id: ended[t.name] for t in old if t.name not in best and not t.promoted}
         return cls(losers, all_ended, foreign)

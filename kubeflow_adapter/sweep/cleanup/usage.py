@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.cache.index import lease_of
+from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.results import Garbage
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of, text_of
@@ -17,6 +18,7 @@ from kubeflow_adapter.store.steps import StepRecord
 from kubeflow_adapter.sweep.cleanup.losers import Losers
 
 _OUTPUT_FOLDER = re.compile(r"[^/.][^/]*/([0-9]+)(-[0-9a-f]{8})?(?=/|$)")  # The first release wrote no suffix.
+_IN_OUTPUT = re.compile(r"[^/]/[^/]+/[0-9]+(-[0-9a-f]{8})?(/|$)")
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,20 @@ class Usage:
         live = {i for i in self._folders if self._artifacts[i].state == StoredArtifact.LIVE}
         return (live | self.marked) - wanted | self._deleted
 
+    def check_roots(self) -> None:
+        """Files that cannot be seen from here are not gone."""
+        live = (i for i in self.unwanted() if self._artifacts[i].state == StoredArtifact.LIVE)
+        folders: dict[str, list[str]] = defaultdict(list)
+        for artifact_id in live:
+            folders[self._writers[self._makers[artifact_id]].root].append(self._folders[artifact_id])
+        for root, some in folders.items():
+            # An empty folder may be only the place where a volume is mounted.
+            if not (storage.is_folder(root) and (storage.is_remote(root) or os.listdir(root))):
+                cause = f"{len(some)} outputs of losing trials are under {root}, which cannot be reached from here"
+                raise BadInput(
+                    cause, fix="Run gc where it can. If it is gone for good, make a folder there with any file in it."
+                )
+
     def look_again(self, artifact_ids: Collection[int], restarted_trials: Collection[int]) -> None:
         """Take in whoever has begun to use these outputs since the first look."""
         self._losing = {i: trial for i, trial in self._losing.items() if trial not in restarted_trials}
@@ -109,8 +125,8 @@ class Usage:
         record = StepRecord.of(execution)
         is_losing = record.trial_id in self._losers.contexts
         self._paths_in_use.update(record.sources)
-        if not is_losing and (seen := json_of(execution, names.DEPENDENCIES)):
-            self._paths_in_use.update(storage.absolute(name, seen["folder"]) for name in seen["record"].get("file", ()))
+        if not is_losing:
+            self._paths_in_use.update(record.took, _paths_used_by(execution))
         if is_losing and record.trial_id:
             self._losing[execution.id] = record.trial_id
             self.pipelines.add(record.pipeline)
@@ -153,6 +169,19 @@ class Usage:
         above = _with_folders_above(paths)
         resolved = ((i, storage.resolved(folder)) for i, folder in self._folders.items())
         return [i for i, folder in resolved if folder in above or not paths.isdisjoint(_with_folders_above([folder]))]
+
+
+def _paths_used_by(execution: Execution) -> Iterator[str]:
+    """What it read, what the links that it left lead to now, and the outputs that its parameters name."""
+    seen = json_of(execution, names.DEPENDENCIES, {"folder": "", "record": {}})
+    for part in ("file", "effect", "link", "named"):
+        paths = (storage.absolute(name, seen["folder"]) for name in seen["record"].get(part, ()))
+        yield from (path for path in paths if part == "file" or os.path.islink(path) or _IN_OUTPUT.search(path))
+    values = (
+        value.string_value for name, value in execution.custom_properties.items() if not name.startswith(names.OURS)
+    )
+    for word in (word for value in values for word in re.split(r"[\"',=\[\]]", value) if _IN_OUTPUT.search(word)):
+        yield storage.absolute(word.removeprefix("file://"), seen["folder"])
 
 
 def _with_folders_above(paths: Iterable[str]) -> set[str]:

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from kubeflow_adapter import env, frontends
+from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.cache.key import Parts
 from kubeflow_adapter.errors import AdapterError, BadInput, StoreUnavailable
 from kubeflow_adapter.katib.space import sample
@@ -19,11 +19,10 @@ from kubeflow_adapter.runtime.buckets import check_places
 from kubeflow_adapter.runtime.forking import Parent
 from kubeflow_adapter.runtime.forkserver import ForkServer
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
-from kubeflow_adapter.runtime.rules import TRIAL
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.runtime.schedule import run_plan
 from kubeflow_adapter.runtime.stops import StepDied, Terminated
-from kubeflow_adapter.storage import is_disk_fault
+from kubeflow_adapter.storage import is_out_of_order
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.sweep import endings, format_1, preview, trial
@@ -65,7 +64,7 @@ def answer(parent: Parent, question: Callable[..., object], setup: Setup, *more:
     try:
         outcome = question(setup, *more)
     except AdapterError as error:
-        outcome = type(error)(env.redact(str(error), setup.env))
+        outcome = type(error)(redaction.scrubbed(str(error), setup.env))
     changed = {n: v for n, v in os.environ.items() if n.startswith(_READ_ON_IMPORT) and variables.get(n) != v}
     parent.line.send(Imported(forking.frameworks_imported_since(newest), changed))
     parent.line.send(outcome)
@@ -105,7 +104,7 @@ def inspect(setup: Setup, experiment: Experiment, survey: Survey, dry_run: bool)
 def _take_marks(loaded: LoadedPipeline, store: Store) -> bool:
     """Mark the deploy steps that only the store remembers, as each trial will. False if there are none."""
     marked = loaded.plan if loaded.setup.deploy_steps else deployed.with_remembered_marks(store, loaded.plan)
-    are_new = TRIAL.left_out(marked).keys() != TRIAL.left_out(loaded.plan).keys()
+    are_new = marked.held_back().keys() != loaded.plan.held_back().keys()
     loaded.front_end.plan = marked
     return are_new
 
@@ -135,8 +134,8 @@ def run_trial(
     except StepDied as error:
         exited = TrialExited(str(error), may_recover=error.status == -signal.SIGKILL, log=log)
     except Exception as error:
-        cause, is_store_away = env.scrub(describe(error), setup.env), isinstance(error, StoreUnavailable)
-        exited = TrialExited(cause, log=log, was_cut_off=is_store_away or is_disk_fault(cause))
+        cause, is_store_away = redaction.scrubbed(describe(error), setup.env), isinstance(error, StoreUnavailable)
+        exited = TrialExited(cause, log=log, was_cut_off=is_store_away or is_out_of_order(str(setup.root), cause))
     with contextlib.suppress(OSError):  # The sweep may have been stopped.
         parent.line.send(Imported(forking.frameworks_imported_since(newest), {}))
         parent.line.send(exited)

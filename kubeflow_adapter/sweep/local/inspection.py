@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter import env, frontends
+from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.katib.space import Values
 from kubeflow_adapter.katib.spec import Experiment
@@ -46,8 +46,9 @@ class Ready:
 
     def inspection_for(self, other: Experiment) -> Inspection:
         """Of the same pipeline, as it would be for another search space."""
-        first = _taken(self.server, *_ask(self.server, children.inspect, self.setup, other, Survey(), True))
-        return _surveyed(self.server, self.setup, other, True, first, self.pins).inspection
+        setup = preview.for_experiment(self.setup, other)
+        first = _taken(self.server, *_ask(self.server, children.inspect, setup, other, Survey(), True))
+        return _surveyed(self.server, setup, other, True, first, self.pins).inspection
 
 
 @contextlib.contextmanager
@@ -58,7 +59,7 @@ def inspected(
     Args:
         earlier_pins: Gives the pins of the sweep that is being resumed, once its store is known.
     """
-    preview.check_searched(setup, experiment)
+    setup = preview.for_experiment(setup, experiment)
     if setup.store and setup.store.is_server and not dry_run:
         Store.open(setup.store)  # A wrong address is refused now, and not after TensorFlow has loaded.
     environment = _thread_limits(experiment) | coarse.streams() | dict(setup.env)
@@ -101,7 +102,7 @@ def _ask(
         while not isinstance(message := child.receive(), Ended):
             messages.append(message)
         if len(messages) < 2:
-            last_words = env.redact(log.read(), setup.env)[-1500:].strip()
+            last_words = redaction.scrubbed(log.read(), setup.env)[-1500:].strip()
             raise AdapterError(f"Loading {setup.pipeline} crashed: {last_words}")
     return messages[0], messages[1]
 

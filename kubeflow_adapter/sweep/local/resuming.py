@@ -1,11 +1,12 @@
 """Begin a local sweep, resume it, or continue it after its code or its search space has changed."""
 
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter import results
+from kubeflow_adapter import redaction, results
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.errors import AdapterError, BadInput, listing
@@ -33,7 +34,7 @@ from kubeflow_adapter.sweep.trial import record_running
 from kubeflow_adapter.sweep.watcher import Watcher
 
 _LOCAL = "local-"
-_DIGESTS_VERSION = 3
+_DIGESTS_VERSION = 4
 _MOST_LEARNT = 3
 _QUESTION = ("objective", "search space")
 
@@ -105,7 +106,7 @@ class Opened:
         }
         stale = dict.fromkeys(ended, changed) if changed else self._trials_whose_files_changed(ended)
         if stale:
-            update_contexts(store, stale, {names.EARLIER_CODE: "true"})
+            update_contexts(store, stale, {names.EARLIER_CODE: str(Memory.of(store, self.context).round_number + 1)})
             watcher.warn(
                 f"its trials so far are marked as made by earlier code: {key.summary(next(iter(stale.values())))}"
             )
@@ -157,10 +158,15 @@ class Opened:
 
     def _changes_in(self, inspection: Inspection) -> list[Change]:
         then, question = self.began_with["parts"], self.experiment.question()
+        if self.began_with.get("digests", 0) < _DIGESTS_VERSION:
+            with redaction.hiding(self.ready.setup.env):
+                then = _of_needed_steps(
+                    {**then, "parameters": redaction.hidden(then.get("parameters", {}))}, inspection
+                )
         if format_1.began(self.began_with):
             return format_1.changes(then, {**question, **inspection.format_1_point}, inspection.folder)
         changes = key.changes(then, {**question, **inspection.starting_point})
-        if self.began_with["digests"] < _DIGESTS_VERSION:
+        if self.began_with["digests"] < 3:
             # What loading did was digested under other names then. Any other edit changes an entry that both have.
             changes = [c for c in changes if c.part != "code" or (c.before and c.after and "on import" not in c.name)]
         return changes
@@ -201,6 +207,17 @@ class Opened:
                 files = {**project.contents_in(seen.record), record.SOURCE: sources}
                 changes[execution_id] = project.changes_since(files, seen.folder)
         return {trial_id: changes[computed] for trial_id, computed in users if changes.get(computed)}
+
+
+def _of_needed_steps(then: key.Parts, inspection: Inspection) -> key.Parts:
+    """Trials used to run the steps that their score does not need."""
+    later = set(inspection.preview.on_promote).intersection(n.removeprefix("step ") for n in then.get("pipeline", ()))
+    if not later:
+        return then
+    of_later = re.compile(rf"(^step | of )({'|'.join(map(re.escape, later))})( with .*)?$")
+    kept = {part: {n: v for n, v in entries.items() if not of_later.search(n)} for part, entries in then.items()}
+    read = inspection.format_1_point or inspection.starting_point
+    return kept | {"data": {name: was for name, was in kept.get("data", {}).items() if name in read.get("data", {})}}
 
 
 def _starting_point(experiment: Experiment, ready: Ready, seed: int) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """The trial or the run whose model is to be served."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from kubeflow_adapter import results
 from kubeflow_adapter.errors import BadInput, NotFound, suggest
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import latest_attempts, record_of
-from kubeflow_adapter.runtime.best_of import best_trial, setup_of_trial
+from kubeflow_adapter.runtime.best_of import best_trial, check_clear_winner, setup_of_trial
 from kubeflow_adapter.runtime.recorded import RecordedSetup
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of, text_of
@@ -37,7 +37,9 @@ def choose(store: Store, experiment: Context | None, name: str | None, namespace
     """The trial or the run of this name, or else the experiment's best trial."""
     if name is None:
         assert experiment is not None
-        return of_trial(store, best_trial(store, experiment))
+        best = best_trial(store, experiment)
+        check_clear_winner(store, experiment)
+        return of_trial(store, best)
     if experiment is None:
         context = trials.find_run_or_trial(store, name, namespace)
         return of_trial(store, context) if text_of(context, names.NAME) else of_run(store, context, name)
@@ -56,7 +58,7 @@ def of_run(store: Store, run: Context, run_id: str) -> Candidate:
     return Candidate(run_id, run, RecordedSetup.of_run(store, records[0].pipeline, run_id) if records else None)
 
 
-def check_succeeded(store: Store, candidate: Candidate, but_for: Mapping[str, str]) -> None:
+def check_succeeded(store: Store, candidate: Candidate, but_for: Collection[str]) -> None:
     """A run may have failed in the steps that a promotion runs anyway, which `but_for` has."""
     if candidate.is_trial:
         experiment = store.parent_of(candidate.context)
@@ -66,7 +68,13 @@ def check_succeeded(store: Store, candidate: Candidate, but_for: Mapping[str, st
         state = f"outside the constraint on {trial.unmet[0]}" if trial.unmet else trial.state
     else:
         steps = latest_attempts(trials.steps_of(store, candidate.context))
-        state = results.SUCCEEDED if all(step.succeeded or step.node in but_for for step in steps) else results.FAILED
+        state = (
+            results.SUCCEEDED
+            if all(
+                step.succeeded or step.node.rstrip(".0123456789") in but_for or step.node in but_for for step in steps
+            )
+            else results.FAILED
+        )
     if state != results.SUCCEEDED:
         raise BadInput(f"{candidate.name} is {state}, so it cannot be promoted. Choose one that succeeded.")
 

@@ -1,30 +1,31 @@
 """`rollback`: serve an earlier model again."""
 
 import dataclasses
-import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from kubeflow_adapter import frontends
+from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.lineage.steps import record_of
+from kubeflow_adapter.observation import record
+from kubeflow_adapter.pipeline.arguments import as_typed
 from kubeflow_adapter.pipeline.plan import Plan
 from kubeflow_adapter.pipeline.reference import reference_to
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import RunResult
 from kubeflow_adapter.runner import in_store_of
-from kubeflow_adapter.runtime import deployed, runners
-from kubeflow_adapter.runtime.recorded import RecordedSetup
-from kubeflow_adapter.runtime.run import Observer, new_run_id
-from kubeflow_adapter.storage import absolute
+from kubeflow_adapter.runtime import deployed, rolled_back, runners, scoring
+from kubeflow_adapter.runtime.recorded import RecordedSetup, env_digests_of
+from kubeflow_adapter.runtime.run import Observer, Run, new_run_id
+from kubeflow_adapter.serving import servings
+from kubeflow_adapter.serving.destinations import Relation
+from kubeflow_adapter.serving.servings import Serving
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, text_of
-from kubeflow_adapter.store.runs import RunRecord
-from kubeflow_adapter.store.steps import all_of, links_of
-from kubeflow_adapter.sweep.production import candidates, servings, shipping
+from kubeflow_adapter.store.client import Store, json_of
+from kubeflow_adapter.store.queries import Execution
+from kubeflow_adapter.sweep.production import candidates, shipping
 from kubeflow_adapter.sweep.production.candidates import Candidate
-from kubeflow_adapter.sweep.production.servings import Serving
 
 
 def rollback(
@@ -39,7 +40,7 @@ def rollback(
 
     Args:
         pipeline: `file.py:name`, `module:name`, a `Pipeline` or its factory.
-        to: A run or a trial whose model has been served. By default, each call goes one model back.
+        to: A run or a trial whose model has been served. By default, the one before at the destination last changed.
         namespace: It is needed only if several namespaces have a trial of that name.
         observer: Hears of each step.
         **options: As for `promote`. They default to those that the model was served with.
@@ -61,57 +62,137 @@ def roll_back(given: Setup, to: str | None, namespace: str | None, observer: Obs
     if present and not candidate.recorded:
         untuned = dataclasses.replace(present.setup, tuned_by=None)
         candidate = dataclasses.replace(candidate, recorded=dataclasses.replace(present, setup=untuned))
-    with shipping.loaded_for(store, candidate, given) as ready:
-        planned, used = _folders(ready.plan), _folders_pushed_to(store, current)
-        if planned and used and planned != used and not (given.arguments or given.parameters):
-            raise BadInput(
-                f"This would push to {listing(planned)}, and the present model is served from {listing(used)}. "
-                "Give the --arg or --param that says where to push."
-            )
-        return ready.serve(target.executions, f"rollback-{new_run_id()}", observer, restores=target.run_id)
+    executions = sorted(target.executions.values(), key=lambda execution: execution.id)
+    with shipping.loaded_for(store, candidate, given, executions, restores=True) as ready:
+
+        def check(run: Run) -> None:
+            if not (to and (given.arguments or given.parameters)):
+                _check_destination(run, target if to else current, executions)
+            _check_files_read(run, target)
+            makers = [
+                e for step, e in current.executions.items() if e not in current.deployers and step not in resolvers
+            ]
+            rolled_back.add(store, run.plan.name, current.run_id, makers, current.deployers, but=ready.makers)
+
+        resolvers = {node.id for node in ready.plan.nodes if node.is_resolver}
+        return ready.serve(f"rollback-{new_run_id()}", observer, check, restores=target.run_id)
+
+
+def _check_destination(run: Run, serving: Serving, measured: Sequence[Execution]) -> None:
+    """The pipeline may have been edited, and stock TFX keeps no arguments."""
+    planned, used = servings.planned_destination(run, measured), serving.destination
+    if (planned.files and used.files and planned.files.isdisjoint(used.files)) or planned.relation_to(
+        used
+    ) is Relation.OTHER:
+        raise BadInput(
+            f"This would push to {planned}, and the present model is served from {used}. "
+            "Give the --arg or --param that says where to push."
+        )
+
+
+def _check_files_read(run: Run, target: Serving) -> None:
+    """A deploy step that is stopped halfway would leave its destination in pieces."""
+    for deployer in target.deployers:
+        for name in json_of(deployer, names.DEPENDENCIES, {}).get("record", {}).get(record.FILE, ()):
+            if cause := run.stale.get(os.path.realpath(run.project.path_of(name))):
+                raise BadInput(cause)
+    if run.stale and not any(node.is_later for node in run.plan.nodes):
+        cause = f"The step that made the model of {target.run_id} also wrote {min(run.stale)}, and no later step does"
+        raise BadInput(cause, fix="Run the pipeline again with that run's values, which `trace` shows.")
 
 
 def _find(
     store: Store, given: Setup, to: str | None, namespace: str | None
 ) -> tuple[RecordedSetup | None, Serving, Serving]:
-    """How the pipeline last ran in production, the present serving, and the serving to restore."""
+    """How the pipeline last ran in production, the serving to undo, and the serving to restore."""
     named = candidates.choose(store, None, to, namespace) if to else None
     last = store.note(notes.last_production_run(given.pipeline)) if isinstance(given.pipeline, str) else None
     present = (RecordedSetup.of_run(store, *last) if last else None) or (named.recorded if named else None)
-    with frontends.load(present.under(given) if present else given) as loaded:
-        loaded.front_end.plan = deployed.with_remembered_marks(store, loaded.plan)
-        values = loaded.setup.parameters
-        may_lack_values = [node.id for node in loaded.plan.nodes if not node.touches_production]
-        plan = loaded.bound(loaded.bindings(values), values, ignoring=may_lack_values)
-    history = servings.servings(store, plan)
-    if (current := next(history, None)) is None:
+    plan = _plan_of(store, given, present)
+    if not (history := list(servings.servings(store, plan))):
         raise BadInput(f"{plan.name} has served no model in {store.location}. Check PIPELINE and --store.")
+    last_changed, settled = _last_changed(plan, history, given)
     if named is None:
-        return present, current, _one_before(store, plan, current, history)
+        return present, last_changed, _one_before(store, plan, last_changed, history, settled)
     done = servings.succeeded_in(store, plan, store.executions_in(named.context))
     wanted = servings.shipment_of(store, plan, done)
-    served = (serving for serving in itertools.chain([current], history) if not serving.was_refused)
-    if found := next((serving for serving in served if servings.holds(plan, serving.shipment, wanted)), None):
-        return present, current, found
-    raise BadInput(f"{plan.name} has never served the model of {to}. To judge it and serve it, use promote --trial.")
+    served = [s for s in history if s.has_succeeded and servings.holds(plan, s.shipment, wanted) and not s.was_refused]
+    if not served:
+        raise BadInput(
+            f"{plan.name} has never served the model of {to}. To judge it and serve it, use promote --trial."
+        )
+    exact = [serving for serving in served if serving.run_id == to]
+    there = [serving for serving in served if _is_at(serving, last_changed, settled)]
+    target = (exact or there or served)[0]
+    if not (exact or there) and not all(_is_at(serving, target) for serving in served):
+        places = listing(dict.fromkeys(f"{s.destination} ({s.run_id})" for s in served))
+        raise BadInput(f"The model of {to} was served to: {places}", fix="Name one of those runs with --to.")
+    return present, next(serving for serving in history if _is_at(serving, target)), target
 
 
-def _one_before(store: Store, plan: Plan, current: Serving, history: Iterator[Serving]) -> Serving:
+def _plan_of(store: Store, given: Setup, present: RecordedSetup | None) -> Plan:
+    try:
+        with frontends.load(present.under(given) if present else given) as loaded:
+            loaded.front_end.plan = deployed.with_remembered_marks(store, loaded.plan)
+            return scoring.with_later_steps(loaded.plan, loaded.front_end)
+    except BadInput:
+        if present:
+            present.check_secrets(given)
+        raise
+
+
+def _last_changed(plan: Plan, history: Sequence[Serving], given: Setup) -> tuple[Serving, Collection[str]]:
+    """The newest attempt at the destination that is meant, and the names of the settings that the user chose it by."""
+    own = [serving for serving in history if serving.destination.folder == plan.folder]
+    folders = sorted({serving.destination.folder for serving in history})
+    if not own and (len(folders) > 1 or history[0].destination.is_in_project):
+        cause = f"{plan.name} has been served from {listing(folders)}, and never from {plan.folder}"
+        raise BadInput(cause, fix="Roll back in the project that you mean.")
+    values = {
+        name: redaction.hidden(as_typed(value)) for name, value in {**given.arguments, **given.parameters}.items()
+    }
+    found, chosen_by = own or list(history), []
+    for name, value in (values | env_digests_of(given)).items():
+        if fitting := [serving for serving in found if _values_of(serving).get(name) == value]:
+            found = fitting
+            chosen_by += [name, *(setting for setting, known in fitting[0].destination.settings if known == value)]
+    return next(serving for serving in history if _is_at(serving, found[0], chosen_by)), chosen_by
+
+
+def _values_of(serving: Serving) -> dict[str, str]:
+    run = serving.record
+    defaults = {name: as_typed(value) for name, value in run.defaults.items() if value is not None}
+    return {**defaults, **run.arguments, **run.parameters, **run.env_digests}
+
+
+def _is_at(serving: Serving, other: Serving, settled: Collection[str] = ()) -> bool:
+    return serving is other or serving.destination.relation_to(other.destination, settled) is Relation.SAME
+
+
+def _one_before(
+    store: Store, plan: Plan, current: Serving, history: Sequence[Serving], settled: Collection[str]
+) -> Serving:
     """After a rollback, it is the one before the model that was restored. So a bad model never comes back this way."""
-    skip_to = _restored_by(store, plan, current)
+    skip_to = current.record.restores
     if skip_to and store.note(notes.promotion_ending(current.run_id)) is None:
         return current  # That rollback failed, or was killed. To repeat the command finishes it.
-    for serving in history:
-        if skip_to is None and serving.shipment != current.shipment and not serving.was_refused:
-            return serving
-        if skip_to in (None, serving.run_id):
-            skip_to = _restored_by(store, plan, serving)
-    raise BadInput(f"{plan.name} has served no model before this one. To choose another, use --to or promote.")
-
-
-def _restored_by(store: Store, plan: Plan, serving: Serving) -> str | None:
-    record = RunRecord.of(store, plan.name, serving.run_id)
-    return record.restores if record else None
+    for serving in history[next(n for n, other in enumerate(history) if other is current) + 1 :]:
+        relation = current.destination.relation_to(serving.destination, settled)
+        if skip_to == serving.run_id:
+            skip_to = serving.record.restores
+        elif skip_to is None and relation is Relation.UNCLEAR:
+            places = (
+                f"{current.destination} ({current.run_id}), and before that to {serving.destination} ({serving.run_id})"
+            )
+            fix = "Name the run to go back to with --to, or the destination with --param or --env."
+            raise BadInput(f"{plan.name} was served to {places}. They may or may not be one destination", fix=fix)
+        elif skip_to is None and relation is Relation.SAME:
+            is_other = serving.shipment != current.shipment or not current.has_succeeded
+            if serving.has_succeeded and is_other and not serving.was_refused:
+                return serving
+            skip_to = serving.record.restores if serving.has_succeeded else None
+    cause = f"{plan.name} has served no model before this one to {current.destination}"
+    raise BadInput(cause, fix="To choose another, use --to or promote.")
 
 
 def _as_candidate(store: Store, serving: Serving) -> Candidate:
@@ -123,13 +204,3 @@ def _as_candidate(store: Store, serving: Serving) -> Candidate:
         return run
     trial = candidates.of_trial(store, store.context(trial_id))
     return dataclasses.replace(trial, recorded=run.recorded or trial.recorded)
-
-
-def _folders(plan: Plan) -> list[str]:
-    return sorted({absolute(node.serving_folder).rstrip("/") for node in plan.nodes if node.serving_folder})
-
-
-def _folders_pushed_to(store: Store, serving: Serving) -> list[str]:
-    links = links_of(store, (execution.id for execution in serving.executions.values())).values()
-    versions = (text_of(artifact, names.PUSHED_DESTINATION) for link in links for artifact in all_of(link.outputs))
-    return sorted({os.path.dirname(absolute(version)) for version in versions if version})

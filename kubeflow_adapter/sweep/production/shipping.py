@@ -3,60 +3,103 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kubeflow_adapter import frontends, results
+from kubeflow_adapter import frontends, redaction, results
 from kubeflow_adapter.cache import lock
+from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.lineage.steps import read_steps
+from kubeflow_adapter.lineage import trials
+from kubeflow_adapter.lineage.steps import read_steps, record_of
 from kubeflow_adapter.objective import Assignment
-from kubeflow_adapter.pipeline.plan import KFP, Plan
+from kubeflow_adapter.pipeline.arguments import as_typed
+from kubeflow_adapter.pipeline.binding import variables_of
+from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, component_of
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import RunResult, Step
 from kubeflow_adapter.runner import RunFailed
-from kubeflow_adapter.runtime import baseline, deployed, inputs
+from kubeflow_adapter.runtime import baseline, deployed, inputs, rolled_back, scoring
 from kubeflow_adapter.runtime.buckets import check_places
 from kubeflow_adapter.runtime.frontend import Skip
 from kubeflow_adapter.runtime.isolation import step_executor
+from kubeflow_adapter.runtime.key_parts import parameters_of
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.misses import is_newest_version
 from kubeflow_adapter.runtime.recorded import RecordedSetup, env_digests_of
 from kubeflow_adapter.runtime.rules import ORDINARY
 from kubeflow_adapter.runtime.run import Observer, Run
 from kubeflow_adapter.runtime.schedule import run_plan
+from kubeflow_adapter.runtime.scoring import Scoring
+from kubeflow_adapter.serving import comparison, matching, servings
+from kubeflow_adapter.serving.servings import Executions, Serving
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, text_of
+from kubeflow_adapter.store.client import Store, json_of, text_of
+from kubeflow_adapter.store.queries import Context, Execution
+from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.store.steps import all_of, is_declined_push
 from kubeflow_adapter.store.trials import update_context
-from kubeflow_adapter.sweep.production import servings
 from kubeflow_adapter.sweep.production.candidates import Candidate
-from kubeflow_adapter.sweep.production.servings import Executions, Serving
 from kubeflow_adapter.sweep.production.takeover import Takeover
+
+Values = Mapping[str, str]
+
+_NO_OTHER_VALUE = "Leave that option out, or measure another value with `run --isolated`."
+
+
+@dataclass(frozen=True)
+class Terms:
+    """
+    Attributes:
+        experiment: The one whose objective says which model is better.
+        is_chosen: Whether the user named the trial, and so is only told if it is worse.
+    """
+
+    experiment: Context | None
+    is_chosen: bool
+    anyway: bool
 
 
 @dataclass(frozen=True)
 class Shipping:
-    """A pipeline that is loaded with a candidate's values."""
+    """A pipeline that is loaded with a candidate's values.
+
+    Attributes:
+        plan: A node is later unless the candidate was scored by it.
+        done: What the candidate ran, under the names that its steps have now.
+    """
 
     store: Store
     candidate: Candidate
     loaded: LoadedPipeline
     plan: Plan
     left_out: Mapping[str, str]
+    done: Executions
 
-    def serve(self, done: Executions, run_id: str, observer: Observer | None, restores: str | None = None) -> RunResult:
+    def promote(self, run_id: str, terms: Terms, observer: Observer | None) -> RunResult:
+        def check(run: Run) -> None:
+            try:
+                self._check_terms(run, terms)
+            except BadInput as error:
+                self.store.revise_note(notes.promotion_refusal(run_id), str(error))
+                raise
+
+        return self.serve(run_id, observer, check)
+
+    def serve(
+        self, run_id: str, observer: Observer | None, check: Callable[[Run], None], restores: str | None = None
+    ) -> RunResult:
         """
         Args:
-            done: The steps to take over.
+            check: Is called before anything is changed, unless the model is served already.
             restores: For a rollback, the run that served the model before. The model is then not judged again.
         """
         store, observer, name = self.store, observer or Observer(), self.candidate.name
-        takeover = Takeover(store, self.plan, name, done, judges_again=restores is None)
-        to_run = (node.id for node in self.plan.nodes if node.id not in {*takeover.kept, *self.left_out})
+        takeover = Takeover(store, self.plan, name, self.done, judges_again=restores is None)
+        to_run = [node.id for node in self.plan.nodes if node.id not in {*takeover.kept_nodes, *self.left_out}]
         plan = self.loaded.with_code(self.plan, to_run)
         turn = lock.held(store, notes.production_lock(plan.name), lambda holder: observer.waiting(name, str(holder)))
-        with step_executor(self.loaded) as executor, turn:
+        with step_executor(self.loaded) as executor, turn as check_lock:
             run = Run(
                 self.loaded.setup,
                 self.loaded.front_end,
@@ -69,19 +112,23 @@ class Shipping:
                 observer,
                 self.loaded.loading,
                 changes_served=True,
+                check_lock=check_lock,
                 restores=restores,
                 promoted_trial_id=self.candidate.trial_id,
             )
             current = next(servings.servings(store, plan), None)
-            if current and self._is_served(current, done):
+            if current and self._is_served(run, current, [node for node in map(plan.node, to_run) if node.is_later]):
                 run.run_id, steps = current.run_id, _steps_of(store, current)
                 run.notes.append(served_already(name))
             else:
-                takeover.check_files()
+                takeover.check_files(run)
+                check(run)
+                takeover.write_private_files(run)
                 run.hidden_history = takeover.own_artifacts()
                 steps = self._run_to_end(run, takeover)
-                run.notes += [] if self.left_out else [_ending(plan, name)]
+                run.notes += [] if self.left_out else [_ending(plan, name, steps)]
             if not self.left_out:
+                check_lock()
                 self._settle(run, steps)
                 for ended in {run_id, run.run_id}:
                     store.revise_note(notes.promotion_ending(ended), {"refusal": "", "served_by": run.run_id})
@@ -89,10 +136,39 @@ class Shipping:
             run.run_id, steps, [*run.warnings, *warnings_of(self.candidate.recorded, run.setup)], run.notes
         )
 
-    def _is_served(self, current: Serving, done: Executions) -> bool:
-        shipment = servings.shipment_of(self.store, self.plan, done)
+    @property
+    def makers(self) -> list[Execution]:
+        """Without the Resolvers, which hand on other runs' models."""
+        resolvers = {node.id for node in self.plan.nodes if node.is_resolver}
+        return [execution for step, execution in self.done.items() if step not in resolvers]
+
+    def _check_terms(self, run: Run, terms: Terms) -> None:
+        if terms.anyway:
+            return
+        rolled_back.check(self.store, self.plan.name, self.makers)
+        if not (terms.experiment and (objective := trials.objective_of(terms.experiment))):
+            return
+        reached = self.loaded.reached()
+        measured = [node.id for node in run.plan.nodes if not node.is_later]
+        plan = run.plan if run.plan.kind == KFP else self._with_metrics_known(run.plan, measured)
+        scored = scoring.scored(plan, run.front_end, Scoring([objective.metric], reached))
+        if cause := comparison.why_worse(run, scored, objective, plan.with_descendants(reached), self.done):
+            if not terms.is_chosen:
+                raise BadInput(
+                    f"{self.candidate.name} is the best trial, but {cause}", fix="To serve it, add --anyway."
+                )
+            run.warnings.append(f"{self.candidate.name} is worse: {cause}")
+
+    def _with_metrics_known(self, plan: Plan, node_ids: Sequence[str]) -> Plan:
+        """The code of a step that is taken over may be gone, and need not be there."""
+        with contextlib.suppress(BadInput):
+            return self.loaded.with_code(plan, node_ids)
+        return plan
+
+    def _is_served(self, run: Run, current: Serving, later: Sequence[Node]) -> bool:
+        shipment = servings.shipment_of(self.store, self.plan, self.done)
         is_same = servings.holds(self.plan, current.shipment, shipment) and not current.was_refused
-        return is_same and servings.still_stands(self.store, self.plan, current)
+        return is_same and servings.still_stands(run, current, later)
 
     def _run_to_end(self, run: Run, takeover: Takeover) -> Sequence[Step]:
         result = run_plan(run, self.left_out, takeover.begin)
@@ -105,6 +181,7 @@ class Shipping:
 
     def _settle(self, run: Run, steps: Sequence[Step]) -> None:
         """It is safe to do this again, so a command that was killed here can be repeated."""
+        rolled_back.remove(self.store, run.plan.name, self.makers)
         run.notes += baseline.reinstate(run, steps, _served_models(run.plan, steps))
         trained = (artifact for step in steps if not step.sources for artifact in step.made())
         run.warnings += _other_choices(run, {artifact.uri for artifact in trained if artifact.type == names.MODEL})
@@ -114,23 +191,89 @@ class Shipping:
 
 
 @contextlib.contextmanager
-def loaded_for(store: Store, candidate: Candidate, given: Setup) -> Iterator[Shipping]:
+def loaded_for(
+    store: Store, candidate: Candidate, given: Setup, executions: Sequence[Execution], restores: bool = False
+) -> Iterator[Shipping]:
+    """
+    Args:
+        executions: Those of the candidate, oldest first.
+        restores: Whether the steps that deploy are to get the values that they had, and not today's.
+    """
+    if candidate.recorded:
+        candidate.recorded.check_secrets(given)
+    for name in (name for name in given.parameters if name in candidate.values):
+        if as_typed(given.parameters[name]) != candidate.values[name]:
+            raise BadInput(f"{candidate.name} was measured with {name}={candidate.values[name]}", fix=_NO_OTHER_VALUE)
+    without = _as_measured(store, candidate, given, executions, restores)
+    with _loaded(store, candidate, given, executions, restores) as (loaded, plan, left_out):
+        ran = servings.succeeded_in(store, plan, executions)
+        records = {execution.id: record_of(store, execution) for execution in ran.values()}
+        needed = [step for step, execution in ran.items() if not deployed.is_later(plan, records[execution.id])]
+        done = matching.matched(store, plan, candidate.name, ran, needed)
+        measured = {plan.node_id_of(step): e for step, e in done.items() if records[e.id].node in needed}
+        plan = plan.with_needed(node.id for node in plan.nodes if node.id in measured)
+        for node in plan.nodes:
+            if without is not None and not node.is_later:
+                _check_as_measured(candidate.name, plan, node, measured.get(node.id), without)
+        check_places(plan, (node for node in plan.nodes if node.touches_production and node.id not in left_out))
+        yield Shipping(store, candidate, loaded, plan, left_out, done)
+
+
+@contextlib.contextmanager
+def _loaded(
+    store: Store, candidate: Candidate, given: Setup, executions: Sequence[Execution], restores: bool
+) -> Iterator[tuple[LoadedPipeline, Plan, Mapping[str, str]]]:
     setup = candidate.recorded.under(given) if candidate.recorded else given
-    with frontends.load(dataclasses.replace(setup, store=store.location), searched=candidate.values) as loaded:
+    setup = dataclasses.replace(setup, store=store.location, searched=list(candidate.values))
+    records = [record_of(store, execution) for execution in executions]
+    then = (RunRecord.of(store, records[-1].pipeline, records[-1].run_id) if records else None) or RunRecord()
+    ran = {component_of(record.node) for record in records if restores or not record.is_later}
+    with frontends.load(setup, searched=candidate.values) as loaded:
         loaded.front_end.plan = deployed.with_remembered_marks(store, loaded.plan)
+        # A default may have been edited since. The deploy step must get the value that the model was made with.
+        inputs = [name for name, b in variables_of(loaded.plan).items() if ran.intersection(map(component_of, b.nodes))]
+        defaults = {name: redaction.revealed(then.defaults.get(name)) for name in inputs}
+        pinned = {
+            name: value for name, value in defaults.items() if value is not None and not redaction.lacking_in(value)
+        }
+        loaded.setup = dataclasses.replace(loaded.setup, pinned={**pinned, **loaded.setup.pinned})
         values, left_out = loaded.setup.parameters, ORDINARY.left_out(loaded.plan, setup.until)
         plan = loaded.bound(loaded.bindings(values), values, ignoring=left_out)
-        check_places(plan, (node for node in plan.nodes if node.touches_production and node.id not in left_out))
-        yield Shipping(store, candidate, loaded, plan, left_out)
+        yield loaded, scoring.with_later_steps(plan, loaded.front_end), left_out
+
+
+def _as_measured(
+    store: Store, candidate: Candidate, given: Setup, executions: Sequence[Execution], restores: bool
+) -> Mapping[str, Values] | None:
+    """What each node would get without the values that are given now. None if none is given."""
+    if not (given.parameters or given.arguments):
+        return None
+    with contextlib.suppress(BadInput):  # It may not load without them.
+        plain = dataclasses.replace(given, parameters={}, arguments={})
+        with _loaded(store, candidate, plain, executions, restores) as (_, plan, _):
+            return {node.id: _values_of(plan, node) for node in plan.nodes}
+    return {}
+
+
+def _values_of(plan: Plan, node: Node) -> Values:
+    return dict(parameters_of(plan, node))
+
+
+def _check_as_measured(name: str, plan: Plan, node: Node, ran: Execution | None, without: Mapping[str, Values]) -> None:
+    then = json_of(ran, names.KEY_PARTS, {}).get("parameters", {}) if ran else {}
+    for parameter, value in _values_of(plan, node).items():
+        if value != without.get(node.id, then).get(parameter, value) and value != then.get(parameter):
+            was = then.get(parameter) or without[node.id][parameter]
+            raise BadInput(f"{name} was measured with {node.id}.{parameter}={was}", fix=_NO_OTHER_VALUE)
 
 
 def served_already(name: str) -> str:
     return f"The model of {name} is already served, so nothing was pushed"
 
 
-def _ending(plan: Plan, name: str) -> str:
-    if plan.kind == KFP and not any(node.touches_production for node in plan.nodes):
-        return f"{name} is promoted, but no task is marked as a deploy step, so nothing was deployed. See --deploy"
+def _ending(plan: Plan, name: str, steps: Sequence[Step]) -> str:
+    if plan.kind == KFP and not any(step.succeeded and plan.node(step.node).is_later for step in steps):
+        return f"{name} is promoted, but no task comes after its score, so nothing was deployed"
     return f"The model of {name} is served now"
 
 
@@ -140,10 +283,9 @@ def not_served(result: RunResult, name: str, refusal: str) -> RunFailed:
 
 def warnings_of(recorded: RecordedSetup | None, setup: Setup) -> list[str]:
     now = env_digests_of(setup)
+    then = recorded.env_digests if recorded else {}
     return [
-        f"it ran with --env {name}, which is {'different' if name in now else 'not given'} now"
-        for name, was in (recorded.env_digests if recorded else {}).items()
-        if now.get(name) != was
+        f"it ran with --env {name}, which is different now" for name in then if now.get(name, then[name]) != then[name]
     ]
 
 
@@ -168,7 +310,8 @@ def _refusal(run: Run, steps: Sequence[Step]) -> str:
     )
     if not pushers and (judge := next(judges, None)):
         return f"it was not blessed by {judge.node}"
-    deployers = pushers or [step for step in steps if run.plan.node(step.node).deploys]
+    known = {n.id for n in deployed.deployers(run.plan) if n.touches_production or not n.makes(names.MODEL)}
+    deployers = [step for step in steps if run.plan.node_id_of(step.node) in known]
     was_held_back = deployers and not any(step.succeeded for step in deployers)
     return f"{deployers[0].node} was skipped, because {deployers[0].reason}" if was_held_back else ""
 

@@ -1,23 +1,26 @@
 """Take over the steps that a trial or a run has done, by the ids of their outputs, and run the rest."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 
 from kubeflow_adapter import storage
+from kubeflow_adapter.cache.outputs import first_changed
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.lineage.steps import record_of
+from kubeflow_adapter.observation import record
 from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.results import Artifact, Step
+from kubeflow_adapter.runtime import bucket_paths, deployed, private_files, scoring
 from kubeflow_adapter.runtime.attempt import Attempt
-from kubeflow_adapter.runtime.reuse import computed_for, resumed, usable_outputs
-from kubeflow_adapter.runtime.rules import TRIAL
+from kubeflow_adapter.runtime.reuse import computed_for, resumed, secret_lacking_in, usable_outputs
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.step import PendingStep, begin_step
+from kubeflow_adapter.serving.servings import Executions
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of
-from kubeflow_adapter.store.queries import StoredArtifact
-from kubeflow_adapter.store.steps import all_of, has_files, has_succeeded, links_of, outputs_of
-from kubeflow_adapter.sweep.production.servings import Executions
+from kubeflow_adapter.store.queries import Execution, StoredArtifact
+from kubeflow_adapter.store.steps import StepRecord, all_of, has_files, has_succeeded, links_of, outputs_of
 
 
 class Takeover:
@@ -36,9 +39,7 @@ class Takeover:
         if not done:
             raise BadInput(f"{source} was not a run of the pipeline {plan.name}. Name the one that it ran.")
         _check_same_pipeline(store, plan, source, done, judges_again)
-        later = TRIAL.left_out(plan)
-        # An exit handler belongs to the run that it ends, so the promotion runs its own.
-        earlier = {node.id for node in plan.nodes if node.id not in later and not node.is_exit_handler}
+        earlier = {node.id for node in plan.nodes} - _to_run_again(store, plan, done)
         self._measured = {step: execution for step, execution in done.items() if plan.node_id_of(step) in earlier}
         links = links_of(store, (execution.id for execution in self._measured.values()))
         self._links = {node_id: links[execution.id] for node_id, execution in self._measured.items()}
@@ -51,19 +52,75 @@ class Takeover:
         trainers = (node.id for node in plan.nodes if node.makes(names.MODEL) and node.id in self._measured)
         may_run_again = plan.with_descendants(self._baselines) - plan.with_ancestors(trainers)
         self.kept = set(self._measured) - may_run_again - self._baselines
+        self.kept_nodes = set(map(plan.node_id_of, self.kept))
 
-    def check_files(self) -> None:
+    def check_files(self, run: Run) -> None:
         """A rollback needs only what it hands to the steps that it runs, so that old training data may be gone."""
-        handed_on = {other for node in self._plan.nodes if node.id not in self.kept for other in node.upstream}
+        handed_on = {other for node in self._plan.nodes if node.id not in self.kept_nodes for other in node.upstream}
         for node_id, execution in self._measured.items():
             if not (self._judges_again or self._plan.node_id_of(node_id) in handed_on) or node_id in self._baselines:
                 continue
             outputs, gone = usable_outputs(self._store, computed_for(self._store, execution))
+            gone = gone or self._added_to(execution)
+            if self._plan.node_id_of(node_id) in handed_on and (secret := secret_lacking_in(outputs)):
+                cause = f"Cannot serve {self._source}: {node_id} handed on {secret}, which is never stored"
+                raise BadInput(cause, fix="Give it again, with --env or --param.")
             models = (a.uri for a in all_of(outputs) if a.type == names.MODEL and has_files(a))
             # Stock TFX keeps no list of an output's files.
             if gone := gone or next((f"{uri} is missing" for uri in models if not storage.exists(uri)), None):
                 fix = "Choose another, or compute it again with `run --isolated` and its parameters."
                 raise AdapterError(f"Cannot serve {self._source}: of {node_id}'s outputs, {gone}. {fix}")
+        self._check_uploads(run)
+        run.stale |= {path: self._why_stale(path) for path in self._overwritten(run)}
+
+    def write_private_files(self, run: Run) -> None:
+        """The steps to come may look for a file where an earlier one left it."""
+        order = {node.id: position for position, node in enumerate(self._plan.nodes)}
+        steps = sorted(self._links, key=lambda step: order[self._plan.node_id_of(step)])
+        layers = [layer for step in steps for layer in self._links[step].outputs.get(private_files.OUTPUT, ())]
+        whole = [layer for layer in layers if storage.exists(layer.uri)]
+        run.stale |= {path: self._why_stale(path) for path in private_files.write_for_real(run, whole)}
+
+    def _added_to(self, execution: Execution) -> str | None:
+        """A file that has appeared among a model's would be served with it."""
+        computed = computed_for(self._store, execution)
+        models = [
+            artifact.uri for artifact in all_of(outputs_of(self._store, computed)) if artifact.type == names.MODEL
+        ]
+        files = json_of(computed, names.FILES, {}).items()
+        held = {uri: was for uri, was in files if "files" in was and any(storage.is_within(m, [uri]) for m in models)}
+        added = first_changed(held, self._store)
+        return f"{added} was not there when it was measured" if added and storage.is_within(added, models) else None
+
+    def _overwritten(self, run: Run) -> set[str]:
+        """The real files that its steps left, and that are no longer as the last of them left them."""
+        left: dict[str, str] = {}
+        for execution in self._measured.values():
+            seen = json_of(computed_for(self._store, execution), names.DEPENDENCIES, {})
+            left |= seen.get("record", {}).get(record.EFFECT, {})
+        private = private_files.view_of(
+            run, [a for links in self._links.values() for a in links.outputs.get(private_files.OUTPUT, ())]
+        )
+        paths = (
+            run.project.path_of(change.name)
+            for change in run.project.changes_since({record.EFFECT: left}, run.plan.folder)
+        )
+        return {os.path.realpath(path) for path in paths if not private.is_private(path)}
+
+    def _why_stale(self, path: str) -> str:
+        cause = f"{path} has been written over since {self._source} left it, and a later step reads it"
+        return f"{cause}. Pass it on as an artifact, or compute it again with `run --isolated` and its parameters."
+
+    def _check_uploads(self, run: Run) -> None:
+        for step, execution in self._measured.items():
+            if bucket_paths.was_written_over(run, computed_for(self._store, execution)):
+                after = self._plan.with_descendants([self._plan.node_id_of(step)]) - self.kept_nodes
+                for node in (node for node in deployed.deployers(self._plan) if node.id in after):
+                    if all(channel.artifact_type == names.PARAMETER for channel in node.channels):
+                        cause = f"Cannot serve {self._source}: another trial has written over what {step} uploaded"
+                        raise BadInput(
+                            f"{cause}, and {node.id} takes no artifact", fix="Serve it with `run --best-of`."
+                        )
 
     def own_artifacts(self) -> set[int]:
         """The ids of what the source made, and of later records of its models. None may be found as the baseline."""
@@ -95,6 +152,20 @@ class Takeover:
     def _has_moved(self, run: Run, node_id: str) -> bool:
         """Whether a node has given other outputs now than it gave in the source."""
         return node_id not in self._links or _ids(run.outputs_of(node_id) or {}) != _ids(self._links[node_id].outputs)
+
+
+def _to_run_again(store: Store, plan: Plan, done: Executions) -> set[str]:
+    """A later step that only made files is taken over too, so that a rollback serves the very bytes."""
+    followed = {other for node in plan.nodes if not node.is_exit_handler for other in node.upstream}
+    acted = {plan.node_id_of(step) for step, e in done.items() if StepRecord.of(computed_for(store, e)).acted}
+    again = set(plan.held_back())
+    for node in plan.nodes:
+        is_trainer = node.makes(names.MODEL) and node.id in followed and not scoring.sounds_like_deploying(node)
+        only_makes = node.makes_files and (is_trainer or node.id not in acted)
+        # An exit handler belongs to the run that it ends, so the promotion runs its own.
+        if node.is_exit_handler or (node.is_later and (not only_makes or again.intersection(node.upstream))):
+            again.add(node.id)
+    return again
 
 
 def _check_same_pipeline(store: Store, plan: Plan, source: str, done: Executions, judges_again: bool) -> None:

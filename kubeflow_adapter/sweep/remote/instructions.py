@@ -28,6 +28,7 @@ class Instructions:
         pod: With `primary` and `dropped`, the `PodSettings` that a trial stores for `promote --image`.
         cluster: The fields of the `Cluster` that a trial of the kind kfp compiles its run with.
         experiment: With `trial`, what a promotion is to promote.
+        is_chosen: Whether the user named that trial.
     """
 
     do: str
@@ -41,6 +42,8 @@ class Instructions:
     kfp_service_account: str | None = None
     experiment: str = ""
     trial: str | None = None
+    is_chosen: bool = True
+    anyway: bool = False
     version: int = VERSION
 
     @classmethod
@@ -50,7 +53,9 @@ class Instructions:
         return carried.read(cls, os.environ, VARIABLE, VERSION)
 
     def environment(self) -> dict[str, str]:
-        return {VARIABLE: json.dumps(asdict(self), sort_keys=True)}
+        of_promotions = () if self.do == PROMOTE else ("is_chosen", "anyway")
+        fields = {name: value for name, value in asdict(self).items() if name not in of_promotions}
+        return {VARIABLE: json.dumps(fields, sort_keys=True)}
 
     def variables(self) -> dict[str, str]:
         """The values of `env`, in the pod."""

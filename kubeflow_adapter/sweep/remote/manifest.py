@@ -24,7 +24,7 @@ from kubeflow_adapter.store import instances
 from kubeflow_adapter.sweep import samplers
 from kubeflow_adapter.sweep.glance import glance_at
 from kubeflow_adapter.sweep.options import SweepOptions
-from kubeflow_adapter.sweep.preview import Preview, check_searched, preview
+from kubeflow_adapter.sweep.preview import Preview, for_experiment, preview
 from kubeflow_adapter.sweep.remote import plain_kfp, plain_kfp_checks
 from kubeflow_adapter.sweep.remote.instructions import Instructions
 from kubeflow_adapter.sweep.scheduler.charter import Charter, loop_job
@@ -198,6 +198,7 @@ def _instructions(
     if cluster.trial_kind == "kfp":  # Its tasks are pods of their own, and can mount only claims.
         cluster = dataclasses.replace(cluster, volumes={claim: path for path, claim in mounts.items() if claim})
         mounts = {path: claim for claim, path in cluster.volumes.items()}
+    setup = for_experiment(setup, experiment)
     found = _surveyed(setup, experiment)
     setup = found.pinned(setup)
     with frontends.load(setup, searched=sample(experiment)) as loaded:
@@ -231,7 +232,6 @@ def _instructions(
 
 
 def _surveyed(setup: Setup, experiment: Experiment) -> Survey:
-    check_searched(setup, experiment)
     found = survey(setup, experiment, glance_at(setup, sample(experiment)), glance_at, {})
     if setup.cache and (paths := sorted(found.pinned(setup).pinned)):  # What this machine gave may mean nothing there.
         raise BadInput(

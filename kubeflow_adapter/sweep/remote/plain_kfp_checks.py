@@ -25,8 +25,12 @@ def examined(loaded: LoadedPipeline, experiment: Experiment, cluster: Cluster) -
             warnings += _importer_warnings(node)
         elif reason := backend_key.why_never_reused(task_of(node)):
             warnings.append(f"every trial computes {node.id}, because {reason}")
-    for node in (node for node in nodes if node.touches_production):
-        warnings += _claim_warnings(node, prepared.running)
+    for node in (node for node in nodes if node.id in prepared.left_out and prepared.plan.may_deploy(node)):
+        _check_claims(node, prepared.running, "promote could deploy the wrong model")
+    varying = prepared.plan.with_descendants(loaded.reached())
+    for node in (node for node in prepared.running if node.id in varying):
+        before = varying & prepared.plan.with_ancestors(node.upstream)
+        _check_claims(node, [n for n in prepared.running if n.id in before], "its score may be another trial's")
     return list(dict.fromkeys(warnings))
 
 
@@ -61,11 +65,10 @@ def _importer_warnings(node: Node) -> Iterator[str]:
         yield f"{uri} counts by its name, since a trial's Job can check only data on S3 for changes"
 
 
-def _claim_warnings(deploy: Node, running: Sequence[Node]) -> Iterator[str]:
-    """`promote` hands a deploy task the trial's artifacts. A claim has whatever the last trial wrote."""
-    claims = backend_key.named_claims(task_of(deploy))
-    for node in (node for node in running if claims & backend_key.named_claims(task_of(node))):
-        shared = f"{deploy.id} mounts the same claim as {node.id}, where every trial writes over the others"
-        if not takes_artifacts(deploy):
-            raise BadInput(f"{shared}, so promote could deploy the wrong model", fix="Pass the model as an artifact.")
-        yield f"{shared}. It must take the model from its input, and not from there"
+def _check_claims(reader: Node, writers: Sequence[Node], harm: str) -> None:
+    """A task that is handed artifacts has no need of the claim, which has whatever the last trial wrote."""
+    claims = backend_key.named_claims(task_of(reader))
+    for node in (node for node in writers if claims & backend_key.named_claims(task_of(node))):
+        if not takes_artifacts(reader):
+            shared = f"{reader.id} mounts the same claim as {node.id}, where every trial writes over the others"
+            raise BadInput(f"{shared}, so {harm}", fix="Pass the model as an artifact.")

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from kubeflow_adapter import env, results
+from kubeflow_adapter import redaction, results
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.collectors import Collector
@@ -39,7 +39,15 @@ def run_pod(observer: Observer, collector: Collector) -> RunResult:
     instructions, identity = Instructions.from_environment(), Identity.from_environment()
     if instructions.do == PROMOTE:
         setup = setup_of(instructions)
-        return promotion.promote_trial(setup, instructions.experiment, instructions.trial, identity.namespace, observer)
+        return promotion.promote_trial(
+            setup,
+            instructions.experiment,
+            instructions.trial,
+            identity.namespace,
+            observer,
+            instructions.anyway,
+            instructions.is_chosen,
+        )
     if not identity.trial_name:
         raise BadInput("This Job is a trial, and has no KATIB_TRIAL_NAME. Create its Experiment, and not the Job.")
 
@@ -52,7 +60,9 @@ def run_pod(observer: Observer, collector: Collector) -> RunResult:
     except ServiceAway:
         raise
     except Exception as error:
-        endings.record_failure(Store.open(instructions.store), env.redact(describe(error), instructions.variables()))
+        endings.record_failure(
+            Store.open(instructions.store), redaction.scrubbed(describe(error), instructions.variables())
+        )
         raise
 
 

@@ -38,6 +38,7 @@ def promote_on_cluster(
     cluster: Cluster,
     *,
     trial: str | None = None,
+    anyway: bool = False,
     namespace: str | None = None,
     watcher: Watcher | None = None,
 ) -> RunResult:
@@ -48,6 +49,7 @@ def promote_on_cluster(
         experiment: The experiment's name, or `name@instance` for an earlier one.
         cluster: The image, and any pod settings that are to go over the sweep's.
         trial: The trial to promote, in place of the best.
+        anyway: As for `promote`.
         namespace: It is needed only if several namespaces have an experiment of that name.
         watcher: Hears what the Job is stuck on.
     """
@@ -63,6 +65,7 @@ def promote_on_cluster(
     places.check_root(str(recorded.setup.root), setup.env)
     if _ENDPOINT in (*recorded.env_digests, *pods.dropped) and _ENDPOINT not in setup.env:
         raise BadInput(f"The trials had {_ENDPOINT}, and without it the Job would ask Amazon. Give it with --env.")
+    recorded.check_secrets(setup)
     kubernetes = Kubernetes(text_of(context, names.NAMESPACE))
     instructions = Instructions(
         PROMOTE,
@@ -71,6 +74,8 @@ def promote_on_cluster(
         env=list(setup.env),
         experiment=f"{text_of(context, names.NAME)}@{text_of(context, names.INSTANCE)}",
         trial=chosen.name,
+        is_chosen=trial is not None,
+        anyway=anyway,
     )
     job = plain_kfp.for_promotion(jobs.with_pod_settings(pods.pod, pods.primary, cluster), pods.primary, cluster)
     if not cluster.deadline:
@@ -79,6 +84,7 @@ def promote_on_cluster(
     job["metadata"] = {"generateName": f"promote-{text_of(context, names.NAME)}-"}
     run_id = promotion.next_run_id(store, chosen)
     before = {step.execution_id for step in backward.run_steps(store, run_id)}
+    store.revise_note(notes.promotion_refusal(run_id), "")
     name, succeeded = _run_job(kubernetes, job, pods.primary, watcher or Watcher())
 
     steps, said = latest_attempts(backward.run_steps(store, run_id)), []
@@ -98,6 +104,8 @@ def promote_on_cluster(
     for execution in store.executions_in(chosen.context)[:1]:
         warnings += sharing.namespace_warnings(store, StepRecord.of(execution).pipeline, kubernetes.namespace)
     result = RunResult(run_id, steps, [*warnings, *shipping.warnings_of(recorded, setup)], said)
+    if not succeeded and (refusal := store.note(notes.promotion_refusal(run_id))):
+        raise BadInput(refusal)
     if not succeeded and (refusal := ending.get("refusal")):
         raise shipping.not_served(result, chosen.name, refusal)
     if not succeeded and result.failure and result.failure.execution_id not in before:

@@ -1,0 +1,65 @@
+"""Take secrets out of what the user's code prints, on its way to the log."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from kubeflow_adapter import redaction
+
+
+class LogFilter:
+    """For a step's process. A filter is a process too, so that a server which the step leaves behind can go on.
+
+    Attributes:
+        streams: The descriptors for the step's output and its errors. Without secrets, they are our own.
+    """
+
+    def __init__(self) -> None:
+        self._filters: list[subprocess.Popen[bytes]] = []
+        self.streams = [1, 2]
+        if secrets := redaction.for_filter():
+            output = self._start(1, secrets)
+            self.streams = [output, output if os.path.sameopenfile(1, 2) else self._start(2, secrets)]
+
+    def hand_over(self) -> None:
+        """Call this once the step has its descriptors."""
+        for process in self._filters:
+            assert process.stdin is not None
+            process.stdin.close()
+
+    def finish(self) -> None:
+        for process in self._filters:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
+
+    def _start(self, target: int, secrets: dict[str, str]) -> int:
+        command = [sys.executable, "-IS", redaction.__file__]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=target, start_new_session=True)
+        assert process.stdin is not None
+        process.stdin.write(json.dumps(secrets).encode() + b"\n")
+        process.stdin.flush()
+        self._filters.append(process)
+        return process.stdin.fileno()
+
+
+class _Scrubbing:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(redaction.scrubbed(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def for_python() -> Iterator[None]:
+    """For the user's code that runs in this process."""
+    with contextlib.redirect_stdout(_Scrubbing(sys.stdout)), contextlib.redirect_stderr(_Scrubbing(sys.stderr)):
+        yield

@@ -1,0 +1,107 @@
+"""Which steps give a trial's score, and so which steps a trial needs."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.runtime.frontend import FrontEnd, Gives
+from kubeflow_adapter.store import names
+
+_SOUNDS_LIKE_DEPLOYING = re.compile(
+    r"deploy|kserve|endpoint|roll-?out|\b(push|publish|regist(er|ry)|upload|release|promote|ship|serv(e|ing))",
+    re.IGNORECASE,
+)
+_VERDICTS = (names.MODEL_EVALUATION, names.MODEL_BLESSING)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """
+    Attributes:
+        metrics: The objective's comes first. Each may be written as `step.metric`.
+        reached: The nodes that the searched parameters go into.
+    """
+
+    metrics: Sequence[str] = ()
+    reached: Collection[str] = field(default_factory=frozenset)
+
+
+def scored(plan: Plan, front_end: FrontEnd, scoring: Scoring, until: str | None = None) -> Plan:
+    """The plan with its `givers`, and with `is_later` on each node that they do not need."""
+    running = [node for node in plan.nodes if node.role is Role.COMPONENT and node.id not in plan.held_back()]
+    first = [node for node in running if until and node.id in plan.with_ancestors([until])]
+    givers = {
+        metric: _givers(plan, front_end, first, metric, scoring) or _givers(plan, front_end, running, metric, scoring)
+        for metric in scoring.metrics
+    }
+    plan = dataclasses.replace(plan, givers=givers)
+    if not (scoring.metrics and givers[scoring.metrics[0]]):
+        return with_later_steps(plan, front_end)
+    return plan.with_needed(node for nodes in givers.values() for node in nodes)
+
+
+def with_later_steps(plan: Plan, front_end: FrontEnd) -> Plan:
+    """Where no Experiment says what counts: all that follows the making and the measuring of models is later."""
+    held_back = plan.held_back()
+    steps = [node for node in plan.nodes if node.role is Role.COMPONENT and node.id not in held_back]
+    makers = [n for n in steps if n.makes(names.MODEL) or any(map(n.makes, _VERDICTS)) or front_end.evaluation_of(n)]
+    after_one = plan.with_descendants(n.id for n in plan.nodes if any(maker.id in n.upstream for maker in makers))
+    deploying = plan.with_descendants(n.id for n in steps if n.id in after_one and sounds_like_deploying(n))
+    core = {node.id for node in makers} - deploying
+    followed = {other for node in plan.nodes if not node.is_exit_handler for other in node.upstream}
+    # If nothing else could deploy, a last step that returns a number may: that is often the version that it made.
+    if plan.with_ancestors(core).issuperset(node.id for node in steps) and not held_back:
+        core -= after_one - followed - {n.id for n in makers if n.makes(names.MODEL) or any(map(n.makes, _VERDICTS))}
+    inner = {node.id for node in steps if node.id in followed or not node.upstream}
+    return plan.with_needed(core or inner)
+
+
+def sounds_like_deploying(node: Node) -> bool:
+    return bool(_SOUNDS_LIKE_DEPLOYING.search(node.id.replace("_", "-")))
+
+
+def check_one_giver(plan: Plan, metric: str, givers: Collection[str]) -> None:
+    """Of a chain, the last counts. Steps side by side leave it open."""
+    if len(rivals := _last_of_chains(plan, givers)) > 1:
+        choices = listing(f"{node}.{metric}" for node in rivals)
+        raise BadInput(f"Several steps give {metric}", fix=f"In the Experiment, name one of: {choices}.")
+
+
+def counts_for(plan: Plan, step: str, metrics: Sequence[str]) -> dict[str, str]:
+    """For each of a trial's metrics, what this step calls it. That is empty if the step's value does not count."""
+    node_id, found = plan.node_id_of(step), {}
+    for metric in metrics:
+        if givers := plan.givers.get(metric):
+            found[metric] = metric.removeprefix(node_id + ".") if node_id in givers else ""
+        elif metric.startswith(node_id + "."):
+            found[metric] = metric.removeprefix(node_id + ".")
+    return found
+
+
+def _givers(plan: Plan, front_end: FrontEnd, nodes: Sequence[Node], metric: str, scoring: Scoring) -> list[str]:
+    if owners := [node.id for node in nodes if metric.startswith(node.id + ".")]:
+        return [max(owners, key=len)]
+    answers: Mapping[str, Gives] = {node.id: front_end.gives(node, metric) for node in nodes}
+    varying = plan.with_descendants(scoring.reached)
+    for likelihood in (Gives.YES, Gives.MAYBE):
+        found = [node for node, answer in answers.items() if answer is likelihood]
+        found = [node for node in found if node in varying] or found
+        if likelihood is Gives.YES and found:
+            return _last_of_chains(plan, found)
+    # An Evaluator deploys nothing, so it is safe to run on a guess. Of the others, only one may be guessed.
+    return found if sum(not plan.node(node).makes(names.MODEL_EVALUATION) for node in _guessed(plan, found)) < 2 else []
+
+
+def _guessed(plan: Plan, found: Sequence[str]) -> list[str]:
+    """Without those before a trainer, such as a Tuner that shares its code."""
+    trainers = [node for node in found if plan.node(node).makes(names.MODEL)]
+    earlier = plan.with_ancestors(other for node in trainers for other in plan.node(node).upstream)
+    return [node for node in found if node not in earlier]
+
+
+def _last_of_chains(plan: Plan, node_ids: Collection[str]) -> list[str]:
+    before = plan.with_ancestors(other for node in node_ids for other in plan.node(node).upstream)
+    return [node for node in node_ids if node not in before]

@@ -1,0 +1,103 @@
+"""Keep a model from replacing one that scores better on the same data."""
+
+import dataclasses
+import math
+from collections.abc import Collection
+
+from kubeflow_adapter import storage
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.lineage import trials
+from kubeflow_adapter.lineage.steps import metrics_of_run, read_steps
+from kubeflow_adapter.objective import Objective
+from kubeflow_adapter.observation import record
+from kubeflow_adapter.observation.places import is_in_home_cache
+from kubeflow_adapter.pipeline.plan import Plan, Role
+from kubeflow_adapter.runtime import contents, private_files
+from kubeflow_adapter.runtime.reuse import computed_for
+from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.runtime.scoring import counts_for
+from kubeflow_adapter.serving import matching, servings
+from kubeflow_adapter.serving.destinations import Relation
+from kubeflow_adapter.serving.servings import Executions
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.client import json_of, text_of
+from kubeflow_adapter.store.queries import Context
+from kubeflow_adapter.store.steps import StepRecord, all_of, has_files, links_of
+
+
+def guard(run: Run, experiment: Context, reached: Collection[str]) -> None:
+    """Have a run that retrains an experiment's winner stop before it deploys a worse model."""
+    objective = trials.objective_of(experiment)
+
+    def check(run: Run) -> None:
+        assert objective is not None
+        run.check_model = None  # Once the first deploy step has run, the served model is this one.
+        done = servings.succeeded_in(run.store, run.plan, filter(None, run.attempts.values()))
+        if cause := why_worse(run, run.plan, objective, run.plan.with_descendants(reached), done):
+            raise BadInput(f"The new model was not served: {cause}", fix="To serve it, add --anyway.")
+
+    if objective and run.rules.touches_production:
+        run.plan = run.plan.with_nodes(sorted(run.plan.nodes, key=lambda node: node.is_later))
+        run.check_model = check
+
+
+def why_worse(run: Run, scored: Plan, objective: Objective, varying: Collection[str], measured: Executions) -> str:
+    """It is empty unless the model is known to be worse than the one that its destination last got.
+
+    Args:
+        scored: The plan with its `givers`.
+        varying: The nodes that the searched parameters reach.
+    """
+    planned = servings.planned_destination(run, measured.values())
+    history = (serving for serving in servings.servings(run.store, run.plan) if serving.has_succeeded)
+    served = next((s for s in history if planned.relation_to(s.destination) is not Relation.OTHER), None)
+    if served is None:
+        return ""
+    then = matching.matched(run.store, scored, served.run_id, served.executions, ())
+    # The calls that took other values then are the same calls, unless a line has moved.
+    then = {**{step: e for step, e in served.executions.items() if e not in then.values()}, **then}
+    ours, theirs = (_score(run, scored, objective, steps) for steps in (measured, then))
+    if not objective.score(ours) < objective.score(theirs):
+        return ""
+    needed = {node.id for node in scored.nodes if not node.is_later}
+    sides = ({s: e for s, e in steps.items() if scored.node_id_of(s) in needed} for steps in (measured, then))
+    if len({_data_of(run, scored, varying, steps) for steps in sides}) > 1:
+        return ""
+    return (
+        f"its {objective.metric} is {ours:.6g}, and on the same data, {served.run_id} has served one with {theirs:.6g}"
+    )
+
+
+def _score(run: Run, plan: Plan, objective: Objective, executions: Executions) -> float:
+    steps = {step.execution_id: step for step in read_steps(run.store, executions.values())}
+    known = {node.id: position for position, node in enumerate(plan.nodes)}
+    named = (
+        dataclasses.replace(steps[execution.id], node=name, counts_for=counts_for(plan, name, [objective.metric]))
+        for name, execution in sorted(executions.items(), key=lambda entry: known.get(plan.node_id_of(entry[0]), -1))
+    )
+    values = metrics_of_run(named).get(objective.metric)
+    return objective.reduce(objective.metric, list(map(float, values))) if values else math.nan
+
+
+def _data_of(run: Run, plan: Plan, varying: Collection[str], executions: Executions) -> frozenset[str]:
+    """The digests of the files that the steps read, and of what the sources and the first steps gave."""
+    links = links_of(run.store, (execution.id for execution in executions.values()))
+    computed = {step: computed_for(run.store, execution) for step, execution in executions.items()}
+    seen = [json_of(execution, names.DEPENDENCIES, {}) for execution in computed.values()]
+    written = {name for own in seen for name in own.get("record", {}).get(record.EFFECT, {})}
+    private = private_files.view_of(
+        run, [a for link in links.values() for a in link.outputs.get(private_files.OUTPUT, ())]
+    )
+    found = set[str]()
+    for own, (step, execution) in zip(seen, computed.items(), strict=True):
+        found.update(json_of(execution, names.KEY_PARTS, {}).get("data", {}).values())
+        for name, digest in own.get("record", {}).get(record.FILE, {}).items():
+            path = storage.absolute(name, own["folder"])
+            if not (name in written or name.startswith("~/.") or is_in_home_cache(path) or private.is_private(path)):
+                found.add(digest)
+        node = plan.node(step)
+        is_first = node.role is Role.COMPONENT and not node.upstream and node.id not in varying
+        if is_first or StepRecord.of(execution).why_source:
+            made = (a for a in all_of(links[executions[step].id].outputs) if a.type != names.PRIVATE_FILES)
+            found.update(text_of(a, names.CONTENT) if has_files(a) else contents.of_artifact(a) for a in made)
+    return frozenset(found)

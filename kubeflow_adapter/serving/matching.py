@@ -1,0 +1,75 @@
+"""Find each step that a trial ran in the pipeline as it is now. KFP numbers calls by their lines."""
+
+import collections
+from collections.abc import Collection
+
+from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, component_of
+from kubeflow_adapter.runtime.key_parts import parameters_of
+from kubeflow_adapter.serving.servings import Executions
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.client import Store, json_of
+from kubeflow_adapter.store.queries import Execution
+from kubeflow_adapter.store.steps import all_of, links_of
+
+
+def matched(store: Store, plan: Plan, source: str, done: Executions, needed: Collection[str]) -> Executions:
+    """The executions under the names that their steps have now. One whose component is gone keeps its own.
+
+    Args:
+        needed: The steps that must be told apart. Any other is left out if it cannot be.
+    """
+    if plan.kind != KFP:
+        return done
+    matcher = _Matcher(store, plan, done)
+    names_now = matcher.by_values()
+    for component in sorted({component_of(step) for step in done if plan.node_id_of(step) not in names_now}):
+        old = sorted(then for then in matcher.steps if component_of(then) == component and then not in names_now)
+        new = [n.id for n in plan.nodes if component_of(n.id) == component and n.id not in names_now.values()]
+        if len(old) == len(new) == 1:  # It has been edited, and can be no other.
+            names_now[old[0]] = new[0]
+        elif not any(component_of(node.id) == component for node in plan.nodes):
+            names_now |= {then: then for then in old}
+        elif any(plan.node_id_of(step) in old for step in needed):
+            cause = f"The calls of {component} have changed since {source} ran, and {listing(old)} cannot be told apart"
+            raise BadInput(cause, fix="Check out the code that it ran.")
+    return {
+        names_now[then] + step.removeprefix(then): execution
+        for step, execution in done.items()
+        if (then := plan.node_id_of(step)) in names_now
+    }
+
+
+class _Matcher:
+    def __init__(self, store: Store, plan: Plan, done: Executions) -> None:
+        self._plan, self._links = plan, links_of(store, (execution.id for execution in done.values()))
+        self.steps: dict[str, list[Execution]] = collections.defaultdict(list)
+        for step, execution in done.items():
+            self.steps[plan.node_id_of(step)].append(execution)
+        self._names_then: dict[str, str] = {}
+
+    def by_values(self) -> dict[str, str]:
+        """For each node then, the node now that has the same component, parameters and inputs."""
+        nodes = {node.id: node for node in self._plan.nodes}
+        for node in self._plan.nodes:
+            free = [then for then in self.steps if then not in self._names_then.values()]
+            fitting = [then for then in free if component_of(then) == component_of(node.id) and self._fits(node, then)]
+            # Of calls that are alike, each keeps its name.
+            others = [then for then in fitting if then not in nodes or not self._fits(nodes[then], then)]
+            if node.id in fitting or others:
+                self._names_then[node.id] = node.id if node.id in fitting else others[0]
+        return {then: now for now, then in self._names_then.items()}
+
+    def _fits(self, node: Node, then: str) -> bool:
+        execution = self.steps[then][0]
+        values = json_of(execution, names.KEY_PARTS, {}).get("parameters", {})
+        if any(values.get(name) != value for name, value in parameters_of(self._plan, node)):
+            return False
+        for name, taken in self._links[execution.id].inputs.items():
+            producers = node.inputs[name].producers if name in node.inputs else []
+            if any(producer in self._names_then for producer in producers):
+                makers = (maker for p in producers for maker in self.steps.get(self._names_then.get(p, ""), ()))
+                made = {artifact.id for maker in makers for artifact in all_of(self._links[maker.id].outputs)}
+                if not made.issuperset(artifact.id for artifact in taken):
+                    return False
+        return True

@@ -23,9 +23,9 @@ SHORTEST = 4  # A shorter value would match by chance.
 _PASSWORD = "<password>"
 _MARK = re.compile(r"<value of (\w+)>")
 _IN_URL = re.compile(
-    r"""(?P<before>(?<=\w)://[^\s/:@?#\["']{0,200}:)"""
+    r"""(?P<before>://[^\s/:@?#\["']{0,200}:)"""
     r"""(?P<password>[^\s/?#"'\\]{1,500}|(?!\d*[/?#])[^\s"'@\\]{1,500})(?=(?P<host>@(?!sha256:)[\w.\[-]*))"""
-    r"""|(?P<query>(?<=\w)://[^\s"']{1,500}?[?&;](?i:password|pwd)=)(?P<value>[^\s&;"'\\]+)"""
+    r"""|(?P<query>://[^\s"']{1,500}?[?&;](?i:password|pwd)=)(?P<value>[^\s&;"'\\]+)"""
 )
 
 _variables: list[Mapping[str, str]] = []
@@ -67,7 +67,7 @@ def without_passwords(text: str) -> str:
         _passwords[before + (found["host"] or "")] = password
         return before + _PASSWORD
 
-    return _IN_URL.sub(hide, text) if "://" in text else text
+    return _IN_URL.sub(hide, text)
 
 
 def hidden(value: Any) -> Any:

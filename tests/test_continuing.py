@@ -30,7 +30,8 @@ def test_a_narrowed_sweep_keeps_its_trials_and_counts_them_and_new_code_marks_th
     assert table(mended, "earlier_code") == [(0.9, True), (0.2, True), (0.3, True), (0.4, False)]
     shown = toy.cli("trials", "tuning").out
     assert shown.count("succeeded (earlier code)") == 3
-    assert f"the best trial, {mended.json['best']}, was made by earlier code" in shown
+    assert mended.json["best"] == mended.json["trials"][-1]["name"]
+    assert "was made by earlier code" in toy.refusal("promote", TOY, "tuning")
     assert toy.sweep(*TO_TRAIN).json["trials"] == mended.json["trials"]
 
 

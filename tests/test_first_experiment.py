@@ -73,17 +73,16 @@ def test_an_evaluator_that_cannot_give_the_objective_is_found_by_a_dry_run(empty
     assert message in empty.refusal("sweep", TOY, "experiment.yaml", "--dry-run")
 
 
-def test_a_parameter_that_leads_to_no_evaluator_is_warned_of_unless_a_step_may_report(empty):
+def test_a_parameter_that_leads_to_no_evaluator_is_refused_or_with_until_warned_of(empty):
     write(empty, "metric('AUC')")
     aside = 'tfx.components.Trainer(examples=data.outputs["result"], module_file="model.py").with_id("Aside")'
     empty.edit("pipeline.py", "trainer, evaluator)", f"trainer, evaluator, {aside})")
     searched = [choices(f"{step}.custom_config.epochs", 1, 2) for step in ("Trainer", "Aside")]
     empty.experiment(*searched, metric="auc")
-    assert empty.sweep("--dry-run").json["warnings"] == [
+    assert "reaches only Aside" in empty.refusal("sweep", TOY, "experiment.yaml", "--dry-run")
+    assert empty.sweep("--dry-run", "--until", "Aside").json["warnings"] == [
         "Aside.custom_config.epochs cannot change auc, since nothing that it reaches leads to Evaluator"
     ]
-    empty.edit("pipeline.py", "import declare", "import declare, report_metrics")
-    assert not empty.sweep("--dry-run").json["warnings"]
 
 
 @pytest.mark.parametrize("name", ["momentum", "beta_2", "dropout", "dropoutRate", "subsample", "lr", "keep_prob"])

@@ -85,7 +85,16 @@ def test_a_dead_attempts_files_go_and_a_living_ones_stay(toy):
 
 
 def test_in_a_copy_of_the_project_it_leaves_the_originals_files(swept):
-    assert "this store is a copy" in swept.image().cli("gc", "--yes").err
+    copy = swept.image()
+    copy.cli("gc", "--yes")
+    assert (models_left(swept), len(list(copy.folder.glob(".kubeflow-adapter/root/Train/model/*")))) == (
+        [1, 2, 3, 4, 5],
+        3,
+    )
+
+    shutil.rmtree(copy / ".kubeflow-adapter")
+    shutil.copytree(swept / ".kubeflow-adapter", copy / ".kubeflow-adapter", ignore=shutil.ignore_patterns("root"))
+    assert "this store is a copy" in copy.cli("gc", "--yes").err
     assert models_left(swept) == [1, 2, 3, 4, 5]
 
 

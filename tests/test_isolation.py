@@ -145,7 +145,7 @@ def test_a_step_ends_as_a_program_does_before_its_outputs_are_published(empty, c
         @component
         def Check(model: InputArtifact[Model]):
             assert os.path.isdir(SCRATCH.name) and not Path("exits.log").read_text()
-            Path("seen").write_text(" ".join(sorted(os.listdir(model.uri))))
+            open("seen", "a").write(" ".join(sorted(os.listdir(model.uri))))
 
         def create():
             fit = Fit(n=1)
@@ -154,7 +154,7 @@ def test_a_step_ends_as_a_program_does_before_its_outputs_are_published(empty, c
     if command == "sweep":  # It loads the pipeline three times before any trial, since SCRATCH differs at each load.
         empty.edit("pipeline.py", ' and not Path("exits.log").read_text()', "")
         empty.experiment(choices("Fit.n", 1))
-        assert empty.sweep().json["trials"][0]["metrics"] == {"score": 1}
+        assert empty.sweep("--until", "Check").json["trials"][0]["metrics"] == {"score": 1}
     else:
         assert empty.run().steps["Fit"]["metrics"] == {"score": ["1"]}
     loads = 4 if command == "sweep" else 1

@@ -207,17 +207,17 @@ def test_the_number_that_the_pipeline_returns_is_a_metric_and_a_wrong_objective_
         """,
     )
     light.experiment(choices("start", 5), metric="Output")
-    assert light.sweep(pipeline=PLAIN).json["trials"][0]["metrics"] == {"Output": 6, "add.Output": 6, "add-2.Output": 7}
+    assert light.sweep(pipeline=PLAIN).json["trials"][0]["metrics"] == {"Output": 6, "add.Output": 6}
     light.experiment(choices("start", 5), metric="accuracy", name="other")
     assert "Its tasks give: Output, add.Output, add-2.Output" in light.refusal("sweep", PLAIN, "experiment.yaml")
 
 
-def test_a_deploy_task_is_marked_by_name_or_in_code_and_an_unmarked_one_is_warned_of(toy):
+def test_a_deploy_task_is_marked_by_name_or_in_code_and_an_unmarked_one_waits_too(toy):
     def preview(pipeline, *options):
         return toy.sweep("--dry-run", *options, pipeline=pipeline).json
 
     toy.edit(PLAIN, MARK, "")
-    assert "--deploy deploy" in preview(PLAIN)["warnings"][0]
+    assert preview(PLAIN)["on_promote"] == {"deploy": "the score does not need it"}
     assert "Did you mean deploy?" in toy.refusal("sweep", PLAIN, "experiment.yaml", "--deploy", "deplo")
     toy.experiment(choices("buckets", 1))
     toy.sweep("--deploy", "deploy", pipeline=PLAIN)
@@ -231,7 +231,7 @@ def test_a_deploy_task_is_marked_by_name_or_in_code_and_an_unmarked_one_is_warne
     ]:
         toy.write(PLAIN, "from kubeflow_adapter import declare\n" + original.replace(old, new))
         toy.python(COMPILE)
-        assert (list(preview("toy.yaml")["on_promote"]), preview(PLAIN)["warnings"]) == (["deploy"], [])
+        assert preview("toy.yaml")["on_promote"] == {"deploy": "it has side effects, so it waits for promote"}
 
 
 def test_promote_takes_over_a_loop_and_fails_if_a_condition_holds_the_deploy_task_back(light):
@@ -267,7 +267,7 @@ def test_promote_takes_over_a_loop_and_fails_if_a_condition_holds_the_deploy_tas
     )
     light.experiment(choices("level", 0, 1))
     low, high = light.sweep(pipeline=PLAIN).json["trials"]
-    assert (light.calls()["tell"], (light / "served").exists()) == (2, False)
+    assert (light.calls()["tell"], (light / "served").exists()) == (0, False)
     assert (
         "ship was skipped, because its condition is false"
         in light.promote("--trial", low["name"], pipeline=PLAIN, status=1).err
@@ -440,10 +440,9 @@ def test_a_mark_from_the_command_line_holds_for_later_sweeps_isolated_runs_and_r
     toy.promote(pipeline=PLAIN)
     toy.experiment(choices("buckets", 3, 2))
     shown = toy.sweep("--dry-run", pipeline=PLAIN).json
-    assert (list(shown["on_promote"]), shown["warnings"]) == (["deploy"], [])
-    assert toy.sweep("--dry-run", "--deploy", "", pipeline=PLAIN).json["on_promote"] == {}
+    assert "side effects" in shown["on_promote"]["deploy"]
+    assert "side effects" not in toy.sweep("--dry-run", "--deploy", "", pipeline=PLAIN).json["on_promote"]["deploy"]
     continued = toy.sweep("--continue", pipeline=PLAIN)
-    assert "every trial runs it" not in continued.err
     assert not any(trial["earlier_code"] for trial in continued.json["trials"])
     toy.run("--isolated", "--param", "buckets=7", pipeline=PLAIN)
     assert served(toy) == 14.9
@@ -471,9 +470,13 @@ def test_a_file_that_is_handed_on_by_its_path_is_not_trusted_once_it_is_written_
         """,
     )
     light.experiment(choices("x", 1, 2), parallelTrialCount=1)
-    assert "fit hands on model.pkl" in light.sweep(pipeline=PLAIN).json["warnings"][0]
+    light.sweep("--allow", "fit", pipeline=PLAIN)
     assert "model.pkl has been written over" in light.promote(pipeline=PLAIN, status=1).err
     assert (light.run("--param", "x=1", pipeline=PLAIN).computed, served(light)) == ({"fit", "ship"}, 1)
+    light.experiment(choices("x", 3, 4), parallelTrialCount=1)
+    light.sweep("--restart", pipeline=PLAIN)
+    light.promote("--anyway", pipeline=PLAIN)
+    assert served(light) == 3
 
 
 def test_a_task_that_changes_its_input_fails_and_spoils_no_other(toy):

@@ -34,7 +34,7 @@ def test_a_served_file_traces_to_its_trial_parameters_pods_and_data(swept):
         "Load": ("earlier", None),
         "Prepare": ("sweeper", sweep.trials[3].name),
         "Train": ("sweeper", sweep.best),
-        "Judge": ("sweeper", sweep.best),
+        "Judge": ("promoter", None),
         "Pusher": ("promoter", None),
     }
 
@@ -110,7 +110,10 @@ def test_impact_of_an_artifact_leaves_out_what_did_not_use_it(swept):
 
 def test_impact_of_a_pod_follows_what_it_computed_and_not_what_it_reused(swept):
     promoter = swept.lineage.impact(pod="promoter")
-    assert ([artifact.type for artifact in promoter.artifacts], promoter.trials) == (["PushedModel"], [])
+    assert ([artifact.type for artifact in promoter.artifacts], promoter.trials) == (
+        ["ModelBlessing", "PushedModel"],
+        [],
+    )
     assert len(swept.cli("impact", "--pod", "earlier", "--json").json["trials"]) == 6
     assert "Did you mean sweeper?" in swept.refusal("impact", "--pod", "sweper")
     assert "and not both" in swept.refusal("impact")

@@ -194,7 +194,7 @@ def test_a_file_that_is_edited_in_mid_sweep_fails_the_later_trials(toy, where):
     toy.write("words", "one")
     toy.write("hold-Judge", "")
     toy.experiment(choices("rate", 0.1, 0.2), parallelTrialCount=1)
-    running = toy.start("sweep", TOY, "experiment.yaml", "--json")
+    running = toy.start("sweep", TOY, "experiment.yaml", "--json", "--until", "Judge")
     toy.pid_in("Judge")
     toy.write("words", "two")
     (toy / "hold-Judge").unlink()

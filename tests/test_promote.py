@@ -14,7 +14,7 @@ def test_production_moves_only_on_promote(toy):
     assert stock_baseline(toy) == before != []
 
     result = toy.promote()
-    assert result.computed == {"Pusher"}
+    assert result.computed == {"Baseline", "Judge", "Pusher"}
     assert served(toy) == ["12.7", "14.0"]
     assert stock_baseline(toy) == [best["model"]]
     assert toy.lineage.trials("tuning").best_trial.promoted
@@ -59,7 +59,7 @@ def test_side_effects_and_what_follows_them_wait_for_promote(empty):
     assert (empty / "mail").read_text() == best_of(result)["model"]
 
 
-def test_a_step_that_looks_like_a_deployment_gets_a_warning(empty):
+def test_a_step_that_the_score_does_not_need_waits_for_promote_unmarked(empty):
     empty.pipeline("""
         @component
         def Score(model: OutputArtifact[Model], n: Parameter[int]):
@@ -67,16 +67,16 @@ def test_a_step_that_looks_like_a_deployment_gets_a_warning(empty):
 
         @component
         def Deploy(model: InputArtifact[Model]):
-            pass
+            open("served", "a").write(model.uri)
 
-        def create(declared: bool = False):
+        def create():
             score = Score(n=0)
-            return pipeline_of(score, declare(Deploy(model=score.outputs["model"]), side_effects=declared))
+            return pipeline_of(score, Deploy(model=score.outputs["model"]))
     """)
     empty.experiment(choices("Score.n", 1))
-    for options in (["--dry-run"], []):
-        assert "Warning: Deploy takes a model and has no output" in empty.sweep(*options).err
-    assert "Warning" not in empty.sweep("--dry-run", "--arg", "declared=true").err
+    best = best_of(empty.sweep())
+    assert not (empty / "served").exists()
+    assert (empty.promote().computed, (empty / "served").read_text()) == ({"Deploy"}, best["model"])
 
 
 def test_after_edits_promote_pushes_the_files_that_were_measured(toy):
@@ -105,9 +105,10 @@ def test_promoting_what_is_served_changes_nothing_and_says_so(toy):
 
 def test_a_moved_baseline_means_the_same_model_is_judged_again_and_may_be_refused(toy):
     toy.experiment(choices("rate", 0.1))
-    best = best_of(toy.sweep())
+    best = best_of(toy.sweep("--until", "Judge"))
     toy.run("--param", "buckets=9")
-    result = toy.promote(status=1)
+    assert "--anyway" in toy.refusal("promote", TOY, "tuning")
+    result = toy.promote("--anyway", status=1)
     assert result.computed == {"Baseline", "Judge", "Pusher"}
     assert result.steps["Judge"]["inputs"]["model"][0]["uri"] == best["model"]
     assert "pushed nothing, because the model was not blessed" in result.err
@@ -117,7 +118,7 @@ def test_a_moved_baseline_means_the_same_model_is_judged_again_and_may_be_refuse
         from kubeflow_adapter import AdapterError, promote
 
         try:
-            promote("pipeline.py:create", "tuning")
+            promote("pipeline.py:create", "tuning", anyway=True)
         except AdapterError as error:
             print(error.result["Judge"].state)
     """)
@@ -154,10 +155,11 @@ def test_promote_takes_a_named_trial_only_if_it_succeeded(toy):
 
 def test_promote_runs_what_until_left_out_with_the_sweeps_arguments(toy):
     toy.sweep("--until", "Train", "--arg", "store=own.sqlite", "--arg", "root=own", "--env", "MODE=x")
-    result = toy.promote()
+    assert "Give --env MODE=VALUE again" in toy.refusal("promote", TOY, "tuning")
+    result = toy.promote("--env", "MODE=y")
     assert result.computed == {"Baseline", "Judge", "Pusher"}
     assert output_of(result.steps["Judge"]).is_relative_to(toy / "own")
-    assert "ran with --env MODE, which is not given now" in result.err
+    assert "ran with --env MODE, which is different now" in result.err
 
 
 def test_the_order_of_trials_and_runs_in_between_change_no_trials_inputs(toy):
@@ -166,7 +168,9 @@ def test_the_order_of_trials_and_runs_in_between_change_no_trials_inputs(toy):
     for rates in ((0.1, 0.2, 0.4), (0.4, 0.2, 0.1)):
         toy.experiment(choices("rate", *rates), parallelTrialCount=1)
         toy.write(f"hold-Train-{rates[0]}", "")
-        sweep = toy.start("sweep", TOY, "experiment.yaml", "--restart", "--json", "--env", f"ROUND={len(inputs)}")
+        sweep = toy.start(
+            "sweep", TOY, "experiment.yaml", "--restart", "--json", "--until", "Judge", "--env", f"ROUND={len(inputs)}"
+        )
         toy.pid_in("Train", 2 + 3 * len(inputs))
         if inputs:
             toy.run("--param", "buckets=9")

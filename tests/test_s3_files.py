@@ -194,7 +194,7 @@ def test_a_brief_outage_is_waited_out_and_a_long_one_is_named(bucket, relay, mon
         os.mkdir(path)
         for name in "ab":
             Path(path, name).write_text(name)
-    assert bucket.keys() == ["file"] and storage.is_disk_fault(str(away.value))
+    assert bucket.keys() == ["file"] and storage.is_out_of_order(bucket.url, str(away.value))
 
 
 @pytest.mark.parametrize(

@@ -108,15 +108,15 @@ def test_sigterm_ends_every_running_step_and_frees_its_lease(branches):
 
 
 def test_trials_divide_shared_steps_among_themselves_and_never_compute_more_than_their_number(branches):
-    branches.experiment(choices("Join.n", 1, 2, 3), parallelTrialCount=2)
-    sweep = branches.start("sweep", TOY, "experiment.yaml", "--json")
+    branches.experiment(choices("Join.n", 1, 2, 3), metric="C.score", parallelTrialCount=2)
+    sweep = branches.start("sweep", TOY, "experiment.yaml", "--json", "--until", "Join")
     branches.pid_in("A")
     for name in "BCA":
         release(branches, name)
     trials = sweep.wait(0).json["trials"]
     assert branches.calls() == {"A": 1, "B": 1, "C": 1, "Join": 3}
     assert most_at_once(branches) == 2
-    assert [trial["metrics"] for trial in trials] == [{"score": ord("C")}] * 3
+    assert [trial["metrics"]["C.score"] for trial in trials] == [ord("C")] * 3
 
 
 def test_steps_without_processes_run_in_turn_and_the_run_says_so(toy):

@@ -32,10 +32,10 @@ def by_parameters(result):
 def test_a_grid_computes_each_shared_step_once(toy):
     result = toy.sweep(TOY_SECONDS="0.2")
 
-    assert toy.calls() == {"Load": 1, "Prepare": 2, "Train": 6, "Judge": 6}
+    assert toy.calls() == {"Load": 1, "Prepare": 2, "Train": 6}
     best = by_parameters(result)[2, 0.2]
     assert (result.json["best"], best["metrics"]) == (best["name"], {"score": 14.0})
-    assert "Trials skip Pusher" in result.err
+    assert "Trials skip Baseline, Judge, Pusher" in result.err
     assert toy.cli("trials", "tuning", "--json").json["trials"] == result.json["trials"]
     model = toy.cli("trials", "tuning").out.rpartition("Model: ")[2].strip()
     assert (toy / model / "Format-Serving/score").read_text() == "14.0"
@@ -245,7 +245,7 @@ def test_data_that_changes_in_mid_sweep_changes_no_trial(toy):
         (experiment(algorithm="random"), [], "would never end"),
         (experiment(choices("unused", 1)), [], "has no parameter unused"),
         (experiment(choices("buckets", 1, "x")), [], "takes a whole number, not 'x'"),
-        (experiment(), ["--until", "Prepare"], "rate reaches only Train"),
+        (experiment(metric="Prepare.rows"), [], "rate reaches only Train"),
         (experiment(choices("Pusher.push_destination.filesystem.base_directory", "a")), [], "which trials skip"),
         (experiment(), ["--param", "rate=1"], "searched, and also fixed"),
         (experiment(), ["--arg", "cache=false"], "enable_cache=True, or accept that with --no-cache"),

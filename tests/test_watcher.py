@@ -271,7 +271,7 @@ def test_a_child_that_goes_through_the_environment_depends_on_all_of_it(light):
 
 def test_what_a_trial_read_back_from_a_fixed_path_is_not_trusted_elsewhere(light):
     one_step(light, "Path('own').write_text(where)\nPath('own').read_text()")
-    light.run(pipeline=PLAIN, KATIB_TRIAL_NAME="a", KATIB_EXPERIMENT_NAME="e")
+    light.run("--allow", "step", pipeline=PLAIN, KATIB_TRIAL_NAME="a", KATIB_EXPERIMENT_NAME="e")
     assert outcome(light, KATIB_TRIAL_NAME="b", KATIB_EXPERIMENT_NAME="e")[0] == "reused"
     assert [outcome(light)[0], outcome(light)[0]] == ["executed", "reused"]
 
@@ -344,5 +344,6 @@ def test_the_numbers_of_the_calls_are_those_of_the_kernels_headers(column, heade
     with open(path) as file:
         lines = [line.split() for line in file if line.startswith("#define __NR")]
     known = {name.split("_", 3)[3]: int(number) for _, name, number, *_ in lines if number.isdigit()}
+    known.setdefault("fchmodat2", 452)  # It came with Linux 6.6, and has one number everywhere.
     ours = {name: both[column] for name, both in seccomp.CALLS.items() if both[column] is not None}
     assert ours == {name: known.get(name, known.get(name.removeprefix("new"))) for name in ours}

@@ -47,7 +47,7 @@ _BY_CLIENT = "|".join(
 _BY_COMMAND = "|".join(
     (
         rf"\b(gsutil|aws|gcloud|rclone|s5cmd)\b[^\n;&|]*\b(cp|mv|r?sync|copy)({_WORD}-[\w-]+)*"
-        rf"{_WORD}[^-'\s][^\n;&|]*?{_WORD}(f')?{_BUCKET}",
+        rf"{_WORD}(f'|(?!f'))[^-'\",\s][^\n;&|]*?{_WORD}(f')?{_BUCKET}",
         rf"\bkubectl{_WORD}([^\n;&|]*{_WORD})?(apply|create|patch|replace|delete|set|scale|rollout)\b",
         rf"\b(helm{_WORD}(install|upgrade)|(docker|podman|git){_WORD}push)\b",
         rf"\bgcloud{_WORD}[^\n;&|]*\b(upload|deploy|deploy-model)\b",
@@ -58,8 +58,8 @@ _IN_PYTHON = {
     Habit.REPORTS: r"report_metrics",
     Habit.REPORTS_EPOCHS: r"report_each_epoch",
     Habit.PUBLISHES: f"{_BY_CLIENT}|{_BY_COMMAND}",
-    Habit.SENDS: r"\bto_sql\(|(?i:\b(insert (or \w+ )?into|(create|replace) table|update \w+ set)\b)|\.(insert_\w+|h?set"
-    r"|upsert|storbinary)\(|\b(scp|rsync)\b|\bcurl\b[^\n]*[ '](-[TdF]|--data|--upload|PUT|POST)",
+    Habit.SENDS: r"\bto_sql\(|(?i:\b(insert (or \w+ )?into|(create|replace) table|update \w+ set)\b)"
+    r"|\.(insert_\w+|h?set|upsert|storbinary)\(|\b(scp|rsync)\b|\bcurl\b[^\n]*[ '](-[TdF]|--data|--upload|PUT|POST)",
     Habit.DATE: r"\.(today|now|utcnow)\b|\b(localtime|gmtime|ctime|asctime)\(|(\btime\.|(?<![.\w]))strftime\("
     r"|(?s:\A(?=.*fromtimestamp)(?=.*\btime(_ns)?\(\)))|\btime\(\) [-/]+ \(?(\d|.*(86400|24 \* (3600|60)))"
     r"|'(today|now|yesterday)\\?'|(?i:current_(date|timestamp))",

@@ -84,11 +84,13 @@ class _Finder:
             dependencies,
             self._why_source(),
             asks_for_date=Habit.DATE in self._habits,
-            edited=sorted(reads.changed()),  # After the digests were taken, so that no edit can slip in between.
+            edited=sorted(
+                reads.changed(project.view)
+            ),  # After the digests were taken, so that no edit can slip in between.
             doubts=[*sorted(reads.unseen), *(self._unexplained_change(survey) if survey else ())],
             written=reads.written(),
             notes=self._behind.notes,
-            read_back=[path for path in reads.read_back if not project.view.is_private(path)],
+            read_back=[path for path in reads.read_back if not reads.view.is_private(path)],
             acted=bool(reads.effects() or reads.subjects(Kind.CONNECTED) or reads.subjects(Kind.MAY_FETCH)),
             took=reads.subjects(Kind.TOOK),
             traffic=_traffic_of(reads),

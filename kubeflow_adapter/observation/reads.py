@@ -116,9 +116,14 @@ class Reads:
     def written(self) -> set[str]:
         return self.made | self.opened_to_write.keys() | self.appended.keys()
 
-    def changed(self) -> set[str]:
-        """The files that are no longer as they were when they were read. A cache counts as it was left."""
-        changed = {path for (_, path), was in self.files().items() if self._version(path) != was}
+    def changed(self, found: View | None = None) -> set[str]:
+        """The files that are no longer as they were when they were read. A cache counts as it was left.
+
+        Args:
+            found: The files as the step found them. Its private writes have changed none of those.
+        """
+        now = {path: fingerprints.version(found.find(path) if found else path) for _, path in self.files()}
+        changed = {path for (_, path), was in self.files().items() if now[path] != was}
         return changed - {path for path in changed & self.written() if is_in_home_cache(path)}
 
     def _version(self, path: str) -> str:

@@ -61,7 +61,7 @@ class Project:
         root: That of the outputs, which are no data of the project's.
         served: The folders that Pushers write to.
         environ: The environment that variables are looked up in.
-        view: The files as the step sees them.
+        view: The files as the step finds them.
     """
 
     folder: str
@@ -82,7 +82,7 @@ class Project:
         paths[TIME] = _folded({*answers, *paths[FILE]}) if Habit.TIMES in habits else set()
         paths[LINK] = reads.links
         paths[EFFECT] = _folded(
-            {path for path in effects if self.view.resolve(path, follow=False) not in self.view.written}
+            {path for path in effects if reads.view.resolve(path, follow=False) not in reads.view.written}
         )
         if len(paths[FILE]) > MAX_PATHS:
             paths[FILE] = _fewer(paths[FILE])

@@ -67,7 +67,11 @@ class Redirect:
         if name in _CHANGES:
             view.make_real(path)
             view.forget_links()
-        place = path if name == "chdir" and view.is_folder(path) and os.path.isdir(path) else view.place_of(path)
+        place = (
+            path
+            if name == "chdir" and view.is_folder(path) and os.path.isdir(path) and os.path.realpath(path) == path
+            else view.place_of(path)
+        )
         if self._is_found(call, paths[0], place):
             return False
         if name.endswith("xattr"):
@@ -125,7 +129,7 @@ class Redirect:
 
     def _hand_over(self, call: Call, place: str, flags: int, mode: int) -> None:
         try:
-            descriptor = os.open(place, flags, mode)
+            descriptor = os.open(place, flags & ~os.O_PATH, mode)  # The kernel hands over no such descriptor.
         except OSError as error:
             self._listener.answer(call, error=error.errno or errno.EIO)
             return
@@ -176,14 +180,14 @@ class Redirect:
             raise OSError(errno.EINVAL, "")
         if not os.path.lexists(view.place_of(source)) or not view.is_folder(os.path.dirname(target)):
             raise OSError(errno.ENOENT, "")
+        if (is_link or flags) and os.path.lexists(view.place_of(target)):
+            raise OSError(errno.EEXIST, "")
         if source == target or (target + "/").startswith(source + "/"):
             return self._done(call, 0 if source == target else -errno.EINVAL)
         if cause := self._privacy.why_not_to_read(source):
             self._refuse(cause)
             raise OSError(errno.EACCES, "")
         if os.path.lexists(view.place_of(target)):
-            if is_link or flags:
-                raise OSError(errno.EEXIST, "")
             self._check_removable(target, view.is_folder(source))
         paths = list(view.walk(source))
         for path in paths:

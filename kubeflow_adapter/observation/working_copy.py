@@ -51,6 +51,8 @@ class WorkingCopy:
         for place, folder in self._originals.items() if self._privacy.working_copy else ():
             is_there = place == self._work or text in self._view or not os.path.lexists(text)
             if folder and is_within(text, [folder]) and is_there and self._policy.fate(text) is Fate.KEPT:
+                if place == self._temporary and os.path.isdir(os.path.dirname(text)):
+                    os.makedirs(place + os.path.dirname(text)[len(folder) :], exist_ok=True)
                 return place + text[len(folder) :]
         return text
 
@@ -106,7 +108,7 @@ class WorkingCopy:
         files = size = 0
         pending = collections.deque([self._work])
         for folder in self._originals:
-            os.makedirs(folder)
+            os.makedirs(folder, exist_ok=True)
         while pending:  # Shallow files first, since those are the ones that steps write over.
             folder = pending.popleft()
             for name in self._view.names_in(self.with_real_paths(folder) or "/"):

@@ -57,7 +57,7 @@ class Policy:
         self._caches = tuple(cache for cache in map(_folder, caches) if not self._here.startswith(cache))
         prefixes = {sys.prefix, sys.base_prefix, site.USER_BASE or sys.prefix}
         self._programs = tuple(_folder(f"{prefix}/{name}") for prefix in prefixes for name in ("bin", "conda-meta"))
-        self._has_installed = sys.prefix != sys.base_prefix
+        self._has_installed = False
         self.own, self.inputs = list(map(os.path.realpath, self.own)), list(map(os.path.realpath, self.inputs))
 
     def fate(self, path: str) -> Fate:
@@ -65,7 +65,8 @@ class Policy:
         if _OF_THE_MACHINE.match(whole) or (is_within(path, self.own) and not is_within(path, self.inputs)):
             return Fate.REAL
         if "/__pycache__/" in whole:
-            return Fate.REAL if os.path.isdir(whole.partition("/__pycache__/")[0]) else Fate.DROPPED
+            is_of_real = os.path.isdir(whole.partition("/__pycache__/")[0]) and not self._has_installed
+            return Fate.REAL if is_of_real else Fate.DROPPED
         if self._is_of_python(whole):
             return Fate.DROPPED
         if not self.is_private:
@@ -105,7 +106,7 @@ class Policy:
         if found and (os.path.isdir(found[0]) or found[0][:-1] == site.USER_SITE):
             self._has_installed = True
             return True
-        return self._has_installed and whole.startswith(self._programs)
+        return (self._has_installed or sys.prefix != sys.base_prefix) and whole.startswith(self._programs)
 
 
 def _folder(path: str) -> str:

@@ -78,14 +78,17 @@ class View:
 
     def place_of(self, path: str) -> str:
         """For a path that has been resolved."""
-        return self._places.get(path, path)
+        if path in self._places:
+            return self._places[path]
+        return _GONE if self._places and self._hides(os.path.dirname(path)) else path
 
     def find(self, path: str, follow: bool = True) -> str:
         """The place of any path. One that has nothing to do with the view is given back as it is."""
         if not self._places:
             return path
         resolved = self.resolve(path, follow)
-        return self._places.get(resolved, path if resolved == os.path.realpath(path) else resolved)
+        place = self.place_of(resolved)
+        return path if place == resolved == os.path.realpath(path) else place
 
     def is_private(self, path: str) -> bool:
         return bool(self._places) and self.resolve(path) in self._places
@@ -113,7 +116,7 @@ class View:
         return bool(self._names.get(folder)) or folder in self._places
 
     def names_in(self, folder: str) -> list[str]:
-        real = os.listdir(folder) if os.path.isdir(folder) else []
+        real = os.listdir(folder) if os.path.isdir(folder) and not self._hides(folder) else []
         names = {*real, *self._names.get(folder, ())}
         return sorted(name for name in names if self.place_of(os.path.join(folder, name)) != _GONE)
 
@@ -171,6 +174,14 @@ class View:
             copy(self._places[path], path)
         if path in self._places:
             self.forget(path)
+
+    def _hides(self, folder: str) -> bool:
+        """Whether what is really under a path is out of sight, as when a link to a folder has been removed."""
+        while folder not in self._places:
+            if folder == (folder := os.path.dirname(folder)):
+                return False
+        is_merged = self.is_folder(folder) and os.path.isdir(folder) and not os.path.islink(folder)
+        return not is_merged or self._hides(os.path.dirname(folder))
 
 
 def copy(source: str, target: str) -> None:

@@ -20,6 +20,7 @@ from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.overlay import layers
 from kubeflow_adapter.overlay.policy import Policy
 from kubeflow_adapter.overlay.privacy import Privacy
+from kubeflow_adapter.overlay.view import View
 from kubeflow_adapter.pipeline.plan import KFP, Node, Role
 from kubeflow_adapter.runtime import bucket_paths, contents, freshness, handed_files, private_files
 from kubeflow_adapter.runtime.attempt import Attempt
@@ -152,12 +153,12 @@ class Computation:
         privacy = Privacy(run.plan.node_id_of(node.id), policy, self._view, run.stale, working_copy)
         return Observation([run.plan.folder, os.getcwd()], keyed, self._keyed_data.bases, texts, ours, privacy, root)
 
-    def _findings(self) -> Findings:
+    def _findings(self, before: View) -> Findings:
         run = self._run
         assert run.loading is not None
         if self._node.role is Role.IMPORTER:
             return Findings(Dependencies(run.plan.folder))
-        project = dataclasses.replace(run.project, view=self._view)
+        project = dataclasses.replace(run.project, view=before)
         found = findings_of(self._observation, self._node.code, run.loading, project, self._node.touches_production)
         if run.rules.freezes_inputs:
             self._refuse([f"file {run.project.name_of(p)} changed" for p in found.edited if p not in found.written])
@@ -191,7 +192,7 @@ class Computation:
             self._refuse(changes)
         else:
             changes += [f"its input {uri} is gone" for uri in self._lost_inputs()]
-        found = self._findings()
+        found = self._findings(before)
         changes += [*(f"file {run.project.name_of(path)} changed" for path in found.edited), *found.doubts]
         reasons = [f"its result will not be reused: while it ran, {change}" for change in changes]
         if self._process and self._process.has_other_code:

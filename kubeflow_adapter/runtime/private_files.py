@@ -65,11 +65,15 @@ def stored(run: Run, view: View, before: View, uri: str, outputs: Artifacts) -> 
     return layer
 
 
-def write_for_real(run: Run, stored_layers: Sequence[StoredArtifact]) -> list[str]:
-    """Returns the paths that it left alone: a step edited each in place, and someone else has changed it since."""
+def write_for_real(run: Run, stored_layers: Sequence[StoredArtifact], is_checked: bool = False) -> list[str]:
+    """Returns the paths that it left alone: a step edited each in place, and someone else has changed it since.
+
+    Args:
+        is_checked: Whether all that the step read is known to be as it was.
+    """
     view = view_of(run, stored_layers)
     edited = (entry for layer in stored_layers for entry in _manifest_of(layer).edited.items())
-    then = {view.path_named(name): tuple(was) for name, was in edited}
+    then = {view.path_named(name): tuple(was) for name, was in edited if not is_checked}
     spared = [
         path
         for path, was in then.items()

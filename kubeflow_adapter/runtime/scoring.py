@@ -32,11 +32,9 @@ class Scoring:
 def scored(plan: Plan, front_end: FrontEnd, scoring: Scoring, until: str | None = None) -> Plan:
     """The plan with its `givers`, and with `is_later` on each node that they do not need."""
     running = [node for node in plan.nodes if node.role is Role.COMPONENT and node.id not in plan.held_back()]
-    first = [node for node in running if until and node.id in plan.with_ancestors([until])]
-    givers = {
-        metric: _givers(plan, front_end, first, metric, scoring) or _givers(plan, front_end, running, metric, scoring)
-        for metric in scoring.metrics
-    }
+    givers = {metric: _givers(plan, front_end, running, metric, scoring) for metric in scoring.metrics}
+    for node in (node for node in running if node.id == until):  # It is named as the end of its chain.
+        givers |= {metric: [node.id] for metric in givers if front_end.gives(node, metric) is Gives.YES}
     plan = dataclasses.replace(plan, givers=givers)
     if not (scoring.metrics and givers[scoring.metrics[0]]):
         return with_later_steps(plan, front_end)

@@ -228,7 +228,7 @@ class PendingStep:
             return None
         close_abandoned(self._run.store, previous, "it never ended, and the run went on without it")
         if self._run.rules.touches_production:
-            private_files.write_for_real(self._run, outputs.get(private_files.OUTPUT, ()))
+            private_files.write_for_real(self._run, outputs.get(private_files.OUTPUT, ()), is_checked=True)
         self._run.outputs[self._node.id] = outputs
         self._run.db_manager = then.db_manager or self._run.db_manager
         self._freshness.pin(computed.id, then)

@@ -179,14 +179,14 @@ def holds(plan: Plan, served: Shipment, wanted: Shipment) -> bool:
 
 def still_stands(run: Run, serving: Serving, nodes: Iterable[Node]) -> bool:
     """Whether the newest serving did all that these nodes would do now, and its files are still in place."""
-    store, plan = run.store, run.plan
+    store, plan, deployers = run.store, run.plan, deployed.deployers(run.plan)
     has_ended = store.note(notes.promotion_ending(serving.run_id)) is not None
     for node in (node for node in nodes if not node.is_exit_handler):
         steps = [execution for step, execution in serving.executions.items() if plan.node_id_of(step) == node.id]
         if not steps and not (has_ended and store.note(notes.skipped(serving.run_id, node.id))):
             return False
         # A trial that was allowed to deploy is in no history.
-        last = store.note(notes.last_computed(plan.name, node.id)) if steps and plan.may_deploy(node) else None
+        last = store.note(notes.last_computed(plan.name, node.id)) if steps and node in deployers else None
         if last and last > max(step.id for step in steps):
             return False
         if not all(_is_unchanged(run, node, computed_for(store, step)) for step in steps):

@@ -42,8 +42,6 @@ from kubeflow_adapter.store.trials import update_context
 from kubeflow_adapter.sweep.production.candidates import Candidate
 from kubeflow_adapter.sweep.production.takeover import Takeover
 
-Values = Mapping[str, str]
-
 _NO_OTHER_VALUE = "Leave that option out, or measure another value with `run --isolated`."
 
 
@@ -204,16 +202,17 @@ def loaded_for(
     for name in (name for name in given.parameters if name in candidate.values):
         if as_typed(given.parameters[name]) != candidate.values[name]:
             raise BadInput(f"{candidate.name} was measured with {name}={candidate.values[name]}", fix=_NO_OTHER_VALUE)
-    without = _as_measured(store, candidate, given, executions, restores)
+    has_values = bool(given.parameters or given.arguments)
+    without = _as_measured(store, candidate, given, executions, restores) if has_values else None
     with _loaded(store, candidate, given, executions, restores) as (loaded, plan, left_out):
         ran = servings.succeeded_in(store, plan, executions)
         records = {execution.id: record_of(store, execution) for execution in ran.values()}
         needed = [step for step, execution in ran.items() if not deployed.is_later(plan, records[execution.id])]
-        done = matching.matched(store, plan, candidate.name, ran, needed)
+        done = matching.matched(store, without or plan, candidate.name, ran, needed)
         measured = {plan.node_id_of(step): e for step, e in done.items() if records[e.id].node in needed}
         plan = plan.with_needed(node.id for node in plan.nodes if node.id in measured)
         for node in plan.nodes:
-            if without is not None and not node.is_later:
+            if has_values and not node.is_later:
                 _check_as_measured(candidate.name, plan, node, measured.get(node.id), without)
         check_places(plan, (node for node in plan.nodes if node.touches_production and node.id not in left_out))
         yield Shipping(store, candidate, loaded, plan, left_out, done)
@@ -244,26 +243,20 @@ def _loaded(
 
 def _as_measured(
     store: Store, candidate: Candidate, given: Setup, executions: Sequence[Execution], restores: bool
-) -> Mapping[str, Values] | None:
-    """What each node would get without the values that are given now. None if none is given."""
-    if not (given.parameters or given.arguments):
-        return None
-    with contextlib.suppress(BadInput):  # It may not load without them.
-        plain = dataclasses.replace(given, parameters={}, arguments={})
-        with _loaded(store, candidate, plain, executions, restores) as (_, plan, _):
-            return {node.id: _values_of(plan, node) for node in plan.nodes}
-    return {}
+) -> Plan | None:
+    """The plan without the values that are given now, unless it does not load without them."""
+    plain = dataclasses.replace(given, parameters={}, arguments={})
+    with contextlib.suppress(BadInput), _loaded(store, candidate, plain, executions, restores) as (_, plan, _):
+        return plan
+    return None
 
 
-def _values_of(plan: Plan, node: Node) -> Values:
-    return dict(parameters_of(plan, node))
-
-
-def _check_as_measured(name: str, plan: Plan, node: Node, ran: Execution | None, without: Mapping[str, Values]) -> None:
+def _check_as_measured(name: str, plan: Plan, node: Node, ran: Execution | None, without: Plan | None) -> None:
     then = json_of(ran, names.KEY_PARTS, {}).get("parameters", {}) if ran else {}
-    for parameter, value in _values_of(plan, node).items():
-        if value != without.get(node.id, then).get(parameter, value) and value != then.get(parameter):
-            was = then.get(parameter) or without[node.id][parameter]
+    plain = next((dict(parameters_of(plan, n)) for n in (without.nodes if without else ()) if n.id == node.id), then)
+    for parameter, value in parameters_of(plan, node):
+        if value != plain.get(parameter, value) and value != then.get(parameter):
+            was = then.get(parameter, plain[parameter])
             raise BadInput(f"{name} was measured with {node.id}.{parameter}={was}", fix=_NO_OTHER_VALUE)
 
 

@@ -201,7 +201,7 @@ def test_a_file_that_is_edited_in_mid_sweep_fails_the_later_trials(toy, where):
     first, second = running.wait().json["trials"]
     assert (first["state"], second["state"]) == ("succeeded", "failed")
     assert "Since the experiment began, file words changed" in second["error"]
-    assert where == "step" or "file words changed" in toy.refusal("sweep", TOY, "experiment.yaml")
+    assert where == "step" or "file words changed" in toy.refusal("sweep", TOY, "experiment.yaml", "--until", "Judge")
 
 
 def test_a_file_that_a_steps_child_process_writes_anew_in_each_trial_fails_none(toy):

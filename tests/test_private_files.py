@@ -131,8 +131,8 @@ COMMANDS = [
     "rm -r A",
     "rmdir A",
     "mv A B",
-    "cp -a A B",
-    "cp -r A B",
+    "cp -a A copy && rm -rf B && mv copy B",  # A copy into itself would depend on the order of a listing.
+    "cp -r A copy && mv copy B",
     "ln -s B A",
     "ls -A A",
     "cd A && ls -A . && echo N > n && cat ../a",

@@ -205,17 +205,15 @@ def test_loading_submits_nothing_whichever_client_the_last_lines_call(light, ser
     assert (service.received, (light / "downloaded").read_text(), (light / "went on").exists()) == ([], "1", False)
 
 
+ERRORS = "wmape sMAPE val_rmsle test-MASE logloss brier_score WER err nll"
+SCORES = "accuracy f1 roc_auc r2 score neg_mean_squared_error mAP ndcg@10"
+
+
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        *(
-            ([name], False)
-            for name in ["wmape", "sMAPE", "val_rmsle", "test-MASE", "logloss", "brier_score", "WER", "err", "nll"]
-        ),
-        *(
-            ([name], True)
-            for name in ["accuracy", "f1", "roc_auc", "r2", "score", "neg_mean_squared_error", "mAP", "ndcg@10"]
-        ),
+        *(([name], False) for name in ERRORS.split()),
+        *(([name], True) for name in SCORES.split()),
         (["score", "value", "mean_absolute_error"], False),
         (["Output", "f1_score"], True),
         (["zeta"], None),

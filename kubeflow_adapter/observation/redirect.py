@@ -56,6 +56,8 @@ class Redirect:
     def _answer(self, call: Call, paths: Sequence[str]) -> bool:
         view, name = self._view, call.name
         path = view.resolve(paths[0], syscalls.follows_links(call))
+        if path in view and syscalls.follows_links(call) and os.path.islink(view.place_of(path)):
+            raise OSError(errno.ELOOP, "")
         if name in _OPENS:
             return self._open(call, paths[0], path)
         if name in _MOVES:

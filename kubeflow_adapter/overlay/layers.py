@@ -67,7 +67,7 @@ def add_to(view: View, folder: str, manifest: Manifest, digest: str, cleanup: co
     for name in manifest.removed:
         view.put(view.path_named(name))
     for name, place in _contents(folder):
-        if not (os.path.isdir(place) and view.is_folder(view.resolve(view.path_named(name)))):
+        if not (os.path.isdir(place) and view.is_folder(view.path_named(name))):
             view.put(view.path_named(name), place)
     for place in (os.path.join(folder, name) for name in manifest.programs):
         if os.path.isfile(place) and not os.access(place, os.X_OK):

@@ -31,7 +31,7 @@ def remember_marks(store: Store, plan: Plan, named: Sequence[str]) -> None:
     """`plan` is as it was loaded. To give the same names again leaves the marks on the calls that they were for."""
     known = store.note(notes.deploy_steps(plan.name)) if named else None
     if named and not (isinstance(known, dict) and known.keys() == set(named)):
-        store.revise_note(notes.deploy_steps(plan.name), {name: _inputs_of(plan.node(name)) for name in named})
+        store.revise_note(notes.deploy_steps(plan.name), {name: _inputs_of(plan.node(name)) for name in named if name})
 
 
 def surest_deployers(plan: Plan) -> list[Node]:

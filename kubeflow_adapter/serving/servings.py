@@ -187,7 +187,7 @@ def still_stands(run: Run, serving: Serving, nodes: Iterable[Node]) -> bool:
             return False
         # A trial that was allowed to deploy is in no history.
         last = store.note(notes.last_computed(plan.name, node.id)) if steps and node in deployers else None
-        if last and last > max(step.id for step in steps):
+        if last and last > max(step.id for step in steps) and StepRecord.of(store.execution(last)).was_private:
             return False
         if not all(_is_unchanged(run, node, computed_for(store, step)) for step in steps):
             return False

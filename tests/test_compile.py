@@ -179,10 +179,12 @@ def test_what_cannot_work_on_a_cluster_is_refused(toy, options, cause):
     assert not (toy / "out.yaml").exists()
 
 
-def test_a_path_that_no_volume_backs_is_warned_of(toy):
+def test_a_root_that_no_volume_backs_is_warned_of_and_a_push_that_would_be_lost_is_refused(toy):
+    assert "would be lost" in toy.refusal(
+        "compile", TOY, "--image", "i:1", "--volume", "v:/data", "--root", "/data/root"
+    )
     warnings = toy.cli("compile", TOY, "--image", "team/model:1", "--root", "/data/root").err
     assert "no volume backs the root /data/root" in warnings
-    assert "what Pusher pushes there is lost" in warnings
 
 
 def test_the_removed_runners_names_still_compile(toy):

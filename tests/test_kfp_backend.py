@@ -170,8 +170,9 @@ def test_only_what_counts_by_name_gets_a_warning():
     made = dsl.component(echo.python_func, base_image="image@sha256:0", packages_to_install=packages)
     task = task_of(made, kubernetes={"secretAsVolume": [{"secretName": "api"}]})
     assert backend_key.warnings_of(task) == [
-        "a new release of pandas>=2, torch==2.*, git+https://host/code is not seen. Pin each package as NAME==VERSION",
-        "the Secret api counts by its name, so a change to its content is not seen",
+        "pandas>=2, torch==2.*, git+https://host/code can get a new release, so no result is reused beyond its "
+        "experiment. Pin each package as NAME==VERSION",
+        "the Secret api can change under its name, so no result is reused beyond its experiment",
     ]
 
 
@@ -239,7 +240,7 @@ def test_a_manifest_gives_trials_kfps_own_object_store_and_warns_once(project):
     assert variables["AWS_ENDPOINT_URL"] == "http://seaweedfs.kfp:9000"
     assert variables["AWS_SECRET_ACCESS_KEY"]["secretKeyRef"]["name"] == "mlpipeline-minio-artifact"
     assert pod["volumes"][0]["name"] == "kfp-token"
-    assert written.err.count("the image image:1 counts by its name") == 1
+    assert written.err.count("the image image:1 can change under its name") == 1
     assert "sweep there with -n kfp, or have these Secrets in both namespaces: mlpipeline-minio-artifact" in written.err
 
     for_promotion = json.loads(variables["KUBEFLOW_ADAPTER_JOB"])

@@ -125,7 +125,8 @@ def promote(pipeline: str, experiment: str | None, trial: str | None, anyway: bo
             given,
         )
     else:
-        show_run(lambda observer: promotion.promote_trial(setup, experiment, trial, namespace, observer, anyway), given)
+        terms = promotion.Terms(trial is not None, anyway)
+        show_run(lambda observer: promotion.promote_trial(setup, experiment, trial, namespace, observer, terms), given)
 
 
 @click.command()

@@ -55,13 +55,21 @@ def unshared(root: str, store: Location | None, mounts: Collection[str]) -> Iter
             yield f"no volume backs the {what} {path}, so pods cannot share it"
 
 
+def check_destinations(plan: Plan, mounts: Collection[str], but_for: Collection[str] = ()) -> None:
+    """`but_for` are the paths in the plan that are yet to get other values."""
+    for found in (b for b in tunables(plan) if b.name.endswith("base_directory") and b.target not in but_for):
+        if isinstance(path := found.default, str) and not storage.is_remote(path) and not is_within(path, mounts):
+            cause = f"No volume backs {path}, so what {found.nodes[0]} pushes there would be lost with its pod"
+            raise BadInput(cause, fix="Add --volume CLAIM:PATH, or push to a volume or to S3.")
+
+
 def unbacked(plan: Plan, mounts: Collection[str]) -> Iterator[str]:
-    """Paths in the pipeline's folder are read from the image. What is written there is lost with the pod."""
+    """Paths in the pipeline's folder are read from the image."""
     for found in tunables(plan):
-        path, is_written = found.default, found.name.endswith("base_directory")
-        is_path = is_written or any(name in found.path[-1:] for name in ("module_file", *names.SOURCE_PARAMETERS))
-        if is_path and isinstance(path, str) and not storage.is_remote(path) and not is_within(path, mounts):
-            if is_written:
-                yield f"no volume backs {path}, so what {found.nodes[0]} pushes there is lost with its pod"
-            elif not is_within(os.path.abspath(path), [plan.folder]):
-                yield f"no volume backs {path}, so {found.nodes[0]} will find it only if the image has it"
+        path, is_path = (
+            found.default,
+            any(name in found.path[-1:] for name in ("module_file", *names.SOURCE_PARAMETERS)),
+        )
+        is_local = is_path and isinstance(path, str) and not storage.is_remote(path)
+        if is_local and not is_within(os.path.abspath(path), [plan.folder, *mounts]):
+            yield f"no volume backs {path}, so {found.nodes[0]} will find it only if the image has it"

@@ -6,9 +6,13 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from kubeflow_adapter import redaction
 from kubeflow_adapter.overlay.policy import Fate, Policy
 from kubeflow_adapter.overlay.view import View, copy, stamp_of
+
+_LARGEST_WITH_SECRET = 2**16
 
 
 @dataclass(frozen=True)
@@ -19,12 +23,14 @@ class Manifest:
         links: Where each leads. In the folder, a digest or an upload would follow them.
         programs: The files that can be run, which S3 does not keep.
         edited: For each real file that the step changed in place, the size and the time that it had.
+        secrets: For each small file that held any, the variables whose values have been taken out of it.
     """
 
     removed: Sequence[str] = ()
     links: Mapping[str, str] = field(default_factory=dict)
     programs: Sequence[str] = ()
     edited: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    secrets: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 def tidy(view: View, before: View, policy: Policy) -> None:
@@ -58,6 +64,7 @@ def sealed(view: View, before: View) -> Manifest:
         links,
         [name for name, place in places.items() if os.path.isfile(place) and os.access(place, os.X_OK)],
         {view.name_of(path): was for path, was in view.copied.items() if path in view.written and path not in before},
+        {name: found for name, place in places.items() if (found := _take_secrets_out(place))},
     )
 
 
@@ -72,9 +79,16 @@ def add_to(view: View, folder: str, manifest: Manifest, digest: str, cleanup: co
     for place in (os.path.join(folder, name) for name in manifest.programs):
         if os.path.isfile(place) and not os.access(place, os.X_OK):
             os.chmod(place, 0o755)
-    links = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="links-")) if manifest.links else ""
+    aside = cleanup.enter_context(tempfile.TemporaryDirectory()) if manifest.links or manifest.secrets else ""
+    for number, (name, variables) in enumerate(manifest.secrets.items()):
+        content = Path(folder, name).read_bytes()
+        for variable in variables:
+            content = content.replace(_mark(variable), os.fsencode(os.environ.get(variable, "")))
+        Path(place := f"{aside}/secret-{number}").write_bytes(content)
+        shutil.copymode(Path(folder, name), place)
+        view.put(view.path_named(name), place)
     for number, (name, target) in enumerate(manifest.links.items()):
-        os.symlink(target, place := f"{links}/{number}")
+        os.symlink(target, place := f"{aside}/{number}")
         view.put(view.path_named(name), place)
 
 
@@ -88,6 +102,27 @@ def write_for_real(view: View, spared: Sequence[str] = ()) -> None:
         if os.path.lexists(path) and (os.path.isdir(path) and not os.path.islink(path)) != view.is_folder(path):
             shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
         copy(places[path], path)
+
+
+def _take_secrets_out(place: str) -> list[str]:
+    """A step often writes a key from its environment to a file, for a client that wants one."""
+    secrets = redaction.passwords_and_keys()
+    if not (secrets and os.path.isfile(place) and os.path.getsize(place) <= _LARGEST_WITH_SECRET):
+        return []
+    content = Path(place).read_bytes()
+    found = [name for name, value in secrets.items() if os.fsencode(value) in content]
+    for name in found:
+        content = content.replace(os.fsencode(secrets[name]), _mark(name))
+    if found:
+        mode = os.stat(place).st_mode
+        os.unlink(place)
+        Path(place).write_bytes(content)
+        os.chmod(place, mode)
+    return found
+
+
+def _mark(variable: str) -> bytes:
+    return f"<value of {variable}>".encode()
 
 
 def _contents(folder: str) -> Iterator[tuple[str, str]]:

@@ -29,6 +29,7 @@ class View:
         self._project, self.folder = os.path.realpath(project).rstrip("/"), folder
         self._places: dict[str, str] = {}
         self._names: dict[str, set[str]] = collections.defaultdict(set)  # By folder, those that `_places` has.
+        self._ways: dict[str, set[str]] = collections.defaultdict(set)  # By folder, the paths that lead to those.
         self._layers = [folder] if folder else []
         self._resolved: dict[str, str] = {}
         self.inherited: list[str] = []
@@ -68,6 +69,9 @@ class View:
         folder, name = os.path.split(path)
         self._names[folder].add(name)
         self._resolved.clear()
+        while path != "/" and path not in self._ways[folder := os.path.dirname(path)]:
+            self._ways[folder].add(path)
+            path = folder
 
     def forget(self, path: str) -> None:
         """From now on it is the real one."""
@@ -122,8 +126,10 @@ class View:
 
     def under(self, folder: str) -> dict[str, str]:
         """The place of each private path within a folder. That of a removed one is empty."""
-        start = self.resolve(folder).rstrip("/") + "/" if self._places else ""
-        return {path[len(start) :]: place for path, place in self._places.items() if path.startswith(start)}
+        paths = [self.resolve(folder)] if self._places else []
+        for path in paths:
+            paths += self._ways.get(path, ())
+        return {path[len(paths[0].rstrip("/")) + 1 :]: self._places[path] for path in paths[1:] if path in self._places}
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(place := self.place_of(path)) and not os.path.islink(place)

@@ -95,6 +95,7 @@ class Node:
         tolerates: Those of `upstream` whose failure does not keep it from starting.
         is_conditional: Whether it is inside a condition or a loop, and so may never run.
         is_exit_handler: Whether it runs at the end of any run that it is part of, a trial too.
+        tidies_up: Whether it only removes what its run has made, such as a claim. A trial runs it if it can.
         is_later: Whether the score does not need it. It then waits for `promote`, and may be what deploys.
         is_allowed: Whether trials run it, and let it write where it likes.
         at_once: For a node in a loop, how many of its copies may run at once. 0 sets no limit.
@@ -121,6 +122,7 @@ class Node:
     tolerates: Sequence[str] = ()
     is_conditional: bool = False
     is_exit_handler: bool = False
+    tidies_up: bool = False
     is_later: bool = False
     is_allowed: bool = False
     at_once: int = 0
@@ -254,6 +256,7 @@ class Plan:
     def with_needed(self, node_ids: Iterable[str]) -> "Plan":
         """The same, where every node is later but these and their ancestors."""
         needed = self.with_ancestors(node_ids)
+        needed |= {node.id for node in self.nodes if node.tidies_up and needed.issuperset(node.upstream)}
         return self.with_nodes(dataclasses.replace(node, is_later=node.id not in needed) for node in self.nodes)
 
     def may_deploy(self, node: Node) -> bool:

@@ -38,7 +38,7 @@ from kubeflow_adapter.store.client import text_of
 from kubeflow_adapter.store.queries import PropertyValue, StoredArtifact
 from kubeflow_adapter.store.steps import Artifacts, all_of, has_files
 from kubeflow_adapter.store.texts import replace_text, with_secrets, without_secrets
-from kubeflow_adapter.values import texts_in, to_json
+from kubeflow_adapter.values import texts_in, to_json, with_texts
 
 
 @dataclass(frozen=True)
@@ -206,8 +206,9 @@ class Computation:
                     artifact, lambda text: self._view.without_places(watch.working_copy().with_real_paths(text))
                 )
                 outputs.setdefault(name, []).append(without_secrets(artifact))
+        traffic = with_texts(found.traffic, redaction.scrubbed)
         if run.trial:
-            bucket_paths.check(run, node, self._inputs, found.traffic)
+            bucket_paths.check(run, node, self._inputs, traffic)
         handed = self._handed_files(outputs)
         if self._view.written or any(self._view.is_private(a.uri) for a in all_of(outputs) if a.uri[:1] == "/"):
             outputs[private_files.OUTPUT] = [private_files.stored(run, self._view, before, self._private_uri, outputs)]
@@ -235,7 +236,7 @@ class Computation:
             shared_file=run.project.name_of(min(found.read_back)) if run.trial and found.read_back else "",
             acted=found.acted,
             took=found.took,
-            traffic=found.traffic,
+            traffic=traffic,
         )
 
     def _handed_files(self, outputs: Artifacts) -> dict[str, PropertyValue]:

@@ -1,6 +1,7 @@
 """What the store remembers of deploy steps: which they are, and which model they have copied where."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from kubeflow_adapter import redaction
@@ -12,6 +13,7 @@ from kubeflow_adapter.store.steps import Artifacts, StepRecord, all_of
 from kubeflow_adapter.values import digest
 
 _MOST_FILES = 200
+_TELLS = re.compile(r"(?i)^(?!.*(deploy|serv))(.*[-_.])?(notif|report|e?mail|slack|alert|plot|summar|print|tell)")
 
 
 def with_remembered_marks(store: Store, plan: Plan) -> Plan:
@@ -34,17 +36,21 @@ def remember_marks(store: Store, plan: Plan, named: Sequence[str]) -> None:
         store.revise_note(notes.deploy_steps(plan.name), {name: _inputs_of(plan.node(name)) for name in named if name})
 
 
-def surest_deployers(plan: Plan) -> list[Node]:
-    """The nodes whose running means that a model is served. If there is none, any later node may deploy."""
-    pushers = [node for node in plan.nodes if node.makes(names.PUSHED_MODEL)]
-    likely = [node for node in plan.nodes if node.is_later and sounds_like_deploying(node) and plan.may_deploy(node)]
-    return pushers or [node for node in plan.nodes if node.deploys] or likely
+def known_deployers(plan: Plan) -> list[Node]:
+    """The nodes whose running surely means that a model is served."""
+    return [n for n in plan.nodes if n.makes(names.PUSHED_MODEL)] or [n for n in plan.nodes if n.deploys]
 
 
 def deployers(plan: Plan) -> list[Node]:
+    """Those, or else the later nodes that may deploy. One that makes files for another is taken to convert a model."""
     followed = {other for node in plan.nodes if not node.is_exit_handler for other in node.upstream}
-    later = (node for node in plan.nodes if node.is_later and not (node.makes_files and node.id in followed))
-    return surest_deployers(plan) or list(filter(plan.may_deploy, later))
+    later = [node for node in plan.nodes if node.is_later and not only_tells(node.id) and plan.may_deploy(node)]
+    converters = [n for n in later if n.makes_files and n.id in followed and not sounds_like_deploying(n)]
+    return known_deployers(plan) or [node for node in later if node not in converters]
+
+
+def only_tells(step: str) -> bool:
+    return bool(_TELLS.search(step))
 
 
 def is_later(plan: Plan, record: StepRecord) -> bool:

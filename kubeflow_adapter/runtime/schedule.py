@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import wait
 
 from kubeflow_adapter.errors import StoreUnavailable
-from kubeflow_adapter.pipeline.plan import TFX, Node
+from kubeflow_adapter.pipeline.plan import TFX, Node, Plan
 from kubeflow_adapter.results import FAILED, RunResult, Step
 from kubeflow_adapter.runtime import deployed, order, publishing, recorded, rolled_back, sharing
 from kubeflow_adapter.runtime.frontend import Progress
@@ -48,6 +48,11 @@ def run_step(run: Run, node: Node) -> Step:
     return _Schedule(run, [node], {}, begin_step).run()[0]
 
 
+def _is_guarded(plan: Plan, node: Node) -> bool:
+    """In TFX, a later step that makes files only checks something. In KFP, it may well give an endpoint."""
+    return node.deploys or (node.is_later and plan.may_deploy(node) and not (plan.kind == TFX and node.makes_files))
+
+
 def _check_before_deploying(run: Run, step: Node) -> None:
     if not (run.anyway or run.changes_served):  # A promotion has been checked before it began.
         resolvers = {node.id for node in run.plan.nodes if node.is_resolver}
@@ -64,7 +69,7 @@ class _Schedule:
         self._run, self._nodes, self._left_out, self._begin = run, nodes, left_out, begin
         running = [node for node in nodes if node.id not in left_out]
         self._starts_after, self._publishes_after = order.starts_after(running), order.publishes_after(running)
-        self._deployers = {node.id for node in deployed.deployers(run.plan)} if run.rules.touches_production else set()
+        self._deployers = {node.id for node in running if run.rules.touches_production and _is_guarded(run.plan, node)}
         for node in (node for node in running if node.id in self._deployers and run.check_model):
             self._starts_after[node.id] |= {other.id for other in running[: running.index(node)] if not other.is_later}
         self._steps_of: dict[str, list[Node]] = {}  # By node, once it is ready.

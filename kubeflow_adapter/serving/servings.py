@@ -19,6 +19,7 @@ from kubeflow_adapter.runtime.key_parts import parts_of
 from kubeflow_adapter.runtime.misses import is_newest_version
 from kubeflow_adapter.runtime.reuse import computed_for, usable_outputs
 from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.runtime.scoring import sounds_like_deploying
 from kubeflow_adapter.serving.destinations import Destination, is_scratch, settings_of
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store, json_of, text_of
@@ -126,7 +127,8 @@ class _Deploying:
 
     def __init__(self, store: Store, plan: Plan) -> None:
         self._store, self._plan = store, plan
-        self.named = {component_of(node.id) for node in deployed.surest_deployers(plan)}
+        self.named = {component_of(node.id) for node in deployed.known_deployers(plan)}
+        self._is_alone = len(deployed.deployers(plan)) == 1
         self._nodes = {component_of(node.id): node for node in plan.nodes}
         self._followed = {component_of(other) for n in plan.nodes if not n.is_exit_handler for other in n.upstream}
 
@@ -137,11 +139,13 @@ class _Deploying:
             return False
         if self.named and node:
             return component in self.named and not self._was_declined(node, execution)
-        if not (own.may_deploy or (node and self._plan.may_deploy(node))):
+        if not (own.may_deploy or (node and self._plan.may_deploy(node))) or deployed.only_tells(component):
             return False
+        if node and sounds_like_deploying(node):
+            return True
         if node and node.makes_files and component in self._followed and (node.makes(names.MODEL) or not own.acted):
             return False
-        return own.acted or not has_succeeded(execution) or not (node and node.makes_files)
+        return own.acted or not has_succeeded(execution) or (self._is_alone and not (node and node.makes_files))
 
     def _was_declined(self, node: Node, execution: Execution) -> bool:
         outputs = all_of(outputs_of(self._store, execution)) if node.makes(names.PUSHED_MODEL) else []

@@ -50,7 +50,12 @@ def promote(
     """
     setup = Setup(pipeline, **options)
     return promote_trial(
-        setup.importable() if reference_to(pipeline) else setup, experiment, trial, namespace, observer, anyway
+        setup.importable() if reference_to(pipeline) else setup,
+        experiment,
+        trial,
+        namespace,
+        observer,
+        Terms(trial is not None, anyway),
     )
 
 
@@ -60,10 +65,9 @@ def promote_trial(
     trial: str | None,
     namespace: str | None,
     observer: Observer | None,
-    anyway: bool = False,
-    is_chosen: bool = True,
+    terms: Terms,
 ) -> RunResult:
-    """`promote`, for a caller that has a `Setup`. `is_chosen` is False if it named the trial only as the best."""
+    """`promote`, for a caller that has a `Setup`."""
     if runners.hand_over():
         return RunResult("", [])
     if not (experiment or trial):
@@ -77,8 +81,7 @@ def promote_trial(
     with shipping.loaded_for(store, chosen, given, store.executions_in(chosen.context)) as ready:
         candidates.check_succeeded(store, chosen, but_for=[node.id for node in ready.plan.nodes if node.is_later])
         named = None if experiment is None else trials.find_experiment(store, experiment, namespace)
-        terms = Terms(named or store.parent_of(chosen.context), is_chosen=bool(trial and is_chosen), anyway=anyway)
-        result = ready.promote(next_run_id(store, chosen), terms, observer)
+        result = ready.promote(next_run_id(store, chosen), named or store.parent_of(chosen.context), terms, observer)
     stale = [f"{chosen.name} was made by earlier code"] if text_of(chosen.context, names.EARLIER_CODE) else []
     return dataclasses.replace(result, warnings=[*result.warnings, *stale])
 

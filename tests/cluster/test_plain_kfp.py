@@ -58,7 +58,7 @@ def test_a_grid_runs_each_shared_task_once_and_promote_deploys_the_model_that_wa
     submitted = plain.submit("grid", *OWN_LOOP, "--deploy", "deploy").wait(0)
 
     assert tasks_in(plain.runs()) == {"load": 1, "prepare": 2, "train": 6}
-    assert submitted.err.count("counts by its name") == 1
+    assert submitted.err.count("can change under its name") == 1
     swept = site.stored()
     assert {(t.parameters["scale"], t.parameters["rate"]): t.metrics["score"] for t in swept.trials} == {
         (scale, rate): 6 * scale - abs(rate - 0.5) for scale in (1, 2) for rate in (0.25, 0.5, 1.0)

@@ -45,6 +45,8 @@ class BackendPlace:
     def run(self, call: Call) -> Outcome:
         if not backend_key.why_never_reused(call.task) and backend_key.may_fetch(call):
             events.tell(events.Kind.MAY_FETCH, "it runs on KFP, where we cannot see what it connects to")
+        for cause in backend_key.warnings_of(call.task)[:1] if not backend_key.why_never_reused(call.task) else ():
+            events.tell(events.Kind.MAY_FETCH, cause.partition(", so ")[0])
         with events.paused():  # What this process reads, such as its token, is nothing that the task depends on.
             return self._run_with_retries(call)
 

@@ -18,6 +18,7 @@ _PLACEMENT = {
 }
 _BY_NAME = {"Secret": ("secretAsEnv", "secretAsVolume"), "ConfigMap": ("configMapAsEnv", "configMapAsVolume")}
 _CLAIM_ACTIONS = {"argostub/createpvc": "creates", "argostub/deletepvc": "deletes"}
+_ONCE = "no result is reused beyond its experiment"
 
 
 def entries_of(task: Task) -> dict[str, str]:
@@ -44,20 +45,20 @@ def entries_of(task: Task) -> dict[str, str]:
 
 
 def warnings_of(task: Task) -> list[str]:
-    """None of them names the task, so that tasks with the same image give the same warning."""
+    """What makes it a source. None names the task, so that tasks with the same image give the same warning."""
     image = str(task.container.get("image", ""))
     if image in _CLAIM_ACTIONS:
         return []
     warnings = []
     if "@sha256:" not in image:
         which = "an image that a parameter names" if "{{" in image else f"the image {image}"
-        warnings.append(f"{which} counts by its name, so a new push under that name is not seen. Name it by digest")
+        warnings.append(f"{which} can change under its name, so {_ONCE}. Name it by digest")
     if (component := PythonComponent.of(task)) and (loose := list(_unpinned(component))):
-        warnings.append(f"a new release of {listing(loose)} is not seen. Pin each package as NAME==VERSION")
+        warnings.append(f"{listing(loose)} can get a new release, so {_ONCE}. Pin each package as NAME==VERSION")
     for kind, settings in _BY_NAME.items():
         for name in dict.fromkeys(_name_in(entry) for key in settings for entry in task.kubernetes.get(key, ())):
             which = f"the {kind} {name}" if name else f"a {kind} that a parameter names"
-            warnings.append(f"{which} counts by its name, so a change to its content is not seen")
+            warnings.append(f"{which} can change under its name, so {_ONCE}")
     return warnings
 
 
@@ -69,6 +70,10 @@ def why_never_reused(task: Task) -> str:
     if "{{workflow." in str([task.container.get(part) for part in ("command", "args", "env")]):
         return "it has a placeholder that Argo fills in anew for each run"
     return ""
+
+
+def deletes_claim(task: Task) -> bool:
+    return _CLAIM_ACTIONS.get(task.container.get("image", "")) == "deletes"
 
 
 def may_fetch(call: Call) -> bool:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.frontends.kfp import backend_key, records
 from kubeflow_adapter.frontends.kfp import expressions as e
-from kubeflow_adapter.frontends.kfp import records
 from kubeflow_adapter.frontends.kfp.flattening import TYPES, Leaf
 from kubeflow_adapter.frontends.kfp.spec import Spec
 from kubeflow_adapter.frontends.kfp.task import Json, Task
@@ -123,6 +123,7 @@ def _node(spec: Spec, leaf: Leaf, position: int, returned: Mapping[str, e.Expres
         tolerates=sorted(other for other, is_tolerated in leaf.upstream.items() if is_tolerated),
         is_conditional=bool(leaf.within),
         is_exit_handler=leaf.is_exit_handler,
+        tidies_up=backend_key.deletes_claim(task),
         at_once=min((part.at_once for part in leaf.within if isinstance(part, e.Loop) and part.at_once), default=0),
         inputs={name: given for name, value in (later | artifacts).items() if (given := _input(value)).channels},
         outputs=dict(_outputs(definition)),

@@ -10,6 +10,7 @@ from kubeflow_adapter import frontends, redaction, results
 from kubeflow_adapter.cache import lock
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.kfp import places
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import read_steps, record_of
 from kubeflow_adapter.objective import Assignment
@@ -37,7 +38,7 @@ from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store, json_of, text_of
 from kubeflow_adapter.store.queries import Context, Execution
 from kubeflow_adapter.store.runs import RunRecord
-from kubeflow_adapter.store.steps import all_of, is_declined_push
+from kubeflow_adapter.store.steps import StepRecord, all_of, is_declined_push
 from kubeflow_adapter.store.trials import update_context
 from kubeflow_adapter.sweep.production.candidates import Candidate
 from kubeflow_adapter.sweep.production.takeover import Takeover
@@ -49,13 +50,13 @@ _NO_OTHER_VALUE = "Leave that option out, or measure another value with `run --i
 class Terms:
     """
     Attributes:
-        experiment: The one whose objective says which model is better.
         is_chosen: Whether the user named the trial, and so is only told if it is worse.
+        mounts: In a pod, where it has volumes.
     """
 
-    experiment: Context | None
     is_chosen: bool
     anyway: bool
+    mounts: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,12 @@ class Shipping:
     left_out: Mapping[str, str]
     done: Executions
 
-    def promote(self, run_id: str, terms: Terms, observer: Observer | None) -> RunResult:
+    def promote(self, run_id: str, experiment: Context | None, terms: Terms, observer: Observer | None) -> RunResult:
+        """The objective of the `experiment` says which model is better."""
+
         def check(run: Run) -> None:
             try:
-                self._check_terms(run, terms)
+                self._check_terms(run, experiment, terms)
             except BadInput as error:
                 self.store.revise_note(notes.promotion_refusal(run_id), str(error))
                 raise
@@ -140,11 +143,15 @@ class Shipping:
         resolvers = {node.id for node in self.plan.nodes if node.is_resolver}
         return [execution for step, execution in self.done.items() if step not in resolvers]
 
-    def _check_terms(self, run: Run, terms: Terms) -> None:
+    def _check_terms(self, run: Run, experiment: Context | None, terms: Terms) -> None:
+        if terms.mounts is not None and run.plan.kind != KFP:
+            places.check_destinations(
+                run.plan.with_nodes(n for n in run.plan.nodes if n.id not in self.left_out), terms.mounts
+            )
         if terms.anyway:
             return
         rolled_back.check(self.store, self.plan.name, self.makers)
-        if not (terms.experiment and (objective := trials.objective_of(terms.experiment))):
+        if not (experiment and (objective := trials.objective_of(experiment))):
             return
         reached = self.loaded.reached()
         measured = [node.id for node in run.plan.nodes if not node.is_later]
@@ -305,8 +312,14 @@ def _refusal(run: Run, steps: Sequence[Step]) -> str:
         return f"it was not blessed by {judge.node}"
     known = {n.id for n in deployed.deployers(run.plan) if n.touches_production or not n.makes(names.MODEL)}
     deployers = [step for step in steps if run.plan.node_id_of(step.node) in known]
-    was_held_back = deployers and not any(step.succeeded for step in deployers)
-    return f"{deployers[0].node} was skipped, because {deployers[0].reason}" if was_held_back else ""
+    skipped = [step for step in deployers if not step.succeeded]
+    has_deployed = any(step.succeeded and _has_deployed(run, step) for step in deployers)
+    return f"{skipped[0].node} was skipped, because {skipped[0].reason}" if skipped and not has_deployed else ""
+
+
+def _has_deployed(run: Run, step: Step) -> bool:
+    node, execution = run.plan.node(step.node), run.attempt_at(step.node)
+    return node.deploys or scoring.sounds_like_deploying(node) or bool(execution and StepRecord.of(execution).acted)
 
 
 def _served_models(plan: Plan, steps: Sequence[Step]) -> set[int]:

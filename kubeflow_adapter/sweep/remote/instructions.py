@@ -29,6 +29,7 @@ class Instructions:
         cluster: The fields of the `Cluster` that a trial of the kind kfp compiles its run with.
         experiment: With `trial`, what a promotion is to promote.
         is_chosen: Whether the user named that trial.
+        mounts: Where the promotion's pod has volumes.
     """
 
     do: str
@@ -44,6 +45,7 @@ class Instructions:
     trial: str | None = None
     is_chosen: bool = True
     anyway: bool = False
+    mounts: Sequence[str] | None = None
     version: int = VERSION
 
     @classmethod
@@ -53,7 +55,7 @@ class Instructions:
         return carried.read(cls, os.environ, VARIABLE, VERSION)
 
     def environment(self) -> dict[str, str]:
-        of_promotions = () if self.do == PROMOTE else ("is_chosen", "anyway")
+        of_promotions = () if self.do == PROMOTE else ("is_chosen", "anyway", "mounts")
         fields = {name: value for name, value in asdict(self).items() if name not in of_promotions}
         return {VARIABLE: json.dumps(fields, sort_keys=True)}
 

@@ -62,7 +62,7 @@ def _importer_warnings(node: Node) -> Iterator[str]:
             fix="Copy it to s3:// or minio://, and give its URL with --param.",
         )
     if uri and not storage.is_s3(str(uri)):
-        yield f"{uri} counts by its name, since a trial's Job can check only data on S3 for changes"
+        yield f"{uri} is not on S3, where a trial's Job could check it, so no result is reused beyond its experiment"
 
 
 def _check_claims(reader: Node, writers: Sequence[Node], harm: str) -> None:

@@ -45,8 +45,7 @@ def run_pod(observer: Observer, collector: Collector) -> RunResult:
             instructions.trial,
             identity.namespace,
             observer,
-            instructions.anyway,
-            instructions.is_chosen,
+            Terms(instructions.is_chosen, instructions.anyway, instructions.mounts),
         )
     if not identity.trial_name:
         raise BadInput("This Job is a trial, and has no KATIB_TRIAL_NAME. Create its Experiment, and not the Job.")

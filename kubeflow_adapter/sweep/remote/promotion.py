@@ -78,6 +78,7 @@ def promote_on_cluster(
         anyway=anyway,
     )
     job = plain_kfp.for_promotion(jobs.with_pod_settings(pods.pod, pods.primary, cluster), pods.primary, cluster)
+    instructions = dataclasses.replace(instructions, mounts=list(jobs.mounts_of(job, pods.primary)))
     if not cluster.deadline:
         job["spec"].pop("activeDeadlineSeconds", None)  # That was the limit for a trial.
     job = manifests.with_work(job, pods.primary, instructions.environment(), setup.env)

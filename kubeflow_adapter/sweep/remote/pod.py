@@ -24,6 +24,7 @@ from kubeflow_adapter.runtime.schedule import run_plan
 from kubeflow_adapter.store import instances
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep import endings, promotion, trial
+from kubeflow_adapter.sweep.production.shipping import Terms
 from kubeflow_adapter.sweep.remote import plain_kfp
 from kubeflow_adapter.sweep.remote.instructions import PROMOTE, RUN_ON_KFP, Instructions
 from kubeflow_adapter.sweep.remote.kfp_trial import KfpTrial

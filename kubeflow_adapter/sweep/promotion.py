@@ -14,8 +14,9 @@ from kubeflow_adapter.runtime import runners
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store, text_of
-from kubeflow_adapter.sweep.production import candidates, shipping
+from kubeflow_adapter.sweep.production import candidates
 from kubeflow_adapter.sweep.production.candidates import Candidate
+from kubeflow_adapter.sweep.production.loading import loaded_for
 from kubeflow_adapter.sweep.production.shipping import Terms
 
 
@@ -78,7 +79,7 @@ def promote_trial(
         return candidates.choose(store, context, trial, namespace)
 
     store, chosen = in_store_of(given, find)
-    with shipping.loaded_for(store, chosen, given, store.executions_in(chosen.context)) as ready:
+    with loaded_for(store, chosen, given, store.executions_in(chosen.context)) as ready:
         candidates.check_succeeded(store, chosen, but_for=[node.id for node in ready.plan.nodes if node.is_later])
         named = None if experiment is None else trials.find_experiment(store, experiment, namespace)
         result = ready.promote(next_run_id(store, chosen), named or store.parent_of(chosen.context), terms, observer)

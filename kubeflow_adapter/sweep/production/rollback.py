@@ -24,8 +24,9 @@ from kubeflow_adapter.serving.servings import Serving
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store, json_of
 from kubeflow_adapter.store.queries import Execution
-from kubeflow_adapter.sweep.production import candidates, shipping
+from kubeflow_adapter.sweep.production import candidates
 from kubeflow_adapter.sweep.production.candidates import Candidate
+from kubeflow_adapter.sweep.production.loading import loaded_for
 
 
 def rollback(
@@ -63,7 +64,7 @@ def roll_back(given: Setup, to: str | None, namespace: str | None, observer: Obs
         untuned = dataclasses.replace(present.setup, tuned_by=None)
         candidate = dataclasses.replace(candidate, recorded=dataclasses.replace(present, setup=untuned))
     executions = sorted(target.executions.values(), key=lambda execution: execution.id)
-    with shipping.loaded_for(store, candidate, given, executions, restores=True) as ready:
+    with loaded_for(store, candidate, given, executions, restores=True) as ready:
 
         def check(run: Run) -> None:
             if not (to and (given.arguments or given.parameters)):

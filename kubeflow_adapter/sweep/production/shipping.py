@@ -6,44 +6,36 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kubeflow_adapter import frontends, redaction, results
+from kubeflow_adapter import results
 from kubeflow_adapter.cache import lock
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.kfp import places
 from kubeflow_adapter.lineage import trials
-from kubeflow_adapter.lineage.steps import read_steps, record_of
+from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.objective import Assignment
-from kubeflow_adapter.pipeline.arguments import as_typed
-from kubeflow_adapter.pipeline.binding import variables_of
-from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, component_of
+from kubeflow_adapter.pipeline.plan import KFP, Node, Plan
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import RunResult, Step
 from kubeflow_adapter.runner import RunFailed
 from kubeflow_adapter.runtime import baseline, deployed, inputs, rolled_back, scoring
-from kubeflow_adapter.runtime.buckets import check_places
 from kubeflow_adapter.runtime.frontend import Skip
 from kubeflow_adapter.runtime.isolation import step_executor
-from kubeflow_adapter.runtime.key_parts import parameters_of
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.misses import is_newest_version
 from kubeflow_adapter.runtime.recorded import RecordedSetup, env_digests_of
-from kubeflow_adapter.runtime.rules import ORDINARY
 from kubeflow_adapter.runtime.run import Observer, Run
 from kubeflow_adapter.runtime.schedule import run_plan
 from kubeflow_adapter.runtime.scoring import Scoring
-from kubeflow_adapter.serving import comparison, matching, servings
+from kubeflow_adapter.serving import comparison, servings
 from kubeflow_adapter.serving.servings import Executions, Serving
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, json_of, text_of
+from kubeflow_adapter.store.client import Store, text_of
 from kubeflow_adapter.store.queries import Context, Execution
-from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.store.steps import StepRecord, all_of, is_declined_push
 from kubeflow_adapter.store.trials import update_context
 from kubeflow_adapter.sweep.production.candidates import Candidate
 from kubeflow_adapter.sweep.production.takeover import Takeover
-
-_NO_OTHER_VALUE = "Leave that option out, or measure another value with `run --isolated`."
 
 
 @dataclass(frozen=True)
@@ -193,78 +185,6 @@ class Shipping:
         trial = self.candidate.context
         if self.candidate.is_trial and text_of(trial, names.PROMOTED) != run.run_id:
             update_context(self.store, trial.id, {names.PROMOTED: run.run_id, names.PROMOTED_AT: repr(time.time())})
-
-
-@contextlib.contextmanager
-def loaded_for(
-    store: Store, candidate: Candidate, given: Setup, executions: Sequence[Execution], restores: bool = False
-) -> Iterator[Shipping]:
-    """
-    Args:
-        executions: Those of the candidate, oldest first.
-        restores: Whether the steps that deploy are to get the values that they had, and not today's.
-    """
-    if candidate.recorded:
-        candidate.recorded.check_secrets(given)
-    for name in (name for name in given.parameters if name in candidate.values):
-        if as_typed(given.parameters[name]) != candidate.values[name]:
-            raise BadInput(f"{candidate.name} was measured with {name}={candidate.values[name]}", fix=_NO_OTHER_VALUE)
-    has_values = bool(given.parameters or given.arguments)
-    without = _as_measured(store, candidate, given, executions, restores) if has_values else None
-    with _loaded(store, candidate, given, executions, restores) as (loaded, plan, left_out):
-        ran = servings.succeeded_in(store, plan, executions)
-        records = {execution.id: record_of(store, execution) for execution in ran.values()}
-        needed = [step for step, execution in ran.items() if not deployed.is_later(plan, records[execution.id])]
-        done = matching.matched(store, without or plan, candidate.name, ran, needed)
-        measured = {plan.node_id_of(step): e for step, e in done.items() if records[e.id].node in needed}
-        plan = plan.with_needed(node.id for node in plan.nodes if node.id in measured)
-        for node in plan.nodes:
-            if has_values and not node.is_later:
-                _check_as_measured(candidate.name, plan, node, measured.get(node.id), without)
-        check_places(plan, (node for node in plan.nodes if node.touches_production and node.id not in left_out))
-        yield Shipping(store, candidate, loaded, plan, left_out, done)
-
-
-@contextlib.contextmanager
-def _loaded(
-    store: Store, candidate: Candidate, given: Setup, executions: Sequence[Execution], restores: bool
-) -> Iterator[tuple[LoadedPipeline, Plan, Mapping[str, str]]]:
-    setup = candidate.recorded.under(given) if candidate.recorded else given
-    setup = dataclasses.replace(setup, store=store.location, searched=list(candidate.values))
-    records = [record_of(store, execution) for execution in executions]
-    then = (RunRecord.of(store, records[-1].pipeline, records[-1].run_id) if records else None) or RunRecord()
-    ran = {component_of(record.node) for record in records if restores or not record.is_later}
-    with frontends.load(setup, searched=candidate.values) as loaded:
-        loaded.front_end.plan = deployed.with_remembered_marks(store, loaded.plan)
-        # A default may have been edited since. The deploy step must get the value that the model was made with.
-        inputs = [name for name, b in variables_of(loaded.plan).items() if ran.intersection(map(component_of, b.nodes))]
-        defaults = {name: redaction.revealed(then.defaults.get(name)) for name in inputs}
-        pinned = {
-            name: value for name, value in defaults.items() if value is not None and not redaction.lacking_in(value)
-        }
-        loaded.setup = dataclasses.replace(loaded.setup, pinned={**pinned, **loaded.setup.pinned})
-        values, left_out = loaded.setup.parameters, ORDINARY.left_out(loaded.plan, setup.until)
-        plan = loaded.bound(loaded.bindings(values), values, ignoring=left_out)
-        yield loaded, scoring.with_later_steps(plan, loaded.front_end), left_out
-
-
-def _as_measured(
-    store: Store, candidate: Candidate, given: Setup, executions: Sequence[Execution], restores: bool
-) -> Plan | None:
-    """The plan without the values that are given now, unless it does not load without them."""
-    plain = dataclasses.replace(given, parameters={}, arguments={})
-    with contextlib.suppress(BadInput), _loaded(store, candidate, plain, executions, restores) as (_, plan, _):
-        return plan
-    return None
-
-
-def _check_as_measured(name: str, plan: Plan, node: Node, ran: Execution | None, without: Plan | None) -> None:
-    then = json_of(ran, names.KEY_PARTS, {}).get("parameters", {}) if ran else {}
-    plain = next((dict(parameters_of(plan, n)) for n in (without.nodes if without else ()) if n.id == node.id), then)
-    for parameter, value in parameters_of(plan, node):
-        if value != plain.get(parameter, value) and value != then.get(parameter):
-            was = then.get(parameter, plain[parameter])
-            raise BadInput(f"{name} was measured with {node.id}.{parameter}={was}", fix=_NO_OTHER_VALUE)
 
 
 def served_already(name: str) -> str:

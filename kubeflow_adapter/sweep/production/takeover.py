@@ -39,7 +39,7 @@ class Takeover:
         if not done:
             raise BadInput(f"{source} was not a run of the pipeline {plan.name}. Name the one that it ran.")
         _check_same_pipeline(store, plan, source, done, judges_again)
-        earlier = {node.id for node in plan.nodes} - _to_run_again(store, plan, done)
+        earlier = {node.id for node in plan.nodes} - _to_run_again(store, plan, done, restores=not judges_again)
         self._measured = {step: execution for step, execution in done.items() if plan.node_id_of(step) in earlier}
         links = links_of(store, (execution.id for execution in self._measured.values()))
         self._links = {node_id: links[execution.id] for node_id, execution in self._measured.items()}
@@ -154,14 +154,14 @@ class Takeover:
         return node_id not in self._links or _ids(run.outputs_of(node_id) or {}) != _ids(self._links[node_id].outputs)
 
 
-def _to_run_again(store: Store, plan: Plan, done: Executions) -> set[str]:
-    """A later step that only made files is taken over too, so that a rollback serves the very bytes."""
+def _to_run_again(store: Store, plan: Plan, done: Executions, restores: bool) -> set[str]:
+    """A rollback also takes over a later step that only made files, so that it serves the very bytes."""
     followed = {other for node in plan.nodes if not node.is_exit_handler for other in node.upstream}
     acted = {plan.node_id_of(step) for step, e in done.items() if StepRecord.of(computed_for(store, e)).acted}
     again = set(plan.held_back())
     for node in plan.nodes:
         is_trainer = node.makes(names.MODEL) and node.id in followed and not scoring.sounds_like_deploying(node)
-        only_makes = node.makes_files and (is_trainer or node.id not in acted)
+        only_makes = restores and node.makes_files and (is_trainer or node.id not in acted)
         # An exit handler belongs to the run that it ends, so the promotion runs its own.
         if node.is_exit_handler or (node.is_later and (not only_makes or again.intersection(node.upstream))):
             again.add(node.id)

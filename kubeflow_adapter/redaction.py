@@ -24,8 +24,8 @@ _PASSWORD = "<password>"
 _NAMES_A_SECRET = re.compile(r"(?i)pass|pwd|token|secret|key|cred")
 _MARK = re.compile(r"<value of (\w+)>")
 _IN_URL = re.compile(
-    r"""(?P<before>://[^\s/:@?#\["']{0,200}:)"""
-    r"""(?P<password>[^\s/?#"'\\]{1,500}|(?!\d*[/?#])[^\s"'@\\]{1,500})(?=(?P<host>@(?!sha256:)[\w.\[-]*))"""
+    r"""(?P<before>://[^\s/:@?#\["']{0,200}(?P<mail>@[\w.-]+)?:)"""
+    r"""(?P<password>[^\s/?#"'\\]{1,500}|(?(mail)(?!))(?!\d*[/?#])[^\s"'@\\]{1,500})(?=(?P<host>@(?!sha256:)[\w.\[-]*))"""
     r"""|(?P<query>://[^\s"']{1,500}?[?&;](?i:password|pwd)=)(?P<value>[^\s&;"'\\]+)"""
 )
 
@@ -160,16 +160,18 @@ def _replaced(text: str, variables: Mapping[str, str], mark: str, forms: Callabl
     return re.sub(pattern, lambda found: mark.format(names[found[0]]) if found[0] in names else found[0], text)
 
 
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+def _with_texts(value: Any, change: Callable[[str], str], in_keys: bool = False) -> Any:
+    """The keys of the outermost mapping are names that we go by."""
     if isinstance(value, Mapping):
-        return {key: _with_texts(item, change) for key, item in value.items()}
+        items = ((change(key) if in_keys and len(key) >= 8 else key, item) for key, item in value.items())
+        return {key: _with_texts(item, change, in_keys) for key, item in items}
     if isinstance(value, list):
-        return [_with_texts(item, change) for item in value]
+        return [_with_texts(item, change, in_keys) for item in value]
     if not isinstance(value, str):
         return value
     if value.startswith(("{", "[", '"')):
         with contextlib.suppress(ValueError, RecursionError):
-            changed = _with_texts(parsed := json.loads(value), change)
+            changed = _with_texts(parsed := json.loads(value), change, in_keys=True)
             return value if changed == parsed else json.dumps(changed, ensure_ascii=False)
     return changed if (changed := change(value)) != value else value
 

@@ -11,6 +11,7 @@ import pytest
 from kubeflow_adapter.cache import lock
 from kubeflow_adapter.cache.index import LEASE, Holder, Index
 from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.serving.destinations import Destination, Relation, settings_of
 from kubeflow_adapter.store.client import Store
 from tests.support import plain
 from tests.support.plain import PLAIN
@@ -95,6 +96,41 @@ def test_rollback_lists_destinations_that_it_cannot_tell_apart(light, service):
     assert "slot=blue" in error and "slot=green" in error
     light.cli("rollback", PLAIN, "--param", "slot=blue")
     assert service.by_path == {"/blue": "1", "/green": "2"}
+
+
+def place(*files, component="deploy", **settings):
+    known = settings_of({"parameters": settings}, ["sgd"], "/p")
+    return Destination("/p", known, frozenset([component]), frozenset([component]), frozenset(f"/p/{f}" for f in files))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        (place("prod/m", "last", stage="prod"), place("staging/m", "last", stage="staging"), Relation.OTHER),
+        (place("srv/8080/m", n="8080"), place("srv/9090/m", n="9090"), Relation.OTHER),
+        (place("live.pkl", "index", mode="full"), place("next.pkl", "index", mode="canary"), Relation.UNCLEAR),
+        (place("a/m", component="to-a"), place("b/m", component="to-b"), Relation.OTHER),
+        (place(endpoint="a"), place(endpoint="b"), Relation.OTHER),
+        (place("prod/v1/m", tag="v1"), place("prod/v2/m", tag="v2"), Relation.SAME),
+        (place("prod/m", serving="prod"), place(serving='"./prod/"'), Relation.SAME),
+        (place("prod/m", serving="prod"), place(serving="/p/prod"), Relation.SAME),
+        (place(replicas="1", optimizer="sgd"), place(replicas="3"), Relation.SAME),
+    ],
+)
+def test_a_destination_is_told_by_files_and_settings(one, other, expected):
+    assert one.relation_to(other) is other.relation_to(one) is expected
+
+
+def test_a_model_is_compared_with_the_one_of_the_branch_that_it_will_take(shop):
+    call = 'update(model=train(x=x, scale=scale).outputs["model"], serving=serving, tag=tag, scale=scale)'
+    branches = [f"with dsl.If(serving == '{to}'): update(model=model, serving='{to}', tag=tag)" for to in Team.PLACES]
+    shop.at.edit(PLAIN, call, "\n    ".join(["model = train(x=x).outputs['model']", *branches]))
+    shop.sweep(1, 2)
+    shop.run(5)
+    shop.run(0, "--param", "serving=staging")
+    assert "--anyway" in shop.promote(status=2).err
+    shop.promote("--param", "serving=staging")
+    assert (shop.served(), shop.served("staging")) == ("model-5 of a", "model-2 of a")
 
 
 def test_a_worse_model_replaces_a_better_only_on_other_data_or_when_told_to(shop):
@@ -182,9 +218,11 @@ class Team:
         stacks: For each destination, the attempts that a rollback would go back through, and whether each succeeded.
     """
 
+    PLACES = ("production", "staging")
+
     def __init__(self, shop, chance):
         self.shop, self._chance = shop, chance
-        self.holds, self.stacks = dict.fromkeys(("production", "staging")), {"production": [], "staging": []}
+        self.holds, self.stacks = dict.fromkeys(self.PLACES), {place: [] for place in self.PLACES}
         self._trials, self._rolled_back, self._last, self._data, self._count = {}, set(), None, "a", 0
 
     def sweep(self):

@@ -230,6 +230,19 @@ def test_what_cannot_be_private_is_stopped_before_it_happens_until_it_is_allowed
     assert (tmp_path / "outside/file").read_text() in "234"
 
 
+def test_without_the_watcher_a_command_that_names_a_temporary_file_is_stopped(light, tmp_path):
+    chain(light, second=sh(f"echo {{n}} > {tmp_path}/model"))
+    assert f"{tmp_path}/model" in light.cli("sweep", PLAIN, "experiment.yaml", status=2, **OFF).err
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_checkpoint_in_a_cache_is_no_other_trials(light, tmp_path):
+    (tmp_path / "home/.cache").mkdir(parents=True)
+    file = "Path.home().joinpath('.cache/model')"
+    chain(light, second=f"{file}.write_text(str(n))", third=f"int({file}.read_text())")
+    assert scores(light, HOME=str(tmp_path / "home")) == {2: 2, 3: 3, 4: 4}
+
+
 def test_a_trial_is_not_scored_on_a_file_that_all_trials_append_to(light):
     chain(
         light, second="print(n, file=open('scores', 'a'), flush=True)", third="int(open('scores').read().split()[-1])"

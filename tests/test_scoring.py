@@ -80,6 +80,13 @@ def test_a_name_that_no_source_has_is_asked_for_unless_only_one_step_can_give_it
     assert "unnamed-2.score, unnamed.score" in light.refusal("sweep", PLAIN, "experiment.yaml")
 
 
+def test_a_step_that_only_repeats_the_score_waits(light):
+    pipeline(light, "fitted = fit(x=x)", "after(model=fitted.outputs['model'], scores=fitted.outputs['metrics'])")
+    repeats = "scores: Input[Metrics], own: Output[Metrics]):\n    own.log_metric('score', scores.metadata['score'])"
+    light.edit(PLAIN, "def after(model: Input[Model]):", f"def after(model: Input[Model], {repeats}")
+    assert waiting(light) == {"after"}
+
+
 def test_in_a_loop_a_metric_is_the_mean_over_the_items(light):
     pipeline(light, "with dsl.ParallelFor([0, 1, 8]) as item: fit(x=x, offset=item)")
     assert scores(light) == {1: 104, 2: 105}
@@ -187,15 +194,26 @@ def test_a_path_in_a_service_that_all_trials_share_is_refused_and_one_for_each_t
     assert [trial["metrics"]["judge.Output"] - trial["parameters"]["x"] for trial in trials] == [0, 0]
 
 
+def test_so_is_one_that_is_read_at_another_url_or_by_the_step_that_wrote_it(light, service):
+    plain.write(light, THROUGH_A_SERVICE).experiment(choices("x", 1, 2), metric="judge.Output")
+    options = ("sweep", PLAIN, "experiment.yaml", "--restart", "--param", f"url={service.url}model")
+    light.edit(PLAIN, "urlopen(url).read()", "urlopen(url + '/download').read()")
+    assert "judge may read what fit wrote" in light.cli(*options, status=2).err
+    light.edit(PLAIN, "    return url\n", "    return request.urlopen(url).read() and url\n")
+    assert "fit reads what it wrote" in light.cli(*options, status=2).err
+
+
 LAST_LINES = [
     "requests.post(URL, data=b'pipeline')",
     "socket.create_connection(('127.0.0.1', PORT)).sendall(b'PUT / HTTP/1.0\\r\\n\\r\\n')",
     "subprocess.run([sys.executable, '-c', f'import urllib.request as r; r.urlopen({URL!r}, b\"p\")'])",
     "grpc.insecure_channel(f'127.0.0.1:{PORT}').unary_unary('/submit')(b'', timeout=1)",
+    "__import__('boto3').client('s3', 'r', endpoint_url=URL, aws_access_key_id='a', aws_secret_access_key='b')"
+    ".upload_file('downloaded', 'bucket', 'key'); requests.post(URL)",
 ]
 
 
-@pytest.mark.parametrize("line", LAST_LINES, ids=["http", "socket", "program", "grpc"])
+@pytest.mark.parametrize("line", LAST_LINES, ids=["http", "socket", "program", "grpc", "thread"])
 def test_loading_submits_nothing_whichever_client_the_last_lines_call(light, service, line):
     pipeline(light, "fit(x=x)")
     with open(light / PLAIN, "a") as file:

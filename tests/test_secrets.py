@@ -59,6 +59,8 @@ def test_secrets_are_stored_nowhere_and_promote_asks_for_them_again(light):
     ("text", "expected"),
     [
         ("mysql+pymysql://ana:p@ss@db:3306/x", "mysql+pymysql://ana:<password>@db:3306/x"),
+        ("mysql://me@corp.com:secret@db/x", "mysql://me@corp.com:<password>@db/x"),
+        ("git+ssh://git@host:org/repo@v1", None),
         ("redis://:se/cret@cache", "redis://:<password>@cache"),
         (
             "jdbc:postgresql://db/x?user=ana&password=secret&ssl=1",

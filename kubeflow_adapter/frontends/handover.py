@@ -9,6 +9,7 @@ import contextlib
 import functools
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -38,7 +39,7 @@ class Handover:
     def __init__(self, sources: Sources, name: str) -> None:
         self._sources, self._name = sources, name
         self._received: list[Any] = []
-        self.module = ""
+        self.module, self._thread = "", threading.get_ident()
 
     @property
     def pipeline(self) -> Any:
@@ -89,7 +90,8 @@ class Handover:
 
     def _users_frames(self) -> Iterator[FrameType]:
         """Innermost first, up to our own call of the user's code."""
-        frame: FrameType | None = sys._getframe()
+        # A client may send from a thread of its own, while the user's code waits.
+        frame: FrameType | None = sys._current_frames()[self._thread]
         while frame is not None and frame.f_globals.get("__name__") != "kubeflow_adapter.frontends.importing":
             if frame.f_code.co_filename in self._sources.files or frame.f_code.co_name == "<module>":
                 yield frame

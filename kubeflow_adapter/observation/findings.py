@@ -159,6 +159,7 @@ def _traffic_of(reads: Reads) -> dict[str, list[str]]:
         "hosts": hosts,
         "unseen": sorted(set(hosts).difference(host for host, _, _ in requests)),
         "got": [url for _, url, method in requests if method == "GET"],
+        "put": [url for _, url, method in requests if method == "PUT"],
         "sent": [url for _, url, method in requests if method not in ("GET", "HEAD", "OPTIONS", "CONNECT")],
     }
     return {name: some[:_MOST_URLS] for name, some in found.items() if some}

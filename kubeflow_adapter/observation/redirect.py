@@ -106,6 +106,8 @@ class Redirect:
             raise OSError(errno.EACCES, "")
         if flags & os.O_EXCL and mode & 0o777 == 0o600:
             self._policy.add_scratch(path)
+        if flags & os.O_CREAT and not (exists or flags & os.O_EXCL):
+            self._claim(path, mode & ~_umask_of(call.thread))
         if not flags & _WRITES or view.is_folder(path):
             self._read.add(path)
             self._listings = {at: left for at, left in self._listings.items() if (at[0], at[2]) != (call.thread, path)}
@@ -113,7 +115,7 @@ class Redirect:
             raise OSError(errno.EEXIST, "")
         elif self._privacy.is_log(path, flags, was_read=exists and bool({given, path} & self._read)):
             view.make_real(place := path)
-            self._policy.logs.add(path)
+            self._policy.logs.update([] if self._policy.is_in_cache(path) else [path])
         elif not self._is_private(path):
             view.make_real(place := path)
             if flags & os.O_TRUNC:
@@ -128,6 +130,14 @@ class Redirect:
         else:
             self._hand_over(call, place, flags, mode)
         return True
+
+    def _claim(self, path: str, mode: int) -> None:
+        """Of trials that add one file to a cache at once, only the first may write the real one."""
+        if self._policy.is_private and self._policy.is_in_cache(path) and self._policy.fate(path) is Fate.REAL:
+            try:
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, mode))
+            except FileExistsError:
+                self._policy.added.discard(path)
 
     def _hand_over(self, call: Call, place: str, flags: int, mode: int) -> None:
         try:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from kubeflow_adapter import env
-from kubeflow_adapter.observation import events
+from kubeflow_adapter.observation import callers, events
 from kubeflow_adapter.observation.events import Kind
 from kubeflow_adapter.observation.places import BY_PRODUCTS
 from kubeflow_adapter.overlay.policy import Fate
@@ -29,6 +29,7 @@ _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _INSTALLS = re.compile(
     r"\b(pip[\d.]*|conda|mamba)\b.* (un)?install\b(?!.* (--target|-t|--dry-run)\b)|\buv (add|sync)\b"
 )
+_OUTSIDE = re.compile(r"""(?:(>+) *["']?|[ ="'])(/[\w./-]+)""")
 
 
 class WorkingCopy:
@@ -147,8 +148,9 @@ class WorkingCopy:
                 self._privacy.cannot("read", path) if path in self._view else self._privacy.why_not_to_read(path)
             )
         if self._privacy.is_log(path, flags) and not self._has_changed(place):
-            self._policy.logs.add(path)
-            events.tell(Kind.LOGGED, path)
+            if not self._policy.is_in_cache(path):
+                self._policy.logs.add(path)
+                events.tell(Kind.LOGGED, path)
             self._share(place, path)
         elif flags & _WRITES and not (is_database and not is_copy and os.path.exists(path)):
             if os.path.islink(name) and self._is_copy(link := os.path.abspath(name)) and self._is_private(path):
@@ -178,6 +180,11 @@ class WorkingCopy:
         line = shlex.join(map(os.fsdecode, words)) if isinstance(words, list | tuple) else os.fsdecode(words)
         if _INSTALLS.search(line):
             self._stop(self._installs("your Python environment"))
+        for sign, named in _OUTSIDE.findall(line) if self._policy.is_private else ():
+            path = os.path.realpath(named)
+            is_written = sign == ">" or (not sign and path.startswith("/tmp/") and not os.path.lexists(path))
+            if is_written and not self._is_copy(path) and self._is_private(path):
+                self._stop(self._privacy.cannot("change", path))
 
     def _installs(self, what: str) -> str:
         return f"{self._privacy.node} was stopped as it was about to change {what}. Use packages_to_install."
@@ -192,6 +199,8 @@ class WorkingCopy:
         return bool(self._privacy.working_copy) and is_within(place, [self._privacy.working_copy])
 
     def _is_private(self, path: str) -> bool:
+        if self._policy.fate(path) is Fate.KEPT and self._policy.is_in_cache(path):  # A library may renew its own.
+            return bool((asker := callers.caller()) and asker.is_users_own_call)
         return self._policy.fate(path) is not Fate.REAL
 
     def _stop(self, cause: str) -> None:

@@ -3,8 +3,7 @@
 import contextlib
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -68,8 +67,8 @@ def sealed(view: View, before: View) -> Manifest:
     )
 
 
-def add_to(view: View, folder: str, manifest: Manifest, digest: str, cleanup: contextlib.ExitStack) -> None:
-    """Lay a stored layer over a view."""
+def add_to(view: View, folder: str, manifest: Manifest, digest: str, scratch: Callable[[], str]) -> None:
+    """Lay a stored layer over a view. `scratch` gives a folder for what cannot be stored as it is."""
     view.add_layer(folder, digest)
     for name in manifest.removed:
         view.put(view.path_named(name))
@@ -79,16 +78,13 @@ def add_to(view: View, folder: str, manifest: Manifest, digest: str, cleanup: co
     for place in (os.path.join(folder, name) for name in manifest.programs):
         if os.path.isfile(place) and not os.access(place, os.X_OK):
             os.chmod(place, 0o755)
-    aside = cleanup.enter_context(tempfile.TemporaryDirectory()) if manifest.links or manifest.secrets else ""
-    for number, (name, variables) in enumerate(manifest.secrets.items()):
-        content = Path(folder, name).read_bytes()
-        for variable in variables:
-            content = content.replace(_mark(variable), os.fsencode(os.environ.get(variable, "")))
-        Path(place := f"{aside}/secret-{number}").write_bytes(content)
-        shutil.copymode(Path(folder, name), place)
-        view.put(view.path_named(name), place)
-    for number, (name, target) in enumerate(manifest.links.items()):
-        os.symlink(target, place := f"{aside}/{number}")
+    for name in (*manifest.secrets, *manifest.links):
+        if not os.path.lexists(place := os.path.join(scratch(), digest, name)):
+            os.makedirs(os.path.dirname(place), exist_ok=True)
+            if name in manifest.links:
+                os.symlink(manifest.links[name], place)
+            else:
+                _put_secrets_in(os.path.join(folder, name), place, manifest.secrets[name])
         view.put(view.path_named(name), place)
 
 
@@ -119,6 +115,14 @@ def _take_secrets_out(place: str) -> list[str]:
         Path(place).write_bytes(content)
         os.chmod(place, mode)
     return found
+
+
+def _put_secrets_in(stored: str, place: str, variables: Sequence[str]) -> None:
+    content = Path(stored).read_bytes()
+    for variable in variables:
+        content = content.replace(_mark(variable), os.fsencode(os.environ.get(variable, "")))
+    Path(place).write_bytes(content)
+    shutil.copymode(stored, place)
 
 
 def _mark(variable: str) -> bytes:

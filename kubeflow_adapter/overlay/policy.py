@@ -20,7 +20,7 @@ class Fate(enum.Enum):
 
 OF_TRACKERS = frozenset(("mlruns", "mlartifacts", "mlflow.db", "mlflow.db-journal", "mlflow.db-wal", "wandb", ".aim"))
 
-_OF_THE_MACHINE = re.compile(r"/(proc|sys)/|/dev/(?!shm/)|/dev/shm/(sem\.|psm_|torch_|__KMP|nccl)")
+_OF_THE_MACHINE = re.compile(r"/(proc|sys)/|/dev/(?!shm/)|/dev/shm/(sem\.|psm_|torch_|__KMP|nccl|joblib_)")
 _OF_TRACKERS = re.compile(r"/(mlflow\.db-shm|\.neptune|\.cometml-runs|dvclive)/|tfevents")
 _CACHE_IN_TEMPORARY = re.compile(r"(ray|tfhub_modules|\.keras)/|hsperfdata_|torchinductor_|matplotlib-|[^/]*\.cache/")
 _CACHE_IN_HOME = re.compile(r"\.[^/]*/.|(nltk_data|scikit_learn_data|tensorflow_datasets|seaborn-data|Library/Caches)/")
@@ -42,6 +42,7 @@ class Policy:
         inputs: The outputs of other steps that it is given.
         texts: Those of its source and its parameters.
         logs: The real files that its trial has appended to.
+        added: The paths that the step has added to a cache.
     """
 
     is_private: bool = False
@@ -49,6 +50,7 @@ class Policy:
     inputs: Sequence[str] = ()
     texts: Collection[str] = ()
     logs: set[str] = field(default_factory=set)
+    added: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._home, self._here = (_folder(path) for path in (os.path.expanduser("~"), os.getcwd()))
@@ -75,18 +77,29 @@ class Policy:
             return Fate.DROPPED
         in_project = self._here not in ("/", self._home) and whole.startswith(self._here)
         within = whole.removeprefix(self._here[:-1]) if in_project else whole
-        if _OF_TRACKERS.search(within) or OF_TRACKERS.intersection(within.split("/")) or whole.startswith(self._caches):
+        if _OF_TRACKERS.search(within) or OF_TRACKERS.intersection(within.split("/")):
             return Fate.REAL
+        if self.is_in_cache(path):
+            return self._fate_in_cache(path)
         if in_project:
             return Fate.KEPT
-        if whole.startswith(self._home):
-            name = whole.removeprefix(self._home)
-            if _SETTING_IN_HOME.match(name):
-                return Fate.DROPPED
-            if _CACHE_IN_HOME.match(name):
-                return Fate.REAL
+        if whole.startswith(self._home) and _SETTING_IN_HOME.match(whole, len(self._home)):
+            return Fate.DROPPED
         in_temporary = (whole.removeprefix(folder) for folder in self._temporary if whole.startswith(folder))
         return Fate.REAL if any(map(_CACHE_IN_TEMPORARY.match, in_temporary)) else Fate.KEPT
+
+    def is_in_cache(self, path: str) -> bool:
+        whole = path + "/"
+        is_outside = self._here in ("/", self._home) or not whole.startswith(self._here)
+        name = whole.removeprefix(self._home) if is_outside and whole.startswith(self._home) else ""
+        return whole.startswith(self._caches) or bool(_CACHE_IN_HOME.match(name) and not _SETTING_IN_HOME.match(name))
+
+    def _fate_in_cache(self, path: str) -> Fate:
+        """A step may add to a cache. To write over what is there may be to write over another trial's checkpoint."""
+        path = re.sub(r"-(journal|wal|shm)$", "", path)
+        if not os.path.lexists(path):
+            self.added.add(path)
+        return Fate.REAL if path in self.added or os.path.isdir(path) or path.endswith("lock") else Fate.KEPT
 
     def add_scratch(self, path: str) -> None:
         """For a path that is being made for its owner alone. If its name was drawn at random, no other step has it."""

@@ -1,6 +1,6 @@
 """Steps may hand a model over through a service, such as a bucket. Trials must not all use one path there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.errors import Harmful
@@ -14,33 +14,41 @@ from kubeflow_adapter.store.steps import Artifacts, StepRecord, all_of, has_file
 from kubeflow_adapter.values import digest
 
 # The keys of a step's `traffic`. Only the requests of Python's `http.client` can be seen. URLs are kept as digests.
-HOSTS, UNSEEN, GOT, SENT = "hosts", "unseen", "got", "sent"
+HOSTS, UNSEEN, GOT, SENT, PUT = "hosts", "unseen", "got", "sent", "put"
 
 Traffic = Mapping[str, Sequence[str]]
 
 
-def check(run: Run, node: Node, inputs: Artifacts, traffic: Traffic) -> None:
+def check(run: Run, node: Node, key: str, inputs: Artifacts, traffic: Traffic) -> None:
     """Call this for a step of a trial that has ended. The second trial to come to one address is refused."""
-    for step in run.steps_before(node) if traffic.get(HOSTS) else ():
-        if (execution := run.attempt_at(step)) is None:
-            continue
-        writer, sent = run.plan.node(step), StepRecord.of(computed_for(run.store, execution)).traffic
+    reader = run.plan.node_id_of(node.id)
+    for step, writer, own, sent in _writers(run, node, key, traffic) if traffic.get(HOSTS) else ():
         if not (hosts := sorted(set(sent.get(HOSTS, ())).intersection(traffic[HOSTS]))):
             continue
-        reader = run.plan.node_id_of(node.id)
-        fix = "Pass it on as an artifact, or put the searched values into its path."
-        if address := sorted(set(sent.get(SENT, ())).intersection(traffic.get(GOT, ()))):
+        got, fix = set(traffic.get(GOT, ())), "Pass it on as an artifact, or put the searched values into its path."
+        if address := sorted(got.intersection(sent.get(PUT, ()))):
             verb = "reads what"
-        elif not node.is_allowed and _may_hand_over(writer, sent, inputs):
-            address, verb = _told_of(execution, node, inputs), "may read what"
+        elif not node.is_allowed:
+            verb, address = "may read what", sorted(got.intersection(sent.get(SENT, ())))
             fix += f" If it does not, say so with --allow {reader}."
-        else:
-            continue
+            if not address and step != node.id and _may_hand_over(writer, sent, inputs):
+                is_seen = sent.get(SENT) and got
+                address = [digest(sent[SENT], sorted(got)) if is_seen else _told_of(run.attempt_at(step), node, inputs)]
         for one in address:
-            own = text_of(execution, names.KEY)
             if run.memory.frozen(notes.writer_at(step, node.id, one, run.memory.round_number), own.__str__) != own:
-                cause = f"{reader} {verb} {writer.id} wrote to {hosts[0]}, where every trial writes over the others"
-                raise Harmful(cause, fix=fix)
+                wrote = "it wrote" if step == node.id else f"{writer.id} wrote"
+                raise Harmful(
+                    f"{reader} {verb} {wrote} to {hosts[0]}, where every trial writes over the others", fix=fix
+                )
+
+
+def _writers(run: Run, node: Node, key: str, traffic: Traffic) -> Iterator[tuple[str, Node, str, Traffic]]:
+    """The steps before this one, and then itself. Each has its name, its node, its key and its traffic."""
+    for step in run.steps_before(node):
+        if execution := run.attempt_at(step):
+            sent = StepRecord.of(computed_for(run.store, execution)).traffic
+            yield step, run.plan.node(step), text_of(execution, names.KEY), sent
+    yield node.id, node, key, traffic
 
 
 def note_uploads(run: Run, execution_id: int, traffic: Traffic) -> None:
@@ -61,10 +69,10 @@ def _may_hand_over(writer: Node, sent: Traffic, inputs: Artifacts) -> bool:
     return not given or bool(writer.code.habits & {Habit.SENDS, Habit.PUBLISHES} and not writer.makes(names.MODEL))
 
 
-def _told_of(writer: Execution, reader: Node, inputs: Artifacts) -> list[str]:
+def _told_of(writer: Execution | None, reader: Node, inputs: Artifacts) -> str:
     """All that the reader could make an address of. A number counts only if the writer has no text to give it."""
-    own = json_of(writer, names.KEY_PARTS, {}).get("parameters", {})
+    own = json_of(writer, names.KEY_PARTS, {}).get("parameters", {}) if writer else {}
     texts = {name: value for name, value in reader.parameters.items() if isinstance(value, str)}
     shared = {name: value for name, value in reader.parameters.items() if name in own}
     uris = [artifact.uri for artifact in all_of(inputs) if artifact.uri and not has_files(artifact)]
-    return [digest(texts, uris, {} if any(name in inputs for name in texts) else shared)]
+    return digest(texts, uris, {} if any(name in inputs for name in texts) else shared)

@@ -63,7 +63,7 @@ class Computation:
     """`start` it, and then call `poll` until that returns the result or raises the step's error."""
 
     def __init__(self, run: Run, node: Node, inputs: Artifacts, keyed_data: ExternalData, attempt: Attempt) -> None:
-        self._execution_id = attempt.execution.id
+        self._execution_id, self._key = attempt.execution.id, text_of(attempt.execution, names.KEY)
         self._folder_name = attempt.record.folder_name(self._execution_id)
         self._private_uri = private_files.uri_for(run, node, self._folder_name)
         self._view = private_files.view_for(run, node, private_files.folder_for(run, self._private_uri))
@@ -208,7 +208,7 @@ class Computation:
                 outputs.setdefault(name, []).append(without_secrets(artifact))
         traffic = with_texts(found.traffic, redaction.scrubbed)
         if run.trial:
-            bucket_paths.check(run, node, self._inputs, traffic)
+            bucket_paths.check(run, node, self._key, self._inputs, traffic)
         handed = self._handed_files(outputs)
         if self._view.written or any(self._view.is_private(a.uri) for a in all_of(outputs) if a.uri[:1] == "/"):
             outputs[private_files.OUTPUT] = [private_files.stored(run, self._view, before, self._private_uri, outputs)]

@@ -107,6 +107,7 @@ class Gives(enum.Enum):
     """Whether a node gives a metric."""
 
     YES = "it names the metric"
+    AGAIN = "it logs under that name what an earlier step gave it"
     MAYBE = "it gives metrics whose names cannot be told before it runs"
     NO = "it cannot"
 

@@ -92,7 +92,7 @@ def view_of(run: Run, stored_layers: Iterable[StoredArtifact], folder: str = "")
     view = View(run.plan.folder, folder)
     for layer in stored_layers:
         local = os.path.realpath(run.cleanup.enter_context(staging.local_copy(layer.uri)))
-        layers.add_to(view, local, _manifest_of(layer), contents.of_artifact(layer), run.cleanup)
+        layers.add_to(view, local, _manifest_of(layer), contents.of_artifact(layer), lambda: run.scratch)
     return view
 
 

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import functools
 import secrets
+import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -134,6 +135,10 @@ class Run:
     def metrics(self) -> Sequence[str]:
         """Those of its Experiment, if it is a trial."""
         return self.assignment.objective.metrics if self.assignment.objective and self.identity.trial_name else []
+
+    @functools.cached_property
+    def scratch(self) -> str:
+        return self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="run-"))
 
     @functools.cached_property
     def commit(self) -> str:

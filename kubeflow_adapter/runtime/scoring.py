@@ -84,10 +84,10 @@ def _givers(plan: Plan, front_end: FrontEnd, nodes: Sequence[Node], metric: str,
         return [max(owners, key=len)]
     answers: Mapping[str, Gives] = {node.id: front_end.gives(node, metric) for node in nodes}
     varying = plan.with_descendants(scoring.reached)
-    for likelihood in (Gives.YES, Gives.MAYBE):
+    for likelihood in (Gives.YES, Gives.AGAIN, Gives.MAYBE):
         found = [node for node, answer in answers.items() if answer is likelihood]
         found = [node for node in found if node in varying] or found
-        if likelihood is Gives.YES and found:
+        if likelihood is not Gives.MAYBE and found:
             return _last_of_chains(plan, found)
     # An Evaluator deploys nothing, so it is safe to run on a guess. Of the others, only one may be guessed.
     return found if sum(not plan.node(node).makes(names.MODEL_EVALUATION) for node in _guessed(plan, found)) < 2 else []

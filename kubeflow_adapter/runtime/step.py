@@ -215,7 +215,7 @@ class PendingStep:
         try:
             self._freshness.check_same(then, outputs)
             if self._run.trial:
-                bucket_paths.check(self._run, self._node, self._inputs, then.traffic)
+                bucket_paths.check(self._run, self._node, self._key, self._inputs, then.traffic)
         except AdapterError as error:
             attempt.record = dataclasses.replace(attempt.record, refused=isinstance(error, Harmful))
             attempt.fail(describe(error), {})

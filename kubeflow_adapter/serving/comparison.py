@@ -11,18 +11,20 @@ from kubeflow_adapter.lineage.steps import metrics_of_run, read_steps
 from kubeflow_adapter.objective import Objective
 from kubeflow_adapter.observation import record
 from kubeflow_adapter.observation.places import is_in_home_cache
-from kubeflow_adapter.pipeline.plan import Plan, Role
+from kubeflow_adapter.pipeline.plan import Plan, Role, component_of
 from kubeflow_adapter.runtime import contents, private_files
 from kubeflow_adapter.runtime.reuse import computed_for
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.scoring import counts_for
 from kubeflow_adapter.serving import matching, servings
 from kubeflow_adapter.serving.destinations import Relation
-from kubeflow_adapter.serving.servings import Executions
+from kubeflow_adapter.serving.servings import Executions, Serving
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import json_of, text_of
 from kubeflow_adapter.store.queries import Context
 from kubeflow_adapter.store.steps import StepRecord, all_of, has_files, links_of
+
+_MOST_COMPARED = 10  # Of the destinations that may be the one.
 
 
 def guard(run: Run, experiment: Context, reached: Collection[str]) -> None:
@@ -48,11 +50,22 @@ def why_worse(run: Run, scored: Plan, objective: Objective, varying: Collection[
         scored: The plan with its `givers`.
         varying: The nodes that the searched parameters reach.
     """
-    planned = servings.planned_destination(run, measured.values())
-    history = (serving for serving in servings.servings(run.store, run.plan) if serving.has_succeeded)
-    served = next((s for s in history if planned.relation_to(s.destination) is not Relation.OTHER), None)
-    if served is None:
-        return ""
+    planned, last = servings.planned_destination(run, measured), list[Serving]()
+    others = {component_of(node.id) for node in run.plan.nodes} - planned.components
+    for serving in (serving for serving in servings.servings(run.store, run.plan) if serving.has_succeeded):
+        there = serving.destination
+        if planned.relation_to(there) is Relation.OTHER or (planned.components and there.components <= others):
+            continue
+        if all(there.relation_to(newer.destination) is not Relation.SAME for newer in last):
+            last.append(serving)
+        if planned.relation_to(there) is Relation.SAME or len(last) == _MOST_COMPARED:
+            break
+    return next(filter(None, (_why_worse_than(run, scored, objective, varying, measured, one) for one in last)), "")
+
+
+def _why_worse_than(
+    run: Run, scored: Plan, objective: Objective, varying: Collection[str], measured: Executions, served: Serving
+) -> str:
     then = matching.matched(run.store, scored, served.run_id, served.executions, ())
     # The calls that took other values then are the same calls, unless a line has moved.
     then = {**{step: e for step, e in served.executions.items() if e not in then.values()}, **then}

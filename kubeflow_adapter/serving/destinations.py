@@ -14,9 +14,11 @@ from kubeflow_adapter.values import natural
 
 _NAMES_A_PLACE = re.compile(
     r"(?i)endpoint|ur[il]|target|namespace|dest|stage|env|bucket|path|host|alias|project|region|cluster|serv|dir|folder"
+    r"|prod|(^|_)port"
 )
 _NAMES_NO_PLACE = re.compile(
-    r"(?i)tag|version|release|revision|build|label|commit|desc|note|message|author|token|passw|secret|key|run_?id"
+    r"(?i)(^|[._])(tags?|version|release|revision|build|labels?|commit|desc|description|notes?|message|author|run_?id"
+    r"|token|password|secret|key)$"
 )
 
 Settings = frozenset[tuple[str, str]]
@@ -37,36 +39,36 @@ class Destination:
 
     folder: str
     settings: Settings
+    components: frozenset[str]
     code: frozenset[str]
     files: frozenset[str] = frozenset()
     read: Mapping[str, str] = field(default_factory=dict)  # The variables that were read, beyond those of `--env`.
 
     def relation_to(self, other: "Destination", settled: Iterable[str] = ()) -> Relation:
         """`settled` are the names of settings that the user has just given, and so has chosen a destination by."""
-        shared = self.files & other.files
-        if shared and (shared in (self.files, other.files) or any(map(os.path.islink, shared))):
+        files, shared = self.files | other.files, self.files & other.files
+        if shared and shared == files:
             return Relation.SAME
         differing = self.settings ^ other.settings
         differing |= {(name, own) for name, own in self.read.items() if other.read.get(name, own) != own}
         differing = frozenset(setting for setting in differing if not _NAMES_NO_PLACE.search(setting[0]))
-        files = self.files | other.files
         if any(name in settled or _locates(name, value, files) for name, value in differing):
-            return Relation.OTHER
-        if self.folder != other.folder and not shared and (self.is_in_project or other.is_in_project):
+            # Versions may each have a folder, and a link that leads to the one that is served.
+            return Relation.UNCLEAR if any(map(os.path.islink, shared)) else Relation.OTHER
+        is_elsewhere = self.folder != other.folder and not shared
+        if is_elsewhere and (self.is_in_project or other.is_in_project):
             return Relation.OTHER
         is_same_code = self.code == other.code
-        if self.files and other.files and not shared:  # Each model may get a folder of its own.
+        if self.files and other.files:
+            if not differing and (shared or is_same_code):
+                return Relation.SAME
             tops = [{os.path.dirname(os.path.dirname(file)) for file in one.files} for one in (self, other)]
-            return (
-                Relation.SAME
-                if is_same_code and not differing
-                else Relation.UNCLEAR
-                if tops[0] & tops[1]
-                else Relation.OTHER
-            )
-        if self.folder != other.folder and not (shared or is_same_code):
+            may_be_one = shared or (tops[0] & tops[1] and not self.components.isdisjoint(other.components))
+            return Relation.UNCLEAR if may_be_one else Relation.OTHER
+        if (is_elsewhere and not is_same_code) or self.components.isdisjoint(other.components):
             return Relation.UNCLEAR
-        return Relation.SAME if files or not differing else Relation.UNCLEAR
+        has_other_text = any(isinstance(natural(value), str) for _, value in differing)
+        return Relation.UNCLEAR if has_other_text and not files else Relation.SAME
 
     @property
     def is_in_project(self) -> bool:
@@ -77,13 +79,13 @@ class Destination:
         return listing(sorted(self.files), 2) if self.files else listing(shown, 4) if self.settings else self.folder
 
 
-def settings_of(parts: Mapping[str, Mapping[str, str]], of_the_model: Iterable[str]) -> Settings:
-    """From a deploy step's key. A number is no place, nor is a value that the model was made with."""
+def settings_of(parts: Mapping[str, Mapping[str, str]], of_the_model: Iterable[str], folder: str) -> Settings:
+    """From a deploy step's key. A value that the model was made with is no place, unless its name says so."""
     known = set(of_the_model)
     texts = {
-        (name, value)
+        (name, _as_path(value, folder))
         for name, value in parts.get("parameters", {}).items()
-        if (isinstance(natural(value), str) and value not in known) or _NAMES_A_PLACE.search(name)
+        if value not in known or _NAMES_A_PLACE.search(name)
     }
     of_task = {(n.removeprefix("variable "), v) for n, v in parts.get("code", {}).items() if n.startswith("variable ")}
     return frozenset({*texts, *of_task, *parts.get("environment", {}).items()})
@@ -94,8 +96,16 @@ def is_scratch(path: str, folder: str) -> bool:
     return is_temporary or is_in_home_cache(path)
 
 
+def _as_path(value: str, folder: str) -> str:
+    """One spelling for `prod`, `./prod/` and its absolute form."""
+    text = value.strip('"')
+    if storage.is_remote(text) or "/" not in text:
+        return text.rstrip("/")
+    return os.path.normpath(text).removeprefix(folder + "/")
+
+
 def _locates(name: str, value: str, files: frozenset[str]) -> bool:
     if not files:
         return bool(_NAMES_A_PLACE.search(name))
-    last = os.path.basename(value.strip('"').rstrip("/"))
+    last = os.path.basename(value)
     return len(last) > 1 and any(last in file for file in files)

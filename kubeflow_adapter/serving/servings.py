@@ -1,5 +1,6 @@
 """Each attempt to serve a model. It is read from the executions, so stock TFX's pushes count too."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.cache import key
+from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.lineage.steps import record_of
 from kubeflow_adapter.observation import fingerprints, record
 from kubeflow_adapter.observation.dependencies import Dependencies
@@ -15,6 +17,7 @@ from kubeflow_adapter.pipeline.plan import TFX, Node, Plan, component_of
 from kubeflow_adapter.runtime import deployed
 from kubeflow_adapter.runtime.baseline import is_refused
 from kubeflow_adapter.runtime.external_data import ExternalData
+from kubeflow_adapter.runtime.frontend import Progress, Skip
 from kubeflow_adapter.runtime.key_parts import parts_of
 from kubeflow_adapter.runtime.misses import is_newest_version
 from kubeflow_adapter.runtime.reuse import computed_for, usable_outputs
@@ -152,8 +155,13 @@ class _Deploying:
         return any(map(is_declined_push, outputs))
 
 
-def planned_destination(run: Run, measured: Iterable[Execution]) -> Destination:
-    nodes = deployed.deployers(run.plan)
+def planned_destination(run: Run, done: Executions) -> Destination:
+    """Where the deploy steps would go, after these steps."""
+    links = links_of(run.store, (execution.id for execution in done.values()))
+    progress = Progress(run.run_id, lambda step: links[done[step].id].outputs if step in done else None, {})
+    nodes = [node for node in deployed.deployers(run.plan) if not _is_ruled_out(run, node, progress)]
+    needed = {node.id for node in run.plan.nodes if not node.is_later}
+    measured = [execution for step, execution in done.items() if run.plan.node_id_of(step) in needed]
     parts = [parts_of(run, node, {}, _NO_DATA) for node in nodes]
     pushed = frozenset(storage.absolute(node.serving_folder).rstrip("/") for node in nodes if node.serving_folder)
     return _destination(run.plan.folder, parts, measured, pushed, {})
@@ -201,6 +209,18 @@ def still_stands(run: Run, serving: Serving, nodes: Iterable[Node]) -> bool:
 _NO_DATA = ExternalData({}, (), (), ())
 
 
+def _is_ruled_out(run: Run, node: Node, progress: Progress) -> bool:
+    """By a condition of KFP's. One that needs a step which has yet to run rules nothing out."""
+    if run.plan.kind == TFX or not node.is_conditional:
+        return False
+    for step in run.front_end.steps_of(node, progress):
+        with contextlib.suppress(Skip):
+            with contextlib.suppress(AdapterError, TypeError, ValueError):
+                run.front_end.resolve(step, {}, run.run_id, run.memory)
+            return False
+    return True
+
+
 def _is_unchanged(run: Run, node: Node, computed: Execution) -> bool:
     outputs, unusable = usable_outputs(run.store, computed)
     if unusable or not is_newest_version(node, outputs):
@@ -232,6 +252,7 @@ def _destination(
     read: Mapping[str, str],
 ) -> Destination:
     of_the_model = [value for execution in measured for value in _parts(execution).get("parameters", {}).values()]
-    settings = frozenset(setting for own in parts for setting in settings_of(own, of_the_model))
+    settings = frozenset(setting for own in parts for setting in settings_of(own, of_the_model, folder))
     code = (value for own in parts for name, value in own.get("code", {}).items() if name.startswith("component "))
-    return Destination(folder, settings, frozenset(code), files, read)
+    components = frozenset(component_of(own.get("pipeline", {}).get("node", "")) for own in parts)
+    return Destination(folder, settings, components, frozenset(code), files, read)

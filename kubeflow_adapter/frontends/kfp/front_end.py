@@ -17,7 +17,7 @@ from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput, suggest
 from kubeflow_adapter.frontends.kfp import execution, flattening, nodes, unrolling
-from kubeflow_adapter.frontends.kfp.metric_names import logged_by
+from kubeflow_adapter.frontends.kfp.metric_names import HANDED_ON, logged_by
 from kubeflow_adapter.frontends.kfp.places import place_for
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.spec import Spec
@@ -76,6 +76,8 @@ class KfpFrontEnd:
 
     def gives(self, node: Node, metric: str) -> Gives:
         logged = logged_by(node)
+        if HANDED_ON in logged.values.get(metric, ()):
+            return Gives.AGAIN
         if metric in logged.values or (logged.has_others and metric in logged.texts):
             return Gives.YES
         return Gives.MAYBE if logged.has_others else Gives.NO

@@ -1,13 +1,15 @@
 """The metrics that a task gives, as far as its source tells."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from kubeflow_adapter.frontends.kfp.execution import METRICS_TYPES
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import Task
 from kubeflow_adapter.pipeline.plan import Node
+
+HANDED_ON = "an input"  # Among the origins of a value that the task only repeats.
 
 _TRACKERS = ("mlflow", "wandb", "experiment", "run", "client")  # Their `log_metric` gives us nothing.
 
@@ -35,7 +37,7 @@ def logged_by(node: Node) -> Logged:
     tree, found = component.tree, Logged(texts=component.texts)
     for name, value in _pairs(tree, outputs):
         if isinstance(name, ast.Constant) and isinstance(name.value, str):
-            found.values.setdefault(name.value, _origins(value, tree))
+            found.values.setdefault(name.value, _origins(value, tree, node.inputs))
         else:
             found.has_others = True
     found.has_others |= bool(outputs and not found.values) or "report_each_epoch" in component.source
@@ -71,25 +73,32 @@ def _entries(mapping: ast.AST | None) -> Iterator[tuple[ast.AST | None, ast.AST 
     yield from zip(mapping.keys, mapping.values, strict=True) if isinstance(mapping, ast.Dict) else [(None, None)]
 
 
-def _is_metadata(owner: ast.AST, outputs: set[str]) -> bool:
+def _is_metadata(owner: ast.AST, outputs: Collection[str]) -> bool:
     return isinstance(owner, ast.Attribute) and owner.attr == "metadata" and ast.unparse(owner.value) in outputs
 
 
-def _origins(value: ast.AST | None, tree: ast.AST) -> list[str]:
+def _origins(value: ast.AST | None, tree: ast.AST, inputs: Collection[str] = ()) -> list[str]:
     """The variables and the functions that hand a value on as it is, or only rounded, nearest first."""
     assigned = {ast.unparse(part.targets[0]): part.value for part in ast.walk(tree) if isinstance(part, ast.Assign)}
     words: list[str] = []
     while value is not None:
         match value:
+            case ast.Name(id=name) if name in inputs and name not in assigned:
+                return [*words, name, HANDED_ON]
+            case ast.Subscript(value=owner) | ast.Call(func=ast.Attribute(value=owner, attr="get")) if _is_metadata(
+                owner, inputs
+            ):
+                return [*words, HANDED_ON]
             case ast.Name(id=name):
                 words.append(name)
                 value = assigned.pop(name, None)
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
                 words.append(name)
                 is_wrapper = name in ("float", "round", "sqrt", "mean", "item", "abs")
+                inputs = inputs if name in ("float", "round") else ()
                 value = (value.args or [getattr(value.func, "value", None)])[0] if is_wrapper else None  # type: ignore[list-item]
             case ast.BinOp(op=ast.Pow() | ast.Mult() | ast.Div(), right=ast.Constant()):
-                value = value.left
+                value, inputs = value.left, ()
             case _:
                 break
     return words

@@ -1,5 +1,6 @@
 """A task's artifacts and output parameters, as they are stored. Each parameter is an artifact with no files."""
 
+import json
 from typing import Any
 
 from kubeflow_adapter import redaction, storage
@@ -49,7 +50,7 @@ def of_artifact(name: str, artifact: Artifact, is_own: bool) -> Record:
 
 
 def value_in(stored: StoredArtifact) -> Any:
-    return redaction.revealed(json_of(stored, names.VALUE))
+    return json.loads(redaction.revealed(text_of(stored, names.VALUE)) or "null")
 
 
 def artifact_in(stored: StoredArtifact) -> Artifact:

@@ -23,7 +23,6 @@ from kubeflow_adapter.serving.destinations import Relation
 from kubeflow_adapter.serving.servings import Serving
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store, json_of
-from kubeflow_adapter.store.queries import Execution
 from kubeflow_adapter.sweep.production import candidates
 from kubeflow_adapter.sweep.production.candidates import Candidate
 from kubeflow_adapter.sweep.production.loading import loaded_for
@@ -68,7 +67,7 @@ def roll_back(given: Setup, to: str | None, namespace: str | None, observer: Obs
 
         def check(run: Run) -> None:
             if not (to and (given.arguments or given.parameters)):
-                _check_destination(run, target if to else current, executions)
+                _check_destination(run, target if to else current, ready.done)
             _check_files_read(run, target)
             makers = [
                 e for step, e in current.executions.items() if e not in current.deployers and step not in resolvers
@@ -79,9 +78,9 @@ def roll_back(given: Setup, to: str | None, namespace: str | None, observer: Obs
         return ready.serve(f"rollback-{new_run_id()}", observer, check, restores=target.run_id)
 
 
-def _check_destination(run: Run, serving: Serving, measured: Sequence[Execution]) -> None:
+def _check_destination(run: Run, serving: Serving, done: servings.Executions) -> None:
     """The pipeline may have been edited, and stock TFX keeps no arguments."""
-    planned, used = servings.planned_destination(run, measured), serving.destination
+    planned, used = servings.planned_destination(run, done), serving.destination
     if (planned.files and used.files and planned.files.isdisjoint(used.files)) or planned.relation_to(
         used
     ) is Relation.OTHER:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kubeflow_adapter import results
 from kubeflow_adapter.cache import lock
-from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.kfp import places
 from kubeflow_adapter.lineage import trials
@@ -116,7 +116,8 @@ class Shipping:
             else:
                 takeover.check_files(run)
                 check(run)
-                takeover.write_private_files(run)
+                if files := takeover.write_private_files(run):
+                    run.notes.append(f"What its steps had written privately is now in place: {listing(files, 3)}")
                 run.hidden_history = takeover.own_artifacts()
                 steps = self._run_to_end(run, takeover)
                 run.notes += [] if self.left_out else [_ending(plan, name, steps)]
@@ -193,7 +194,7 @@ def served_already(name: str) -> str:
 
 def _ending(plan: Plan, name: str, steps: Sequence[Step]) -> str:
     if plan.kind == KFP and not any(step.succeeded and plan.node(step.node).is_later for step in steps):
-        return f"{name} is promoted, but no task comes after its score, so nothing was deployed"
+        return f"{name} is promoted, but no task comes after its score, so none was run"
     return f"The model of {name} is served now"
 
 

@@ -73,13 +73,15 @@ class Takeover:
         self._check_uploads(run)
         run.stale |= {path: self._why_stale(path) for path in self._overwritten(run)}
 
-    def write_private_files(self, run: Run) -> None:
-        """The steps to come may look for a file where an earlier one left it."""
+    def write_private_files(self, run: Run) -> list[str]:
+        """The steps to come may look for a file where an earlier one left it. Returns their names."""
         order = {node.id: position for position, node in enumerate(self._plan.nodes)}
         steps = sorted(self._links, key=lambda step: order[self._plan.node_id_of(step)])
         layers = [layer for step in steps for layer in self._links[step].outputs.get(private_files.OUTPUT, ())]
         whole = [layer for layer in layers if storage.exists(layer.uri)]
         run.stale |= {path: self._why_stale(path) for path in private_files.write_for_real(run, whole)}
+        places = private_files.view_of(run, whole).under("/")
+        return sorted(run.plan.relative(f"/{name}") for name, place in places.items() if os.path.isfile(place))
 
     def _added_to(self, execution: Execution) -> str | None:
         """A file that has appeared among a model's would be served with it."""

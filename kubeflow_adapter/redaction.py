@@ -21,7 +21,7 @@ CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
 SHORTEST = 4  # A shorter value would match by chance.
 
 _PASSWORD = "<password>"
-_NAMES_A_SECRET = re.compile(r"(?i)pass|pwd|token|secret|key|cred")
+NAMES_A_SECRET = re.compile(r"(?i)pass|pwd|token|secret|key|cred")
 _MARK = re.compile(r"<value of (\w+)>")
 _IN_URL = re.compile(
     r"""(?P<before>://[^\s/:@?#\["']{0,200}(?P<mail>@[\w.-]+)?:)"""
@@ -113,9 +113,7 @@ def scrubbed(text: str, variables: Mapping[str, str] = {}) -> str:
 def passwords_and_keys() -> dict[str, str]:
     """Of the secret variables, those that are more than settings. Only these are looked for within files."""
     given = _variables[-1] if _variables else {}
-    return {
-        n: v for n, v in secret_variables().items() if len(v) >= 8 and (n not in given or _NAMES_A_SECRET.search(n))
-    }
+    return {n: v for n, v in secret_variables().items() if len(v) >= 8 and (n not in given or NAMES_A_SECRET.search(n))}
 
 
 def for_filter() -> dict[str, str]:

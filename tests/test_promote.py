@@ -155,6 +155,7 @@ def test_promote_takes_a_named_trial_only_if_it_succeeded(toy):
 
 def test_promote_runs_what_until_left_out_with_the_sweeps_arguments(toy):
     toy.sweep("--until", "Train", "--arg", "store=own.sqlite", "--arg", "root=own", "--env", "MODE=x")
+    toy.edit("pipeline.py", 'probe.enter("Judge")', 'probe.enter("Judge", os.environ.get("MODE"))')
     assert "Give --env MODE=VALUE again" in toy.refusal("promote", TOY, "tuning")
     result = toy.promote("--env", "MODE=y")
     assert result.computed == {"Baseline", "Judge", "Pusher"}

@@ -116,6 +116,13 @@ def test_rollback_goes_back_one_model_at_a_time_without_judging_also_to_stock_tf
     assert (served(toy), toy.calls()["Judge"]) == (["12.7", "13.7", "14.7", "13.7", "12.7", "14.7"], judged)
 
 
+def test_rollback_does_not_judge_again_a_model_that_was_judged_at_its_promotion(toy):
+    for trial in two_trials(toy):
+        toy.promote("--trial", trial["name"])
+    assert toy.cli("rollback", TOY, "--json").computed == {"Pusher"}
+    assert served(toy) == ["12.7", "13.7", "12.7"]
+
+
 @pytest.mark.thorough
 def test_rollback_takes_only_a_model_that_was_served_and_the_options_that_it_was_served_with(toy):
     toy.edit("pipeline.py", "def create(cache", "def create(place: str, cache")
@@ -132,8 +139,8 @@ def test_rollback_takes_only_a_model_that_was_served_and_the_options_that_it_was
     }
 
     toy.run("--arg", "place=moved", "--param", "buckets=9")
-    assert "says where to push" in toy.refusal("rollback", TOY)
-    toy.cli("rollback", TOY, "--arg", "place=moved")
+    assert "no model before this one" in toy.refusal("rollback", TOY)
+    toy.cli("rollback", TOY, "--to", first, "--arg", "place=moved")
     assert [file.read_text() for file in sorted(toy.folder.glob("moved/*/score"))] == ["20.7", "12.7"]
 
 

@@ -156,7 +156,7 @@ def test_a_feature_works_as_under_stock_tfx_in_run_sweep_and_promote(project, pi
     assert project.run().computed == second_run
 
     project.experiment(choices("Trainer.hyperparameters.depth", 2, 3), metric="depth", parallelTrialCount=1)
-    swept = project.sweep()
+    swept = project.sweep(*(["--until", "BulkInferrer"] if pipeline == TUNED else []))
     assert "CsvExampleGen: computed" not in swept.err
     assert swept.err.count("BulkInferrer: computed") == (2 if pipeline == TUNED else 0)
     best = swept.json["trials"][1]
@@ -177,7 +177,7 @@ def test_a_new_span_changes_no_trial_and_a_later_run_takes_it(project):
     project.edit("model.py", "    served = tf.Module()", f"    {arrive}\n    served = tf.Module()")
     project.experiment(choices("Trainer.train_args.num_steps", 1, 2), parallelTrialCount=1)
 
-    trials = project.sweep().json["trials"]
+    trials = project.sweep("--allow", "Trainer").json["trials"]
     sources = [project.lineage.trace(trial["model"]).sources for trial in trials]
     assert sorted(sources[0]) == sorted(sources[1]) == [str(project / f"data/span-{n}/rows.csv") for n in (1, 2)]
     assert "span-3/rows.csv is new" in project.refusal("sweep", TOY, "experiment.yaml")

@@ -96,7 +96,7 @@ def test_a_server_that_stays_away_gives_a_status_on_which_the_job_starts_a_new_p
 def test_under_katibs_wrapper_sigterm_reaches_the_trial_and_means_early_stopping_only_with_the_marker(
     jobs, toy, marker
 ):
-    jobs.write(earlyStopping={"algorithmName": "medianstop"})
+    jobs.write("--until", "Judge", earlyStopping={"algorithmName": "medianstop"})
     container, variables = jobs.container("a")
     # How Katib ends the script, if it has stopping rules.
     ending = "1>metrics.log 2>&1 || grep -q early-stopped $$.pid || exit 1 && echo completed > $$.pid"
@@ -188,6 +188,6 @@ def test_a_trial_of_the_kind_kfp_terminates_its_run_when_evicted_and_the_next_po
 
     (run,) = kfp.stored["runs"]
     assert (run["service_account"], kfp.told) == ("tuner", ["terminate", "retry"])
-    assert toy.calls() == {"Load": 1, "Prepare": 1, "Train": 2, "Judge": 1}
+    assert toy.calls() == {"Load": 1, "Prepare": 1, "Train": 2}
     assert (jobs.sweep().best_trial.pod, db_manager.values("a")) == (f"kfp-pod-{run['run_id']}", [("score", "13.0")])
     assert not (toy / "serving").exists()

@@ -166,6 +166,10 @@ class Loading:
         return [*self._reads().subjects(Kind.CONNECTED), *(f"a service, with {name}" for name in clients)]
 
     @property
+    def variables(self) -> list[str]:
+        return self._reads().subjects(Kind.VARIABLE)
+
+    @property
     def commands(self) -> list[str]:
         return self._reads().subjects(Kind.STARTED)
 

@@ -165,7 +165,6 @@ class _Writer:
             self._places.ignore([subject])
         elif kind is Kind.TRACKS_AT:
             self._places.add_tracker(subject)
-            self._policy.add_tracker(subject)
         is_news = kind in _FOR_THE_SUPERVISOR or not detail or self._last.get((kind, subject)) != detail
         if kind in (Kind.VARIABLE, Kind.TRACKED, Kind.CONNECTED):
             is_news = (kind, subject) not in self._last
@@ -177,3 +176,5 @@ class _Writer:
             except OSError:  # The disk may be full. Without a whole record, the result must not be reused.
                 self._is_broken = True
                 os.unlink(self._file)
+        if kind is Kind.TRACKS_AT:  # This looks at the path, which the supervisor must know of first.
+            self._policy.add_tracker(subject)

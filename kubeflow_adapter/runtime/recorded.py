@@ -86,9 +86,9 @@ class RecordedSetup:
             tuned_by=given.tuned_by or then.tuned_by,
         )
 
-    def check_secrets(self, given: Setup) -> None:
-        """Their values are never stored, so they have to be given again."""
-        if lacking := [name for name in self.env_digests if name not in given.env and name not in os.environ]:
+    def check_secrets(self, given: Setup, but_for: Collection[str] = ()) -> None:
+        """Their values are never stored, so they have to be given again, `but_for` these variables."""
+        if lacking := [name for name in self.env_digests if name not in {*given.env, *os.environ, *but_for}]:
             options = " ".join(f"--env {name}=VALUE" for name in lacking)
             raise BadInput(f"It ran with {listing(lacking)}, and values are never stored", fix=f"Give {options} again.")
         setup = self.under(given)

@@ -1,10 +1,13 @@
 """`promote`: take one trial or run into production."""
 
+import contextlib
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
-from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.errors import BadInput, StoreUnavailable
+from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.reference import reference_to
 from kubeflow_adapter.pipeline.setup import Setup
@@ -79,12 +82,24 @@ def promote_trial(
         return candidates.choose(store, context, trial, namespace)
 
     store, chosen = in_store_of(given, find)
-    with loaded_for(store, chosen, given, store.executions_in(chosen.context)) as ready:
+    run_id = next_run_id(store, chosen)
+    with _noting_refusal(store, run_id), loaded_for(store, chosen, given, store.executions_in(chosen.context)) as ready:
         candidates.check_succeeded(store, chosen, but_for=[node.id for node in ready.plan.nodes if node.is_later])
         named = None if experiment is None else trials.find_experiment(store, experiment, namespace)
-        result = ready.promote(next_run_id(store, chosen), named or store.parent_of(chosen.context), terms, observer)
+        result = ready.promote(run_id, named or store.parent_of(chosen.context), terms, observer)
     stale = [f"{chosen.name} was made by earlier code"] if text_of(chosen.context, names.EARLIER_CODE) else []
     return dataclasses.replace(result, warnings=[*result.warnings, *stale])
+
+
+@contextlib.contextmanager
+def _noting_refusal(store: Store, run_id: str) -> Iterator[None]:
+    """For whoever waits for this pod."""
+    try:
+        yield
+    except BadInput as error:
+        if Identity.from_environment().pod_name and not isinstance(error, StoreUnavailable):
+            store.revise_note(notes.promotion_refusal(run_id), str(error))
+        raise
 
 
 def next_run_id(store: Store, candidate: Candidate) -> str:

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.lineage.steps import record_of
+from kubeflow_adapter.observation import record
 from kubeflow_adapter.pipeline.arguments import as_typed
 from kubeflow_adapter.pipeline.binding import variables_of
 from kubeflow_adapter.pipeline.plan import Node, Plan, component_of
@@ -15,6 +16,8 @@ from kubeflow_adapter.runtime import deployed, scoring
 from kubeflow_adapter.runtime.buckets import check_places
 from kubeflow_adapter.runtime.key_parts import parameters_of
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
+from kubeflow_adapter.runtime.recorded import RecordedSetup
+from kubeflow_adapter.runtime.reuse import computed_for
 from kubeflow_adapter.runtime.rules import ORDINARY
 from kubeflow_adapter.serving import matching, servings
 from kubeflow_adapter.store import names
@@ -36,8 +39,11 @@ def loaded_for(
         executions: Those of the candidate, oldest first.
         restores: Whether the steps that deploy are to get the values that they had, and not today's.
     """
+    records = {execution.id: record_of(store, execution) for execution in executions}
+    measuring = (computed_for(store, execution) for execution in executions if not records[execution.id].is_later)
+    spare = set() if restores or not candidate.recorded else _settings_read_by(measuring, candidate.recorded)
     if candidate.recorded:
-        candidate.recorded.check_secrets(given)
+        candidate.recorded.check_secrets(given, but_for=spare)
     for name in (name for name in given.parameters if name in candidate.values):
         if as_typed(given.parameters[name]) != candidate.values[name]:
             raise BadInput(f"{candidate.name} was measured with {name}={candidate.values[name]}", fix=_NO_OTHER_VALUE)
@@ -45,7 +51,6 @@ def loaded_for(
     without = _as_measured(store, candidate, given, executions, restores) if has_values else None
     with _loaded(store, candidate, given, executions, restores) as (loaded, plan, left_out):
         ran = servings.succeeded_in(store, plan, executions)
-        records = {execution.id: record_of(store, execution) for execution in ran.values()}
         needed = [step for step, execution in ran.items() if not deployed.is_later(plan, records[execution.id])]
         done = matching.matched(store, without or plan, candidate.name, ran, needed)
         measured = {plan.node_id_of(step): e for step, e in done.items() if records[e.id].node in needed}
@@ -53,6 +58,11 @@ def loaded_for(
         for node in plan.nodes:
             if has_values and not node.is_later:
                 _check_as_measured(candidate.name, plan, node, measured.get(node.id), without)
+        if candidate.recorded and spare - given.env.keys():
+            later = [node.id for node in plan.nodes if node.is_later and node.id not in left_out]
+            texts = (text for node in loaded.with_code(plan, later).nodes for text in node.code.texts)
+            wanted = " ".join([*texts, *loaded.loading.variables])
+            candidate.recorded.check_secrets(given, but_for=[name for name in spare if name not in wanted])
         check_places(plan, (node for node in plan.nodes if node.touches_production and node.id not in left_out))
         yield Shipping(store, candidate, loaded, plan, left_out, done)
 
@@ -65,7 +75,7 @@ def _loaded(
     setup = dataclasses.replace(setup, store=store.location, searched=list(candidate.values))
     records = [record_of(store, execution) for execution in executions]
     then = (RunRecord.of(store, records[-1].pipeline, records[-1].run_id) if records else None) or RunRecord()
-    ran = {component_of(record.node) for record in records if restores or not record.is_later}
+    ran = {component_of(own.node) for own in records if restores or not own.is_later}
     with frontends.load(setup, searched=candidate.values) as loaded:
         loaded.front_end.plan = deployed.with_remembered_marks(store, loaded.plan)
         # A default may have been edited since. The deploy step must get the value that the model was made with.
@@ -78,6 +88,13 @@ def _loaded(
         values, left_out = loaded.setup.parameters, ORDINARY.left_out(loaded.plan, setup.until)
         plan = loaded.bound(loaded.bindings(values), values, ignoring=left_out)
         yield loaded, scoring.with_later_steps(plan, loaded.front_end), left_out
+
+
+def _settings_read_by(executions: Iterable[Execution], recorded: RecordedSetup) -> set[str]:
+    """Those of `--env` that were for the training. Unless a later step names one too, it need not be given again."""
+    seen = (json_of(execution, names.DEPENDENCIES, {}).get("record", {}) for execution in executions)
+    read = {name for own in seen for name in own.get(record.ENVIRONMENT, ())} if recorded.env_digests else set()
+    return {name for name in recorded.env_digests if name in read and not redaction.NAMES_A_SECRET.search(name)}
 
 
 def _as_measured(

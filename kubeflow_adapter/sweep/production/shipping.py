@@ -69,15 +69,7 @@ class Shipping:
 
     def promote(self, run_id: str, experiment: Context | None, terms: Terms, observer: Observer | None) -> RunResult:
         """The objective of the `experiment` says which model is better."""
-
-        def check(run: Run) -> None:
-            try:
-                self._check_terms(run, experiment, terms)
-            except BadInput as error:
-                self.store.revise_note(notes.promotion_refusal(run_id), str(error))
-                raise
-
-        return self.serve(run_id, observer, check)
+        return self.serve(run_id, observer, lambda run: self._check_terms(run, experiment, terms))
 
     def serve(
         self, run_id: str, observer: Observer | None, check: Callable[[Run], None], restores: str | None = None

@@ -157,13 +157,14 @@ class Takeover:
 
 
 def _to_run_again(store: Store, plan: Plan, done: Executions, restores: bool) -> set[str]:
-    """A rollback also takes over a later step that only made files, so that it serves the very bytes."""
+    """A rollback also takes over a later step that only made files or judged, so that it serves the very bytes."""
     followed = {other for node in plan.nodes if not node.is_exit_handler for other in node.upstream}
     acted = {plan.node_id_of(step) for step, e in done.items() if StepRecord.of(computed_for(store, e)).acted}
     again = set(plan.held_back())
     for node in plan.nodes:
         is_trainer = node.makes(names.MODEL) and node.id in followed and not scoring.sounds_like_deploying(node)
-        only_makes = restores and node.makes_files and (is_trainer or node.id not in acted)
+        is_judge = node.is_resolver or node.makes(names.MODEL_BLESSING)
+        only_makes = restores and (is_judge or (node.makes_files and (is_trainer or node.id not in acted)))
         # An exit handler belongs to the run that it ends, so the promotion runs its own.
         if node.is_exit_handler or (node.is_later and (not only_makes or again.intersection(node.upstream))):
             again.add(node.id)

@@ -65,7 +65,7 @@ def promote_on_cluster(
     places.check_root(str(recorded.setup.root), setup.env)
     if _ENDPOINT in (*recorded.env_digests, *pods.dropped) and _ENDPOINT not in setup.env:
         raise BadInput(f"The trials had {_ENDPOINT}, and without it the Job would ask Amazon. Give it with --env.")
-    recorded.check_secrets(setup)
+    recorded.check_secrets(setup, but_for=recorded.env_digests)  # Only the pod can tell which of those it needs.
     kubernetes = Kubernetes(text_of(context, names.NAMESPACE))
     instructions = Instructions(
         PROMOTE,

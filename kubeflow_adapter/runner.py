@@ -182,7 +182,7 @@ class LocalDagRunner:
                 if run.jobs > 1 and isinstance(executor, InThisProcess):
                     run.warn("the steps ran one at a time, because they could not have processes of their own")
                 sharing.check_data(run, prepared.running)
-                with run.showing_life():
+                with run.showing_life(), comparison.keeping_baseline(run):
                     result = run_plan(run, prepared.left_out)
         # Without a Resolver for models there is no baseline, and history need not be read.
         for step in result.steps if any(node.searches_models for node in run.plan.nodes) else ():

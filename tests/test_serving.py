@@ -123,6 +123,13 @@ def test_rollback_does_not_judge_again_a_model_that_was_judged_at_its_promotion(
     assert served(toy) == ["12.7", "13.7", "12.7"]
 
 
+def test_a_model_that_was_blessed_and_then_refused_does_not_become_the_baseline(lenient):
+    best = lenient.run("--param", "buckets=5")
+    two_trials(lenient)
+    assert "--anyway" in lenient.refusal("run", TOY, "--best-of", "tuning", "--param", "rate=0.1", "--force", "Train")
+    assert (len(served(lenient)), stock_baseline(lenient)) == (1, [str(output_of(best.steps["Train"]))])
+
+
 @pytest.mark.thorough
 def test_rollback_takes_only_a_model_that_was_served_and_the_options_that_it_was_served_with(toy):
     toy.edit("pipeline.py", "def create(cache", "def create(place: str, cache")

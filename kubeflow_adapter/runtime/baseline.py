@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from kubeflow_adapter import results
 from kubeflow_adapter.lineage.backward import SIDE_INPUTS, run_steps
 from kubeflow_adapter.lineage.steps import latest_attempts
+from kubeflow_adapter.pipeline.plan import Plan
 from kubeflow_adapter.results import Step
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.store import names
@@ -32,6 +33,14 @@ def follow_push(run: Run, step: Step, only_if_reused: bool = False) -> None:
 def models_taken_by(step: Step) -> set[int]:
     taken = (artifact for key, members in step.inputs.items() if key not in SIDE_INPUTS for artifact in members)
     return {artifact.id for artifact in taken if artifact.type == names.MODEL}
+
+
+def served_models(plan: Plan, steps: Sequence[Step]) -> set[int]:
+    """Those that were deployed, or else the one that was made last."""
+    deployers = {node.id for node in plan.nodes if node.touches_production}
+    shipped = (models_taken_by(step) for step in steps if plan.node_id_of(step.node) in deployers)
+    made = [artifact.id for step in steps for artifact in step.made() if artifact.type == names.MODEL]
+    return set().union(*shipped) or set(made[-1:])
 
 
 def reinstate(run: Run, steps: Sequence[Step], model_ids: Collection[int]) -> list[str]:

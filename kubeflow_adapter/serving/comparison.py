@@ -1,8 +1,9 @@
 """Keep a model from replacing one that scores better on the same data."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from kubeflow_adapter import storage
 from kubeflow_adapter.errors import BadInput
@@ -12,7 +13,7 @@ from kubeflow_adapter.objective import Objective
 from kubeflow_adapter.observation import record
 from kubeflow_adapter.observation.places import is_in_home_cache
 from kubeflow_adapter.pipeline.plan import Plan, Role, component_of
-from kubeflow_adapter.runtime import contents, private_files
+from kubeflow_adapter.runtime import baseline, contents, private_files
 from kubeflow_adapter.runtime.reuse import computed_for
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.scoring import counts_for
@@ -41,6 +42,20 @@ def guard(run: Run, experiment: Context, reached: Collection[str]) -> None:
     if objective and run.rules.touches_production:
         run.plan = run.plan.with_nodes(sorted(run.plan.nodes, key=lambda node: node.is_later))
         run.check_model = check
+
+
+@contextlib.contextmanager
+def keeping_baseline(run: Run) -> Iterator[None]:
+    """A model that is refused on its way to production is in the store by then, where a Resolver would find it."""
+    try:
+        yield
+    except BadInput:
+        if run.rules.touches_production and run.outputs and any(node.searches_models for node in run.plan.nodes):
+            history = servings.servings(run.store, run.plan)
+            if served := next((one for one in history if one.has_succeeded and not one.was_refused), None):
+                steps = read_steps(run.store, served.executions.values())
+                baseline.reinstate(run, steps, baseline.served_models(run.plan, steps))
+        raise
 
 
 def why_worse(run: Run, scored: Plan, objective: Objective, varying: Collection[str], measured: Executions) -> str:

@@ -102,6 +102,8 @@ def test_a_sweep_goes_on_with_the_manuals_own_store(plain_site):
     site.kube("delete", "job", site.name)
     site.shell("rm fail-Train")
     site.experiment(choices("rate", 0.2, 0.4))
+    assert "--continue" in site.submit(*options).wait(2).err
+    site.kube("delete", "job", site.name)
     site.kube("apply", "--filename=-", text=site.manifest(*options, "--continue", "--retry-failed"))
     assert until(lambda: condition_of(site.kube.one("job", site.name), "Complete", "Failed"), 600) == "Complete"
     with site.kube.forwarding("db", 5432) as address:

@@ -172,7 +172,7 @@ class Shipping:
     def _settle(self, run: Run, steps: Sequence[Step]) -> None:
         """It is safe to do this again, so a command that was killed here can be repeated."""
         rolled_back.remove(self.store, run.plan.name, self.makers)
-        run.notes += baseline.reinstate(run, steps, _served_models(run.plan, steps))
+        run.notes += baseline.reinstate(run, steps, baseline.served_models(run.plan, steps))
         trained = (artifact for step in steps if not step.sources for artifact in step.made())
         run.warnings += _other_choices(run, {artifact.uri for artifact in trained if artifact.type == names.MODEL})
         trial = self.candidate.context
@@ -233,13 +233,6 @@ def _refusal(run: Run, steps: Sequence[Step]) -> str:
 def _has_deployed(run: Run, step: Step) -> bool:
     node, execution = run.plan.node(step.node), run.attempt_at(step.node)
     return node.deploys or scoring.sounds_like_deploying(node) or bool(execution and StepRecord.of(execution).acted)
-
-
-def _served_models(plan: Plan, steps: Sequence[Step]) -> set[int]:
-    """Those that were deployed, or else the one that was made last."""
-    shipped = (baseline.models_taken_by(step) for step in steps if plan.node(step.node).touches_production)
-    made = [artifact.id for step in steps for artifact in step.made() if artifact.type == names.MODEL]
-    return set().union(*shipped) or set(made[-1:])
 
 
 def _other_choices(run: Run, served: set[str]) -> Iterator[str]:

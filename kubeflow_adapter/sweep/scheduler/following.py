@@ -5,7 +5,7 @@ import math
 import time
 from typing import Any
 
-from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.katib import progress
 from kubeflow_adapter.kube import workloads
 from kubeflow_adapter.kube.client import Kubernetes
@@ -26,8 +26,8 @@ def follow(kubernetes: Kubernetes, created: KubeObject, watcher: Watcher) -> Swe
     lines_read: dict[str, int] = {}
     sweep, error = None, ""
     while True:
-        job = kubernetes.job(name)
-        for pod in (pod["metadata"]["name"] for pod in kubernetes.pods(f"job-name={name}") or ()):
+        job, pods = kubernetes.job(name), kubernetes.pods(f"job-name={name}") or ()
+        for pod in (pod["metadata"]["name"] for pod in pods):
             for line in kubernetes.log_lines(pod, container)[lines_read.setdefault(pod, 0) :]:
                 lines_read[pod] += 1
                 if line.startswith(RESULT_PREFIX):
@@ -48,7 +48,14 @@ def follow(kubernetes: Kubernetes, created: KubeObject, watcher: Watcher) -> Swe
         return sweep
     if sweep:
         raise SweepFailed(sweep, error.removeprefix(f"{name} failed: ").rstrip("."))
+    if error and BadInput.exit_status in (_exit_status(pod, container) for pod in pods):
+        raise BadInput(error)
     raise AdapterError(error or f"{name} ended with no result. See: kubectl logs -n {kubernetes.namespace} job/{name}")
+
+
+def _exit_status(pod: KubeObject, container: str) -> int | None:
+    states = (own["state"] for own in pod["status"].get("containerStatuses", ()) if own["name"] == container)
+    return next(states, {}).get("terminated", {}).get("exitCode")
 
 
 def _check_progress(kubernetes: Kubernetes, loop: KubeObject, container: str, patience: Patience) -> None:

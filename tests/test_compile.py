@@ -179,12 +179,10 @@ def test_what_cannot_work_on_a_cluster_is_refused(toy, options, cause):
     assert not (toy / "out.yaml").exists()
 
 
-def test_a_root_that_no_volume_backs_is_warned_of_and_a_push_that_would_be_lost_is_refused(toy):
-    assert "would be lost" in toy.refusal(
-        "compile", TOY, "--image", "i:1", "--volume", "v:/data", "--root", "/data/root"
-    )
+def test_a_root_or_a_destination_that_no_volume_backs_is_warned_of(toy):
     warnings = toy.cli("compile", TOY, "--image", "team/model:1", "--root", "/data/root").err
     assert "no volume backs the root /data/root" in warnings
+    assert f"no volume backs {toy / 'serving'}, so Pusher will refuse to push there" in warnings
 
 
 def test_the_removed_runners_names_still_compile(toy):

@@ -16,7 +16,7 @@ from kubeflow_adapter.objective import Assignment, Objective
 from kubeflow_adapter.runtime.stopping import StoppingRule
 from kubeflow_adapter.store.client import Store, set_texts, text_of
 from tests.support import kfp_local, servers
-from tests.support.workspace import TOY
+from tests.support.workspace import PLAIN, TOY
 
 pytestmark = pytest.mark.thorough
 
@@ -152,6 +152,13 @@ def test_the_code_in_the_image_decides_and_not_the_code_that_was_compiled(empty,
     (kfp.image / "pipeline.py").unlink()
     kfp.run("pod-c", status=1)
     assert "This image lacks the pipeline's code" in kfp.log
+
+
+def test_in_a_pod_a_push_to_the_containers_own_disk_is_refused(toy, kfp):
+    kfp.compile("--bind", "serving=Pusher.push_destination.filesystem.base_directory", pipeline=PLAIN)
+    steps = kfp.run("pod", status=1, variables={"KUBERNETES_SERVICE_HOST": "127.0.0.1"}, serving="/nowhere/serving")
+    assert "No volume backs /nowhere/serving" in kfp.log
+    assert (steps["Train"].state, "Pusher" in steps) == ("executed", False)
 
 
 def test_without_the_cache_every_executor_runs_on_the_store_that_kfp_names(empty, kfp):

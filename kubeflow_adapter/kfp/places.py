@@ -4,10 +4,12 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import psutil
+
 from kubeflow_adapter import env, storage
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.kube.cluster import Cluster
-from kubeflow_adapter.pipeline.binding import tunables
+from kubeflow_adapter.pipeline.binding import Binding, tunables
 from kubeflow_adapter.pipeline.plan import Plan
 from kubeflow_adapter.s3.client import Place
 from kubeflow_adapter.storage import is_within
@@ -55,12 +57,24 @@ def unshared(root: str, store: Location | None, mounts: Collection[str]) -> Iter
             yield f"no volume backs the {what} {path}, so pods cannot share it"
 
 
-def check_destinations(plan: Plan, mounts: Collection[str], but_for: Collection[str] = ()) -> None:
-    """`but_for` are the paths in the plan that are yet to get other values."""
-    for found in (b for b in tunables(plan) if b.name.endswith("base_directory") and b.target not in but_for):
-        if isinstance(path := found.default, str) and not storage.is_remote(path) and not is_within(path, mounts):
-            cause = f"No volume backs {path}, so what {found.nodes[0]} pushes there would be lost with its pod"
-            raise BadInput(cause, fix="Add --volume CLAIM:PATH, or push to a volume or to S3.")
+def unbacked_destinations(plan: Plan, mounts: Collection[str]) -> Iterator[Binding]:
+    """The folders that a Pusher would write to on its container's own disk."""
+    for found in (binding for binding in tunables(plan) if binding.name.endswith("base_directory")):
+        path = found.default
+        is_local = isinstance(path, str) and not storage.is_remote(path)
+        if is_local and not (is_within(path, mounts) or is_within(os.path.realpath(path), mounts)):
+            yield found
+
+
+def check_destinations(plan: Plan, mounts: Collection[str]) -> None:
+    for found in unbacked_destinations(plan, mounts):
+        cause = f"No volume backs {found.default}, so what {found.nodes[0]} pushes there would be lost with its pod"
+        raise BadInput(cause, fix="Add --volume CLAIM:PATH, or push to a volume or to S3.")
+
+
+def own_mounts() -> list[str]:
+    """Where this container has volumes. The cluster may have added some that the compiler did not know of."""
+    return [found.mountpoint for found in psutil.disk_partitions(all=True) if found.mountpoint != "/"]
 
 
 def unbacked(plan: Plan, mounts: Collection[str]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, cast
 
-from kubeflow_adapter import frontends, storage
+from kubeflow_adapter import frontends
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.frontends.tfx import nodes
 from kubeflow_adapter.frontends.tfx.front_end import TfxFrontEnd
@@ -60,10 +60,10 @@ def tasks_of(
     own_store = loaded.front_end.own_store
     store = places.store_for_pods(setup.store, own_store, cluster, mounts)
     warnings = [*places.unshared(plan.root, store, mounts), *places.unbacked(plan, mounts)]
-    # Without a shared root no task on a cluster gets as far as pushing. That is for `kfp.local`.
-    if not searched and (storage.is_remote(plan.root) or is_within(plan.root, mounts)):
-        given = {target for name in setup.parameters for target in setup.targets_of(name)}
-        places.check_destinations(plan.with_nodes(map(plan.node, wanted)), mounts, but_for=given)
+    given = {target for name in setup.parameters for target in setup.targets_of(name)}
+    for found in () if searched else places.unbacked_destinations(plan.with_nodes(map(plan.node, wanted)), mounts):
+        if found.target not in given:
+            warnings.append(f"no volume backs {found.default}, so {found.nodes[0]} will refuse to push there")
     if own_store and not store:
         warnings.append("the pipeline's SQLite file is on no volume, so tasks use the cluster's store")
     for node_id in filter(None, cluster.resources):

@@ -17,7 +17,7 @@ from kubeflow_adapter.frontends import importing
 from kubeflow_adapter.frontends.tfx import nodes
 from kubeflow_adapter.frontends.tfx.front_end import TfxFrontEnd
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.kfp import memo, payload
+from kubeflow_adapter.kfp import memo, payload, places
 from kubeflow_adapter.kfp.payload import Task
 from kubeflow_adapter.kfp.summary import markdown
 from kubeflow_adapter.objective import Objective
@@ -93,6 +93,8 @@ def run_task(task: Task, values: Mapping[str, Any]) -> Step:
     given = {**setup.parameters, **payload.located(values, folder)}
     setup = dataclasses.replace(setup, parameters={name: value for name, value in given.items() if name not in unset})
     plan = _plan(task, folder, setup.parameters)
+    if "KUBERNETES_SERVICE_HOST" in os.environ and Identity.from_environment().pod_name and not _is_skipped(task):
+        places.check_destinations(plan, places.own_mounts())
     with env.applied(setup.env), redaction.hiding(setup.env, texts_in(list(setup.parameters.values()))):
         has_same_code = task.memo and memo.holds(task.memo, plan.nodes[-1].code, folder, setup.env)
         # A child tries that, because this process must be able to fork after loading, and a gRPC store starts threads.

@@ -100,7 +100,7 @@ def test_under_the_sidecar_a_trial_resumes_after_deletion_and_after_running_out_
     stopping = {"algorithmName": "medianstop", "algorithmSettings": [{"name": "min_trials_required", "value": "1"}]}
     site.experiment(choices("rate", 0.1, 0.3), earlyStopping=stopping)
     site.shell("touch hold-Judge")
-    submitted = site.submit("--memory", "2Gi")
+    submitted = site.submit("--memory", "2Gi", "--until", "Judge")
     until(lambda: site.calls()["Judge"])
     # The second trial has stopping rules, under which Katib's wrapper would turn any death into status 1.
     site.shell("touch hold-Train && rm hold-Judge")

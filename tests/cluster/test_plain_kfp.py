@@ -101,7 +101,7 @@ def test_a_loop_is_shared_and_text_and_secrets_arrive_as_they_are(plain):
     assert "ValueError: it was told to fail, and knows $TOKEN. See: kubectl logs" in failed.error
 
 
-def test_under_katib_a_trial_has_a_claim_of_its_own_and_an_exit_handler(katib, plain):
+def test_under_katib_a_trial_has_a_claim_of_its_own_and_runs_no_exit_handler(katib, plain):
     site = plain.site
     storage_class = site.kube.one("persistentvolumeclaim", site.name)["spec"].get("storageClassName", "")
     site.experiment(choices("size", 3), metric="read.Output")
@@ -109,8 +109,8 @@ def test_under_katib_a_trial_has_a_claim_of_its_own_and_an_exit_handler(katib, p
 
     assert submitted.json["trials"][0]["metrics"] == {"read.Output": 3}
     assert "every trial computes write, because it mounts a volume claim" in submitted.err
-    assert tasks_in(plain.runs()) == dict.fromkeys(("createpvc", "write", "read", "deletepvc", "notify"), 1)
-    assert site.shell("cat status") == "SUCCEEDED"
+    assert tasks_in(plain.runs()) == dict.fromkeys(("createpvc", "write", "read", "deletepvc"), 1)
+    assert "status" not in site.shell("ls")
 
 
 def test_deleting_the_sweep_ends_its_kfp_run(kfp, plain):

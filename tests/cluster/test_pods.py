@@ -22,14 +22,14 @@ def test_a_sweep_shares_its_steps_and_its_winner_is_promoted_and_traced_to_real_
     swept = site.submit(*awkward).wait(0).json
     pods = {pod["metadata"]["labels"][TRIAL]: pod["metadata"]["name"] for pod in site.trial_pods()}
 
-    assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2, "Judge": 2}
+    assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2}
     assert "serving" not in site.shell("ls")
     stored = site.stored()
     assert (stored.best, stored.namespace) == (swept["best"], site.kube.namespace)
     assert (stored.best_trial.parameters, stored.best_trial.metrics) == ({"rate": 0.2}, {"score": 13 + len('$(A) "b"')})
     assert {trial["name"]: trial["metrics"] for trial in swept["trials"]} == {t.name: t.metrics for t in stored.trials}
 
-    assert site.promote(*awkward).computed - {"Baseline"} == {"Pusher"}
+    assert site.promote(*awkward).computed - {"Baseline"} == {"Judge", "Pusher"}
     traced = site.trace_of_served_model()
     assert traced.json["trial"]["name"] == swept["best"]
     assert traced.steps["Train"]["computed_by"]["pod"] == pods[swept["best"]]
@@ -60,7 +60,7 @@ def test_restricted_pods_run_on_a_root_that_another_user_has_written_to(new_site
         name = job["metadata"]["name"]
         assert until(lambda name=name: condition_of(site.kube.one("job", name), "Complete", "Failed")) == "Complete"
 
-    assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2, "Judge": 2}
+    assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2}
     said = site.folder.cli("why", f"{site.name}-1000", "Train", "--store", site.store).out
     assert "It was watched by its system calls" in said or "It was watched by the coarse rule, since" in said
     assert "Pusher" in site.promote().computed
@@ -84,7 +84,7 @@ def test_a_trial_resumes_after_its_pods_are_deleted_during_imports_and_in_a_step
     site.shell("rm hold-Train")
 
     assert submitted.wait(0).json["best"] == site.stored().best == trial.name
-    assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2, "Judge": 1}
+    assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2}
     assert "waiting for" not in site.kube("logs", site.stored().best_trial.pod)  # The lease was freed.
 
 
@@ -135,7 +135,7 @@ def test_a_manifest_can_be_applied_over_itself_and_once_deleted_it_begins_anew_o
     site.shell("touch hold-Judge")
     for count in (1, 2):
         site.experiment(choices("rate", 0.2, 0.4), maxTrialCount=count)
-        site.kube("apply", "--filename=-", text=(written := site.manifest()))
+        site.kube("apply", "--filename=-", text=(written := site.manifest("--until", "Judge")))
         until(lambda: site.calls()["Judge"])
     site.shell("rm hold-Judge")
     site.wait_for_experiment()

@@ -62,7 +62,7 @@ def test_a_sweep_outlasts_the_loss_of_its_loop_and_of_a_trial(plain_site):
     assert swept["best"] == site.stored().best == swept["trials"][0]["name"]
     jobs = site.kube.items("jobs", f"--selector={TRIAL}")
     assert sorted(job["metadata"]["name"] for job in jobs) == sorted(trial["name"] for trial in swept["trials"])
-    assert site.calls() == {"Load": 1, "Prepare": 2, "Train": 4, "Judge": 1}
+    assert site.calls() == {"Load": 1, "Prepare": 2, "Train": 4}
 
     site.kube("delete", "job", site.name)
     until(lambda: not site.kube.items("jobs"))
@@ -78,7 +78,7 @@ def test_deleting_the_job_ends_its_running_trial_which_the_next_job_resumes(plai
     until(lambda: [trial.state for trial in site.stored().trials] == ["failed"])
     site.shell("rm hold-Train")
     assert [trial["state"] for trial in site.submit(*OWN_LOOP, "--restricted").wait(0).json["trials"]] == ["succeeded"]
-    assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2, "Judge": 1}
+    assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2}
 
 
 def test_a_sweep_goes_on_with_the_manuals_own_store(plain_site):

@@ -54,8 +54,8 @@ def follow(kubernetes: Kubernetes, created: KubeObject, watcher: Watcher) -> Swe
 
 
 def _exit_status(pod: KubeObject, container: str) -> int | None:
-    states = (own["state"] for own in pod["status"].get("containerStatuses", ()) if own["name"] == container)
-    return next(states, {}).get("terminated", {}).get("exitCode")
+    states = {own["name"]: own["state"] for own in pod["status"].get("containerStatuses", ())}
+    return states.get(container, {}).get("terminated", {}).get("exitCode")
 
 
 def _check_progress(kubernetes: Kubernetes, loop: KubeObject, container: str, patience: Patience) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from kubeflow_adapter import redaction
-from kubeflow_adapter.pipeline.plan import Node, Plan, component_of
+from kubeflow_adapter.pipeline.plan import TFX, Node, Plan, component_of
 from kubeflow_adapter.runtime.scoring import sounds_like_deploying
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store
@@ -47,6 +47,11 @@ def deployers(plan: Plan) -> list[Node]:
     later = [node for node in plan.nodes if node.is_later and not only_tells(node.id) and plan.may_deploy(node)]
     converters = [n for n in later if n.makes_files and n.id in followed and not sounds_like_deploying(n)]
     return known_deployers(plan) or [node for node in later if node not in converters]
+
+
+def only_checks(plan: Plan, node: Node) -> bool:
+    """In TFX, an unmarked step that makes files only checks something. In KFP, it may well give an endpoint."""
+    return plan.kind == TFX and node.makes_files and not (node.touches_production or sounds_like_deploying(node))
 
 
 def only_tells(step: str) -> bool:

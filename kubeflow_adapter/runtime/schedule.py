@@ -49,8 +49,7 @@ def run_step(run: Run, node: Node) -> Step:
 
 
 def _is_guarded(plan: Plan, node: Node) -> bool:
-    """In TFX, a later step that makes files only checks something. In KFP, it may well give an endpoint."""
-    return node.deploys or (node.is_later and plan.may_deploy(node) and not (plan.kind == TFX and node.makes_files))
+    return node.deploys or (node.is_later and plan.may_deploy(node) and not deployed.only_checks(plan, node))
 
 
 def _check_before_deploying(run: Run, step: Node) -> None:

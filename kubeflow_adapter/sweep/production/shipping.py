@@ -223,7 +223,11 @@ def _refusal(run: Run, steps: Sequence[Step]) -> str:
     )
     if not pushers and (judge := next(judges, None)):
         return f"it was not blessed by {judge.node}"
-    known = {n.id for n in deployed.deployers(run.plan) if n.touches_production or not n.makes(names.MODEL)}
+    known = {
+        node.id
+        for node in deployed.deployers(run.plan)
+        if node.touches_production or not (node.makes(names.MODEL) or deployed.only_checks(run.plan, node))
+    }
     deployers = [step for step in steps if run.plan.node_id_of(step.node) in known]
     skipped = [step for step in deployers if not step.succeeded]
     has_deployed = any(step.succeeded and _has_deployed(run, step) for step in deployers)

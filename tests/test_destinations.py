@@ -72,6 +72,21 @@ def test_rollback_restores_the_destination_last_changed_with_its_values_and_it_s
     assert shop.served() == "model-3 of a"
 
 
+@pytest.mark.parametrize("ran_then", [True, False])
+def test_rollback_refuses_a_deploy_step_that_has_been_connected_to_another_model(shop, ran_then):
+    shop.at.edit(PLAIN, "# ABOVE", "other = train(x=77)" if ran_then else "# ABOVE")
+    shop.run(1)
+    code = (shop.at / PLAIN).read_text()
+    shop.at.edit(PLAIN, "update(model=train(x=x, scale=scale)", "train(x=x, scale=scale); update(model=other")
+    shop.at.write(PLAIN, (shop.at / PLAIN).read_text().replace("# ABOVE", "other = train(x=77)"))
+    shop.run(2)
+    assert "update would not get the model that it took" in shop.rollback(status=2).err
+    assert shop.served() == "model-77 of a"
+    shop.at.write(PLAIN, code.replace("other = train(x=77)", ""))
+    shop.rollback()
+    assert shop.served() == "model-1 of a"
+
+
 def test_rollback_lists_destinations_that_it_cannot_tell_apart(light, service):
     plain.write(
         light,

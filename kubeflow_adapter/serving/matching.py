@@ -6,11 +6,14 @@ from collections.abc import Collection
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, component_of
 from kubeflow_adapter.runtime.key_parts import parameters_of
+from kubeflow_adapter.runtime.reuse import computed_for
 from kubeflow_adapter.serving.servings import Executions
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.client import Store, json_of
 from kubeflow_adapter.store.queries import Execution
-from kubeflow_adapter.store.steps import all_of, links_of
+from kubeflow_adapter.store.steps import StepRecord, all_of, links_of
+
+_CHECK_OUT = "Check out the code that it ran."
 
 
 def matched(store: Store, plan: Plan, source: str, done: Executions, needed: Collection[str]) -> Executions:
@@ -32,12 +35,49 @@ def matched(store: Store, plan: Plan, source: str, done: Executions, needed: Col
             names_now |= {then: then for then in old}
         elif any(plan.node_id_of(step) in old for step in needed):
             cause = f"The calls of {component} have changed since {source} ran, and {listing(old)} cannot be told apart"
-            raise BadInput(cause, fix="Check out the code that it ran.")
+            raise BadInput(cause, fix=_CHECK_OUT)
     return {
         names_now[then] + step.removeprefix(then): execution
         for step, execution in done.items()
         if (then := plan.node_id_of(step)) in names_now
     }
+
+
+def with_consequences(store: Store, done: Executions) -> set[str]:
+    """The steps that another took an output from, or that left something outside their outputs."""
+    links = links_of(store, (execution.id for execution in done.values()))
+    taken = {artifact.id for link in links.values() for artifact in all_of(link.inputs)}
+    return {
+        step
+        for step, execution in done.items()
+        if StepRecord.of(computed_for(store, execution)).acted
+        or any(a.id in taken or a.type == names.PRIVATE_FILES for a in all_of(links[execution.id].outputs))
+    }
+
+
+def check_same_inputs(store: Store, plan: Plan, source: str, done: Executions) -> None:
+    """Refuse if a later step is now connected to other outputs than those that it took then."""
+    links = links_of(store, (execution.id for execution in done.values()))
+    made: dict[tuple[str, str], set[int]] = collections.defaultdict(set)
+    for step, execution in done.items():
+        for key, artifacts in links[execution.id].outputs.items():
+            made[plan.node_id_of(step), key].update(artifact.id for artifact in artifacts)
+    later = {node.id: node for node in plan.nodes if node.is_later and not (node.is_resolver or node.is_exit_handler)}
+    for step, execution in done.items():
+        if not (node := later.get(plan.node_id_of(step))):
+            continue
+        offered = {
+            name: {found for channel in given.channels for found in made[channel.producer, channel.output]}
+            for name, given in node.inputs.items()
+        }
+        for name, artifacts in links[execution.id].inputs.items():
+            if name in offered and any(channel.searches_history for channel in node.inputs[name].channels):
+                continue
+            # An input that is gone has been renamed, or was not the model and is no longer needed.
+            wanted = {a.id for a in artifacts if name in offered or a.type == names.MODEL}
+            if not wanted <= offered.get(name, set().union(*offered.values())):
+                cause = f"{node.id} would not get the {name} that it took in {source}, since its inputs have changed"
+                raise BadInput(cause, fix=_CHECK_OUT)
 
 
 class _Matcher:

@@ -52,9 +52,13 @@ def loaded_for(
     with _loaded(store, candidate, given, executions, restores) as (loaded, plan, left_out):
         ran = servings.succeeded_in(store, plan, executions)
         needed = [step for step, execution in ran.items() if not deployed.is_later(plan, records[execution.id])]
-        done = matching.matched(store, without or plan, candidate.name, ran, needed)
+        # A rollback is often urgent, so it does not mind the loss of a call that nothing depended on.
+        essential = matching.with_consequences(store, ran).intersection(needed) if restores else needed
+        done = matching.matched(store, without or plan, candidate.name, ran, essential)
         measured = {plan.node_id_of(step): e for step, e in done.items() if records[e.id].node in needed}
         plan = plan.with_needed(node.id for node in plan.nodes if node.id in measured)
+        if restores:
+            matching.check_same_inputs(store, plan, candidate.name, done)
         for node in plan.nodes:
             if has_values and not node.is_later:
                 _check_as_measured(candidate.name, plan, node, measured.get(node.id), without)

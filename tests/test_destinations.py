@@ -72,6 +72,17 @@ def test_rollback_restores_the_destination_last_changed_with_its_values_and_it_s
     assert shop.served() == "model-3 of a"
 
 
+def test_rollback_gives_the_deploy_step_the_literals_that_it_had_unless_others_are_given(shop):
+    shop.at.edit(PLAIN, "tag=tag, scale=scale)", "tag='one', scale=3)")
+    first = shop.run(1, "--json").json["run_id"]
+    shop.at.edit(PLAIN, "tag='one', scale=3)", "tag='two', scale=4)")
+    shop.run(2)
+    shop.rollback()
+    assert (shop.served(), (shop.at / "production/about").read_text()) == ("model-1 of a", "one 3")
+    shop.rollback("--to", first, "--param", "update.tag=two")
+    assert (shop.at / "production/about").read_text() == "two 3"
+
+
 @pytest.mark.parametrize("ran_then", [True, False])
 def test_rollback_refuses_a_deploy_step_that_has_been_connected_to_another_model(shop, ran_then):
     shop.at.edit(PLAIN, "# ABOVE", "other = train(x=77)" if ran_then else "# ABOVE")

@@ -40,6 +40,12 @@ def external_id(subject: Subject) -> str:
     return f"kubeflow-adapter/{digest(*subject)}"
 
 
+def scalar_of(record: Record, name: str) -> int | float | str | None:
+    """A custom property, such as a step's parameter, in the type that it was stored with."""
+    kind = record.custom_properties[name].WhichOneof("value") if name in record.custom_properties else None
+    return getattr(record.custom_properties[name], kind) if kind and kind != "struct_value" else None
+
+
 def text_of(record: Record, name: str) -> str:
     """A text property of an execution, artifact or context. Empty if it has none."""
     for properties in (record.custom_properties, record.properties):

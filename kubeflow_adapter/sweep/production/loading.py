@@ -21,7 +21,7 @@ from kubeflow_adapter.runtime.reuse import computed_for
 from kubeflow_adapter.runtime.rules import ORDINARY
 from kubeflow_adapter.serving import matching, servings
 from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, json_of
+from kubeflow_adapter.store.client import Store, json_of, scalar_of, text_of
 from kubeflow_adapter.store.queries import Execution
 from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.sweep.production.candidates import Candidate
@@ -59,6 +59,7 @@ def loaded_for(
         plan = plan.with_needed(node.id for node in plan.nodes if node.id in measured)
         if restores:
             matching.check_same_inputs(store, plan, candidate.name, done)
+            plan = _with_literals_of(done, plan, without if has_values else plan, given)
         for node in plan.nodes:
             if has_values and not node.is_later:
                 _check_as_measured(candidate.name, plan, node, measured.get(node.id), without)
@@ -109,6 +110,25 @@ def _as_measured(
     with contextlib.suppress(BadInput), _loaded(store, candidate, plain, executions, restores) as (_, plan, _):
         return plan
     return None
+
+
+def _with_literals_of(done: servings.Executions, plan: Plan, without: Plan | None, given: Setup) -> Plan:
+    """A value in a deploy step's call may have been edited for the newer model. One that is given now stands."""
+    ran = {plan.node_id_of(step): e for step, e in done.items() if text_of(e, names.KEY_PARTS)}
+    named = {target for name in given.parameters for target in given.targets_of(name)}
+    plain = {node.id: node.parameters for node in without.nodes} if without else {}
+
+    def as_it_was(node: Node) -> Node:
+        values: dict[str, object] = {}
+        for name, now in node.stored_parameters().items():
+            then = scalar_of(ran[node.id], name)
+            is_literal = name not in node.keyed and plain.get(node.id, {}).get(name) == node.parameters[name]
+            is_edited = type(then) is type(now) and then != redaction.hidden(now)
+            if is_literal and is_edited and f"{node.id}.{name}" not in named and not redaction.lacking_in(then):
+                values[name] = then == "true" if isinstance(node.parameters[name], bool) else redaction.revealed(then)
+        return node.with_parameters(values)
+
+    return plan.with_nodes(as_it_was(node) if node.is_later and node.id in ran else node for node in plan.nodes)
 
 
 def _check_as_measured(name: str, plan: Plan, node: Node, ran: Execution | None, without: Plan | None) -> None:

@@ -87,6 +87,11 @@ PLACES = ["'NAME'", "'old/NAME'", "os.path.abspath('NAME')", "os.path.join(tempf
 ONLY_WATCHED = ["where + '/NAME'", "'../NAME'"]
 
 
+def test_by_the_coarse_rule_a_step_that_names_its_own_file_to_a_shell_is_shared(light):
+    chain(light, "P = os.path.abspath('a'); " + sh("echo {n} > {P}"), third="int(open('a').read())")
+    assert (scores(light, **OFF), light.calls()) == ({2: 1, 3: 1, 4: 1}, {"first": 1})
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("variables", [{}, OFF], ids=["watched", "coarse"])
 def test_trials_that_share_files_at_random_get_the_scores_of_clean_runs(light, tmp_path, variables):

@@ -124,6 +124,9 @@ class _Finder:
         parts += [coarse.TIMES] if Habit.TIMES in self._habits else []
         texts = {*self._observation.texts, *children.words_in(self._unwatched), *children.paths_in(scripts)}
         texts.update(self._loading.texts if self._is_widened else ())
+        # All that its working copy held counts already, as the project's files or those of the steps before it.
+        as_real = self._observation.watch.working_copy().with_real_paths
+        texts = {text for text in texts if as_real(text) == text}
         named = survey.named_by(texts, self._observation.watch.places())
         digests = {self._project.name_of(path): survey.digest_of(path) for path in named}
         digests |= self._project.entries_of(record.NAMED, named if self._project.view else ())

@@ -38,6 +38,32 @@ def test_promote_hands_on_the_measured_outputs_however_the_lines_have_moved(shop
         assert "was measured with" in shop.promote("--param", option, status=2).err
 
 
+@pytest.mark.parametrize(("call", "served"), [("train(x=77)", None), ("refit(x=x)", "2 on all")])
+def test_promote_deploys_an_unmeasured_model_only_if_it_is_trained_with_the_trials_values(shop, call, served):
+    refit = "@component\ndef refit(x: int, model: Output[Model]):\n    open(model.path, 'w').write(f'{x} on all')\n\n"
+    shop.at.edit(PLAIN, "@dsl.pipeline", refit + "@dsl.pipeline")
+    shop.at.edit(PLAIN, "update(model=train(x=x, scale=scale)", f"train(x=x, scale=scale); update(model={call}")
+    shop.sweep(1, 2)
+    said = shop.promote(status=0 if served else 2)
+    assert shop.served() == served
+    assert ("not of these bytes" if served else "would deploy the model of train-2") in said.out + said.err
+
+
+def test_a_model_that_is_trained_again_at_its_promotion_is_rolled_back_to_as_it_was(shop):
+    refit = "@component\ndef refit(x: int, model: Output[Model]):\n    import os\n"
+    shop.at.edit(
+        PLAIN, "@dsl.pipeline", refit + "    open(model.path, 'w').write(f'{x} {os.getpid()}')\n\n@dsl.pipeline"
+    )
+    shop.at.edit(PLAIN, "update(model=train(x=x, scale=scale)", "train(x=x, scale=scale); update(model=refit(x=x)")
+    shop.promote("--trial", shop.sweep(1, 2)[1])
+    first = shop.served()
+    shop.promote()
+    assert shop.served().startswith("2 ")
+    shop.rollback()
+    assert shop.served() == first
+    assert "--anyway" in shop.promote(status=2).err
+
+
 def test_already_served_needs_the_same_code_values_and_files_and_no_attempt_since(shop):
     trials = shop.sweep(1, 2)
 

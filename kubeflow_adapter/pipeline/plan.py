@@ -260,9 +260,11 @@ class Plan:
         return self.with_nodes(dataclasses.replace(node, is_later=node.id not in needed) for node in self.nodes)
 
     def may_deploy(self, node: Node) -> bool:
-        """Whether it is marked, or comes after all that the score needs of its ancestors."""
+        """Whether it is marked, or is a later step that takes a model or follows one that the score needs."""
         if node.touches_production or not node.is_later or node.is_exit_handler or node.role is not Role.COMPONENT:
             return node.deploys
+        if any(channel.artifact_type == names.MODEL for channel in node.channels):
+            return True
         before = self.with_ancestors(other.id for other in self.nodes if other.id in node.upstream)
         return any(other.id in before and not other.is_later for other in self.nodes)
 

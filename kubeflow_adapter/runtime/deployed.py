@@ -49,6 +49,17 @@ def deployers(plan: Plan) -> list[Node]:
     return known_deployers(plan) or [node for node in later if node not in converters]
 
 
+def unmeasured_trainers(plan: Plan) -> list[str]:
+    """The later nodes that make the deployed models, if none of those comes from a model that was measured."""
+    likely = (node for node in deployers(plan) if node.deploys or sounds_like_deploying(node) or not node.outputs)
+    channels = (channel for node in likely for channel in node.channels)
+    sources = plan.with_ancestors(c.producer for c in channels if c.artifact_type == names.MODEL and c.producer)
+    measured = {node.id for node in plan.nodes if node.makes(names.MODEL) and not node.is_later}
+    if not measured or measured & sources or any(node.searches_models for node in plan.nodes if node.id in sources):
+        return []
+    return [node.id for node in plan.nodes if node.id in sources and node.makes(names.MODEL)]
+
+
 def only_checks(plan: Plan, node: Node) -> bool:
     """In TFX, an unmarked step that makes files only checks something. In KFP, it may well give an endpoint."""
     return plan.kind == TFX and node.makes_files and not (node.touches_production or sounds_like_deploying(node))

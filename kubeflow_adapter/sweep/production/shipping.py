@@ -133,6 +133,13 @@ class Shipping:
             places.check_destinations(
                 run.plan.with_nodes(n for n in run.plan.nodes if n.id not in self.left_out), terms.mounts
             )
+        if trainers := deployed.unmeasured_trainers(run.plan):
+            if self.loaded.reached().isdisjoint(trainers) and not terms.anyway:
+                cause = (
+                    f"This would deploy the model of {listing(trainers)}, and {self.candidate.name} measured another"
+                )
+                raise BadInput(cause, fix="Hand the measured model to the deploy step, or add --anyway.")
+            run.notes.append(f"{listing(trainers)} made the served model, so the trial's score is not of these bytes")
         if terms.anyway:
             return
         rolled_back.check(self.store, self.plan.name, self.makers)

@@ -15,6 +15,9 @@ def enter(step, value=""):
         log.write(f"{step} {os.getpid()} {os.environ.get('KATIB_TRIAL_NAME', '')}\n")
     while is_told_to("hold"):
         time.sleep(0.02)
+    is_told_to(
+        "hold"
+    )  # The watcher looks just before the kernel does, so in the loop it may not have seen the file go.
     time.sleep(float(os.environ.get("TOY_SECONDS", 0)))
     if is_told_to("fail"):
         raise ValueError(f"{step} was told to fail")

@@ -199,10 +199,12 @@ def test_a_comment_in_a_script_and_its_compiled_files_do_not_count(light):
     light.write("t.py", "import m; print(m.N)")
     light.write("m.py", "N = 1")
     light.variables["PYTHONDONTWRITEBYTECODE"] = ""
+    first = os.stat(light / "m.py")
     outcome(light), outcome(light, "--force", "step")
     light.write("m.py", "N = 1  # One.")
     assert outcome(light) == ("reused", "1")
     light.write("m.py", "N = 2")
+    os.utime(light / "m.py", ns=(first.st_atime_ns, first.st_mtime_ns))  # As within the same second.
     assert outcome(light) == ("executed", "2")
 
 

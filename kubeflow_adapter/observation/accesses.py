@@ -1,5 +1,6 @@
 """What an access to a path means for a step. System calls and Python's audit events both come through here."""
 
+import contextlib
 import glob
 import os
 import re
@@ -67,6 +68,13 @@ class Accesses:
             for form in self._forms_of(path):
                 if not storage.is_within(form, self._searched):
                     self._tell(Event(kind, form, self._version(form)))
+
+    def drop_if_outdated(self, compiled: str, source: str) -> None:
+        """Python trusts a `.pyc` file after an edit that keeps the source's size within the second."""
+        if self.places.of(source) is Place.ORDINARY and self._view.find(compiled) == compiled:
+            with contextlib.suppress(OSError):
+                if os.stat(self._view.find(source)).st_ctime_ns > os.stat(compiled).st_mtime_ns:
+                    os.unlink(compiled)
 
     def read_link(self, path: str) -> None:
         if self._counts(path) and not self.places.is_on_the_way(path) and self._is_link(path):

@@ -192,6 +192,7 @@ class Supervisor:
         is_read = not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
         if process.is_child and (compiled := _COMPILED.fullmatch(path)):  # It may never open the source.
             path, flags = f"{compiled[1]}/{compiled[2]}.py", os.O_RDONLY
+            self._accesses.drop_if_outdated(compiled[0], path)
             process.scripts.add(path)
         if not process.is_child and path in self._excused:
             self._excused.remove(path)

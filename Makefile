@@ -16,7 +16,7 @@ test-thorough: $(VENV)/.installed .venv-peers/.installed
 test-slow: $(VENV)/.installed
 	$(PYTEST) -m slow
 
-CLUSTER_SUITE := $(BIN)/python -m pytest --timeout 1800 -v -rs tests/cluster
+CLUSTER_SUITE := $(BIN)/python -m pytest --timeout 1800 -v -rs tests/end_to_end/pods
 
 test-node: $(VENV)/.installed
 	TEST_ON_NODE=1 $(CLUSTER_SUITE) -m "not upstream"
@@ -28,7 +28,7 @@ BUILDER ?= docker
 cluster-image: $(VENV)/.installed
 	$(if $(TEST_IMAGE),,$(error Name the image: make cluster-image TEST_IMAGE=NAME:TAG))
 	rm -rf build/cluster-image
-	$(BIN)/python -m tests.cluster.project build/cluster-image
+	$(BIN)/python -m tests.end_to_end.pods.project build/cluster-image
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/cluster-image/wheels .
 	$(BUILDER) build --tag $(TEST_IMAGE) build/cluster-image
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
-from kubeflow_adapter.store.connection import Connection
+from kubeflow_adapter.store.mlmd.connection import Connection
 
 
 @dataclass

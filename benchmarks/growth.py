@@ -33,7 +33,7 @@ def reuse(folder: Path, repeats: int) -> Iterator[str]:
     repeat_last_run(Store.open(folder / "stock/store.sqlite"), 9_998)
     timed = [json.loads(line) for line in cost_of([[*two_steps, repeats]], folder / "stock").printed[0].splitlines()]
     store = Store.open(folder / "stock/store.sqlite")
-    (theirs,) = read_steps(store, store.get_executions_by_id([timed[-1]["execution_id"]]))
+    (theirs,) = read_steps(store, store.executions([timed[-1]["execution_id"]]).values())
 
     places = {runs: folder / str(runs) for runs in (10, 10_000, 100_000)}
     for runs, place in places.items():
@@ -69,7 +69,7 @@ def task(folder: Path, repeats: int) -> Iterator[str]:
         ours.append(cost_of([_task_command(compiled, f"run-{run}", folder)], folder / "ours", PATH=path))
         stock.append(cost_of([[*STOCK, "idle", '{"steps": 1}']], folder / "stock"))
     stores = [Store.open(place / "store.sqlite") for place in (folder, folder / "stock")]
-    require_same(*([step.state for step in read_steps(store, store.get_executions())] for store in stores))
+    require_same(*([step.state for step in read_steps(store, store.every_execution())] for store in stores))
     yield versus("wall time", *([cost.wall for cost in side[1:]] for side in (ours, stock)), " s")
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from benchmarks.measure import ratios, require_same, spread
-from tests.cluster import project
-from tests.cluster.kfp import Backend, steps_of
-from tests.cluster.kubectl import Kubectl
-from tests.cluster.site import Site
+from tests.end_to_end.pods import project
+from tests.end_to_end.pods.kfp import Backend, steps_of
+from tests.end_to_end.pods.kubectl import Kubectl
+from tests.end_to_end.pods.site import Site
 from tests.support.workspace import Workspace, choices
 from tests.support.zygote import Zygote
 

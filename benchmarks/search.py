@@ -18,13 +18,13 @@ import threadpoolctl
 
 from benchmarks.measure import spread
 from benchmarks.search_problems import EPOCHS, Diabetes, Digits, Problem, Synthetic
-from kubeflow_adapter.katib import rules
-from kubeflow_adapter.katib.space import Values
-from kubeflow_adapter.katib.spec import Experiment
-from kubeflow_adapter.runtime.stopping import StoppingRule, is_pruned
-from kubeflow_adapter.sweep.asking import Asker, quiet_optuna
+from kubeflow_adapter.experiment import rules
+from kubeflow_adapter.experiment.space import Values
+from kubeflow_adapter.experiment.spec import Experiment
+from kubeflow_adapter.runtime.step.early_stopping import StoppingRule, is_pruned
 from kubeflow_adapter.sweep.samplers import sampler_for
-from kubeflow_adapter.sweep.tried import Tried
+from kubeflow_adapter.sweep.samplers.optuna_study import Asker, quiet_optuna
+from kubeflow_adapter.sweep.samplers.tried import Tried
 
 TRIALS = 30
 _SEEDS = 100  # With 20, two sets of runs of one algorithm have ended 40% apart.

@@ -28,7 +28,7 @@ def penguins(folder: Path, repeats: int) -> Iterator[str]:
         theirs = [candidate_metrics(uri)[()]["accuracy"] for uri in _outputs(here / "stock", stock[-1], "evaluation")]
         require_same(_results(ours[-1], "accuracy"), theirs)
         store = Store.open(here / "ours/store.sqlite")
-        floors.append(sum(step.seconds for step in read_steps(store, store.get_executions())))
+        floors.append(sum(step.seconds for step in read_steps(store, store.every_execution())))
     yield from _compared(ours, stock)
     yield f"time inside our steps, added up: {spread(floors, ' s')}"
 
@@ -146,7 +146,7 @@ def _results(cost: Cost, metric: str) -> list[float]:
 def _outputs(folder: Path, cost: Cost, key: str) -> list[str]:
     store = Store.open(folder / "store.sqlite")
     ids = [json.loads(printed.splitlines()[-1])["execution_id"] for printed in cost.printed]
-    return [read_steps(store, store.get_executions_by_id([i]))[0].outputs[key][0].uri for i in ids]
+    return [read_steps(store, store.executions([i]).values())[0].outputs[key][0].uri for i in ids]
 
 
 def _compared(ours: Sequence[Cost], stock: Sequence[Cost]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import sweeps
 from benchmarks.measure import HERE, OURS, Cost, cost_of, ratios, require_same, spread
-from kubeflow_adapter import env
+from kubeflow_adapter.pipeline import env
 from kubeflow_adapter.sweep.scaffold import init
 
 FILES, GIGABYTES = 50_000, 2

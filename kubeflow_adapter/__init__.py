@@ -4,31 +4,29 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from kubeflow_adapter import _moved
-
 __version__ = "0.1.0"
 
 # Each name is imported when first used, so that asking about lineage never loads TensorFlow.
 _HOMES = {
     "AdapterError": "errors",
     "BadInput": "errors",
-    "Cluster": "kube.cluster",
+    "Cluster": "cluster.settings",
     "Identity": "identity",
-    "KubeflowDagRunner": "kfp.runner",
-    "KubeflowDagRunnerConfig": "kfp.runner",
+    "KubeflowDagRunner": "tfx_on_kfp.dag_runner",
+    "KubeflowDagRunnerConfig": "tfx_on_kfp.dag_runner",
     "KubeflowMetadataAdapter": "adapter",
-    "Lineage": "lineage",
+    "Lineage": "questions",
     "LocalDagRunner": "runner",
     "Setup": "pipeline.setup",
-    "declare": "runtime.declare",
-    "gc": "sweep.cleanup",
+    "declare": "pipeline.declare",
+    "gc": "production.cleanup",
     "inject": "katib.injection",
     "manifest": "sweep.remote.manifest",
-    "promote": "sweep.promotion",
+    "promote": "production.promotion",
     "record_step": "runtime.recording",
     "report_each_epoch": "components.keras",
     "report_metrics": "runtime.metrics",
-    "rollback": "sweep.production.rollback",
+    "rollback": "production.rollback",
     "run_sweep": "sweep.local",
     "submit": "sweep.remote.submission",
     "tune": "sweep.tuning",
@@ -63,28 +61,26 @@ __all__ = [
 if TYPE_CHECKING:
     from kubeflow_adapter import search
     from kubeflow_adapter.adapter import KubeflowMetadataAdapter
+    from kubeflow_adapter.cluster.settings import Cluster
     from kubeflow_adapter.components.keras import report_each_epoch
     from kubeflow_adapter.errors import AdapterError, BadInput
     from kubeflow_adapter.identity import Identity
     from kubeflow_adapter.katib.injection import inject
-    from kubeflow_adapter.kfp.runner import KubeflowDagRunner, KubeflowDagRunnerConfig
-    from kubeflow_adapter.kube.cluster import Cluster
-    from kubeflow_adapter.lineage import Lineage
+    from kubeflow_adapter.pipeline.declare import declare
     from kubeflow_adapter.pipeline.setup import Setup
+    from kubeflow_adapter.production.cleanup import gc
+    from kubeflow_adapter.production.promotion import promote
+    from kubeflow_adapter.production.rollback import rollback
+    from kubeflow_adapter.questions import Lineage
     from kubeflow_adapter.runner import LocalDagRunner
-    from kubeflow_adapter.runtime.declare import declare
     from kubeflow_adapter.runtime.metrics import report_metrics
     from kubeflow_adapter.runtime.recording import record_step
-    from kubeflow_adapter.sweep.cleanup import gc
     from kubeflow_adapter.sweep.local import run_sweep
-    from kubeflow_adapter.sweep.production.rollback import rollback
-    from kubeflow_adapter.sweep.promotion import promote
     from kubeflow_adapter.sweep.remote.manifest import manifest
     from kubeflow_adapter.sweep.remote.submission import submit
     from kubeflow_adapter.sweep.tuning import tune
+    from kubeflow_adapter.tfx_on_kfp.dag_runner import KubeflowDagRunner, KubeflowDagRunnerConfig
 
-
-_moved.install()
 
 if importlib.util.find_spec("tfx") is None:  # The base install has no TFX, and `import *` has to work there too.
     for _name in ("KubeflowDagRunner", "KubeflowDagRunnerConfig", "KubeflowMetadataAdapter"):

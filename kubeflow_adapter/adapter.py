@@ -5,12 +5,12 @@ from typing import Any
 
 from tfx.orchestration import metadata
 
-from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.store import names
+from kubeflow_adapter.identity import PROPERTY_OF, Identity
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.queries import Execution
-from kubeflow_adapter.store.trials import StampingStore, unstamp
+from kubeflow_adapter.store.stamping import StampingClient, unstamp
+
+_POD = PROPERTY_OF["pod_name"]
 
 
 class KubeflowMetadataAdapter(metadata.Metadata):
@@ -26,7 +26,7 @@ class KubeflowMetadataAdapter(metadata.Metadata):
 
     def __init__(self, connection_config: Any, identity: Identity | None = None) -> None:
         self._plain = connection_config if isinstance(connection_config, Store) else None
-        self._stamping: StampingStore | None = None
+        self._stamping: StampingClient | None = None
         self._identity = identity
         super().__init__(Location.of(connection_config).config)
 
@@ -45,22 +45,22 @@ class KubeflowMetadataAdapter(metadata.Metadata):
 
     def __enter__(self) -> "KubeflowMetadataAdapter":
         # The portable launcher calls neither hook below. It is served by this store.
-        self._store = self._stamping = self._stamping or StampingStore(self.open_store().connection, self._identity)
+        self._store = self._stamping = self._stamping or StampingClient(self.open_store(), self._identity)
         self._users += 1
         return self
 
     def _prepare_execution(
         self, state: str, exec_properties: dict[str, Any], pipeline_info: Any, component_info: Any
-    ) -> Execution:
-        pod = {names.POD_NAME: self.identity.pod_name} if self.identity.pod_name else {}
+    ) -> Any:
+        pod = {_POD: self.identity.pod_name} if self.identity.pod_name else {}
         return super()._prepare_execution(state, {**exec_properties, **pod}, pipeline_info, component_info)
 
-    def _is_eligible_previous_execution(self, current_execution: Execution, target_execution: Execution) -> bool:
+    def _is_eligible_previous_execution(self, current_execution: Any, target_execution: Any) -> bool:
         return super()._is_eligible_previous_execution(_anonymous(current_execution), _anonymous(target_execution))
 
 
-def _anonymous(execution: Execution) -> Execution:
+def _anonymous(execution: Any) -> Any:
     execution = copy.deepcopy(execution)
-    execution.properties[names.POD_NAME].string_value = ""
+    execution.properties[_POD].string_value = ""
     unstamp(execution)
     return execution

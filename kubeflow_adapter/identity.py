@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kubeflow_adapter.store import names
-
 _VARIABLE_OF = {
     "pod_name": "KFP_POD_NAME",
     "pod_uid": "KFP_POD_UID",
@@ -15,6 +13,14 @@ _VARIABLE_OF = {
     "experiment_name": "KATIB_EXPERIMENT_NAME",
 }
 VARIABLES = tuple(_VARIABLE_OF.values())
+PROPERTY_OF = {  # On an execution. These are stored, and documented.
+    "pod_name": "kfp_pod_name",
+    "pod_uid": "kfp_pod_uid",
+    "run_id": "kfp_run_id",
+    "namespace": "k8s_namespace",
+    "trial_name": "katib_trial_name",
+    "experiment_name": "katib_experiment_name",
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Identity:
 
     def properties(self) -> dict[str, str]:
         """The known values, under the names that they have on an execution."""
-        return self._known(names.IDENTITY)
+        return self._known(PROPERTY_OF)
 
     def _known(self, naming: Mapping[str, str]) -> dict[str, str]:
         return {name: value for field, name in naming.items() if (value := getattr(self, field))}

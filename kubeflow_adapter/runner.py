@@ -1,48 +1,40 @@
 """Run a whole pipeline on this machine."""
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.cache import key
-from kubeflow_adapter.errors import AdapterError, BadInput, Harmful
+from kubeflow_adapter.errors import BadInput, Harmful
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.collectors import Collector
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import metrics_of_run
-from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.pipeline import arguments as conversions
+from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.binding import Binding
-from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.results import FAILED, RunResult
-from kubeflow_adapter.runtime import baseline, rolled_back, runners, sharing
-from kubeflow_adapter.runtime.best_of import with_best_of
-from kubeflow_adapter.runtime.buckets import check_places
+from kubeflow_adapter.pipeline.setup import PipelineLike, Setup
+from kubeflow_adapter.production import baseline, comparison
+from kubeflow_adapter.production.best_of import tuned
+from kubeflow_adapter.results import RunResult
+from kubeflow_adapter.runtime import sharing
 from kubeflow_adapter.runtime.isolation import InThisProcess, step_executor
+from kubeflow_adapter.runtime.preflight import check_places
 from kubeflow_adapter.runtime.rules import rules_for
-from kubeflow_adapter.runtime.run import Observer, Run, new_run_id
+from kubeflow_adapter.runtime.run import Observer, Run, RunFailed, new_run_id
+from kubeflow_adapter.runtime.safety import rolled_back
 from kubeflow_adapter.runtime.schedule import run_plan
-from kubeflow_adapter.serving import comparison
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.values import as_text, one_line
+from kubeflow_adapter.store.location import Location, StoreLike
+from kubeflow_adapter.values import as_text
 
 MAX_RUN_ID = 200
 MAX_JOBS = 256
-
-Found = TypeVar("Found")
-
-
-class RunFailed(AdapterError, RuntimeError):
-    """A step failed, or a promotion did not serve its model. `result` has every step."""
-
-    def __init__(self, result: RunResult, cause: str = "") -> None:
-        failures = (one_line(f"{step.node} failed: {step.error}") for step in result.steps if step.state == FAILED)
-        super().__init__(cause or next(failures))
-        self.result = result
 
 
 class LocalDagRunner:
@@ -66,7 +58,7 @@ class LocalDagRunner:
 
     def __init__(
         self,
-        store: Any = None,
+        store: StoreLike = None,
         root: str | os.PathLike[str] | None = None,
         *,
         env: Mapping[str, str] | None = None,
@@ -77,14 +69,13 @@ class LocalDagRunner:
     ) -> None:
         if not (isinstance(jobs, int) and 1 <= jobs <= MAX_JOBS):
             raise BadInput(f"jobs is {jobs!r}. Give a whole number from 1 to {MAX_JOBS}.")
-        self._shared: dict[str, Any] = {"store": store, "root": root, "env": env or {}, "cache": cache}
-        self._shared["enable_cache"] = enable_cache
+        self._setup = Setup(None, store=store, root=root, env=env or {}, cache=cache, enable_cache=enable_cache)
         self._observer, self._jobs = observer or Observer(), jobs
         self.store: Store | None = None  # That of the latest run, which `Lineage` can open.
 
     def run(
         self,
-        pipeline: Any,
+        pipeline: PipelineLike,
         parameters: Mapping[str, Any] | None = None,
         *,
         run_id: str | None = None,
@@ -118,15 +109,15 @@ class LocalDagRunner:
             BadInput: Nothing was run.
             RunFailed: A step failed.
         """
-        setup = Setup(
-            pipeline,
-            arguments or {},
-            parameters or {},
-            bind or {},
+        setup = dataclasses.replace(
+            self._setup,
+            pipeline=pipeline,
+            arguments=arguments or {},
+            parameters=parameters or {},
+            bind=bind or {},
             until=until,
             deploy_steps=deploy_steps,
             allow=allow,
-            **self._shared,
         )
         return self.run_setup(setup, run_id=run_id, force=force, isolated=isolated, best_of=best_of, anyway=anyway)
 
@@ -199,30 +190,6 @@ class LocalDagRunner:
             return Store.open(setup.store)
         keeps_memory = self.store is not None and location.kind == self.store.location.kind == "memory"
         return Store.open(self.store if keeps_memory else location)
-
-
-def tuned(setup: Setup, experiment: str | None, namespace: str | None) -> tuple[Setup, list[str]]:
-    """The setup with the winning parameters of an experiment, if one is named, and warnings about them."""
-    if experiment is None:
-        return setup, []
-    return with_best_of(setup, *in_store_of(setup, lambda store: trials.find_experiment(store, experiment, namespace)))
-
-
-def in_store_of(given: Setup, find: Callable[[Store], Found]) -> tuple[Store, Found]:
-    """Look in the store that is given or was last used here, and then in the one that the pipeline names."""
-    try:
-        store = Store.open(given.store, create=False)
-        return store, find(store)
-    except BadInput as first:
-        if given.store:
-            raise
-        try:
-            with frontends.load(given) as loaded:
-                location = loaded.store_location
-        except BadInput:
-            raise first from None
-    store = Store.open(location, create=False)
-    return store, find(store)
 
 
 def _check_same_values(run: Run, bindings: Sequence[Binding]) -> None:

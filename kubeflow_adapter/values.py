@@ -6,10 +6,11 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from kubeflow_adapter.errors import BadInput
 
+Kind = TypeVar("Kind")
 Scalar = str | int | float | bool
 Duration = str | float | datetime.timedelta
 """Text such as `90m`, or a number of seconds."""
@@ -87,6 +88,12 @@ def finite(value: float | None) -> float | None:
 
 def to_json(value: object) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def from_fields(kind: type[Kind], fields: Mapping[str, Any], **given: Any) -> Kind:
+    """A dataclass from its stored fields. Any that it lacks are ignored, since a later release may have added them."""
+    known: Any = kind
+    return kind(**{name: value for name, value in fields.items() if name in known.__dataclass_fields__} | given)
 
 
 def digest(*values: object) -> str:

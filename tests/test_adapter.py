@@ -17,7 +17,7 @@ from tfx.types.standard_artifacts import Model
 
 from kubeflow_adapter import Identity, KubeflowMetadataAdapter, Lineage, LocalDagRunner
 from kubeflow_adapter.components import TrialContext
-from kubeflow_adapter.store.client import text_of
+from kubeflow_adapter.store.mlmd.protos import execution_from
 
 
 @tfx.dsl.components.component
@@ -73,6 +73,10 @@ def launch(request, adapter, tmp_path, monkeypatch):
 
     launch.count = lambda: len((tmp_path / "log").read_text().split())
     return launch
+
+
+def text_of(execution, name):
+    return execution_from(execution).text(name)
 
 
 def executions(adapter):

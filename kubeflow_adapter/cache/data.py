@@ -4,7 +4,9 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from kubeflow_adapter import storage
+from kubeflow_adapter.files import file_system_for
+from kubeflow_adapter.files.paths import common_folder
+from kubeflow_adapter.files.system import Tree
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import digest, file_digest
@@ -20,8 +22,8 @@ Stamp = tuple[int, int, int, int]
 
 def content_digest(path: str, store: Store | None) -> str:
     """The digest of a file. The store remembers that of a large one, and a remote one is never read."""
-    if storage.is_remote(path):
-        return digest(*storage.remote_version(path))
+    if not (system := file_system_for(path)).is_local:
+        return digest(*system.version(path))
     before = stamp_of(path)
     if store is None or before[0] < _LARGE or not is_settled([before]):
         return file_digest(path)
@@ -32,18 +34,18 @@ def content_digest(path: str, store: Store | None) -> str:
     return store.write_note(subject, found) if stamp_of(path) == before else found
 
 
-def digests_of(tree: storage.Tree, store: Store | None) -> dict[str, str]:
+def digests_of(tree: Tree, store: Store | None) -> dict[str, str]:
     """The digest of each file and empty folder, by path. If they are too many to store, one for their whole folder."""
     folders = {f"{folder}/": digest("folder", leads_to) for folder, leads_to in tree.folders.items()}
     known = folders | {file: digest(*version) for file, version in tree.versions.items()}
     if len(tree.files) + len(folders) <= MAX_LISTED:
         return {file: known.get(file) or content_digest(file, store) for file in tree.files} | folders
-    common = storage.common_folder([*tree.files, *folders])
+    common = common_folder([*tree.files, *folders])
     return {common + ALL_FILES: files_digest(common, [f for f in tree.files if f not in known], store, known)}
 
 
 def folder_digest(folder: str, store: Store | None) -> str:
-    return _digest_within(folder, digests_of(storage.tree(folder), store))
+    return _digest_within(folder, digests_of(file_system_for(folder).tree(folder), store))
 
 
 def files_digest(folder: str, files: Sequence[str], store: Store | None, known: Mapping[str, str] = {}) -> str:
@@ -52,7 +54,7 @@ def files_digest(folder: str, files: Sequence[str], store: Store | None, known: 
     def work_out() -> str:
         return _digest_within(folder, {**known, **{file: content_digest(file, store) for file in files}})
 
-    if store is None or len(files) <= MAX_LISTED or storage.is_remote(folder):
+    if store is None or len(files) <= MAX_LISTED or not file_system_for(folder).is_local:
         return work_out()
     before = list(map(stamp_of, files))
     subject = notes.files_digest(folder, digest(files, before, known))

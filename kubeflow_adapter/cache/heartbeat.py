@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from kubeflow_adapter.cache.index import lease_seconds
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.queries import Context
+from kubeflow_adapter.store.records import StoredTrial
 
 _LONGEST_PAUSE = 15  # Whoever reads the heartbeat may have a shorter lease time than the trial has.
 
 
 @contextlib.contextmanager
-def beating(store: Store, trial: Context | None) -> Iterator[None]:
+def beating(store: Store, trial: StoredTrial | None) -> Iterator[None]:
     """Keep a trial's heartbeat going for the length of a block. With None for the trial, it does nothing."""
     done = threading.Event()
 
@@ -31,12 +31,12 @@ def beating(store: Store, trial: Context | None) -> Iterator[None]:
         done.set()
 
 
-def silence_of(store: Store, trial: Context, last_write: float) -> float | None:
+def silence_of(store: Store, trial: StoredTrial, last_write: float) -> float | None:
     """The seconds since a trial's last sign of life, or None if that was recent enough.
 
     Args:
         last_write: When the trial last stored a step, which is a sign of life too.
     """
     last_beat = store.note(notes.heartbeat(trial.id)) or 0
-    seconds = time.time() - max(last_beat, last_write, trial.last_update_time_since_epoch / 1000)
+    seconds = time.time() - max(last_beat, last_write, trial.updated)
     return seconds if seconds > 2 * lease_seconds() else None

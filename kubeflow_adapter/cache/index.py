@@ -11,7 +11,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,13 @@ import psutil
 
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.connection import Connection
+from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.notes import Subject
-from kubeflow_adapter.store.queries import Context, Execution
-from kubeflow_adapter.store.steps import StepRecord
+from kubeflow_adapter.store.records import (
+    Context,
+    Execution,
+)
+from kubeflow_adapter.values import from_fields
 
 LEASE_VARIABLE = "KUBEFLOW_ADAPTER_LEASE_SECONDS"
 FREE, LEASE, RESULT = "free", "lease", "result"
@@ -84,9 +86,8 @@ class Entry:
         return [self.execution_id, *self.earlier] if self.state == RESULT else list(self.earlier)
 
     @classmethod
-    def of(cls, context: Context) -> "Entry":
-        stored = {k: v for k, v in json_of(context, names.VALUE).items() if k in cls.__dataclass_fields__}
-        return cls(holder=Holder(**stored.pop("holder")), **stored)
+    def of(cls, stored: Mapping[str, Any]) -> "Entry":
+        return from_fields(cls, stored, holder=Holder(**stored["holder"]))
 
 
 class Index:
@@ -97,14 +98,14 @@ class Index:
 
     def head(self) -> Entry:
         """The last entry. An empty series counts as free."""
-        self._known, context = self._store.last_of("context", self._series, self._known)
-        return Entry() if context is None else Entry.of(context)
+        self._known, stored = self._store.last_note(self._series, self._known)
+        return Entry.of(stored) if stored else Entry()
 
     def after(self, previous: Entry, state: str, **fields: Any) -> tuple[Entry, Context]:
         """The entry that would follow another, and its context, which the caller inserts."""
         fields = {"earlier": previous.earlier, **fields}
         entry = Entry(state, generation=previous.generation + 1, renewed=time.time(), **fields)
-        return entry, self._store.new_record(names.INDEX, [*self._series, entry.generation], asdict(entry))
+        return entry, self._store.new_note([*self._series, entry.generation], asdict(entry), names.INDEX)
 
     def release(self, lease: Entry) -> bool:
         """Returns False if another entry has followed the lease already."""
@@ -126,9 +127,9 @@ class Index:
         store = None  # Its own connection: the step may be using the other.
         while not done.wait(lease_seconds() / 9):
             with contextlib.suppress(Exception):  # The next beat tries again.
-                store = store or Store(Connection(self._store.location))
+                store = store or self._store.reconnected()
                 renewed = dataclasses.replace(lease, renewed=time.time())
-                store.rewrite([*self._series, lease.generation], asdict(renewed))
+                store.revise_note([*self._series, lease.generation], asdict(renewed), names.INDEX)
 
 
 class LeaseWait:
@@ -166,7 +167,7 @@ class LeaseWait:
 
 def lease_of(store: Store, execution: Execution) -> tuple[Index, Entry] | None:
     """The lease that an execution holds, if it still does, with its index."""
-    key, record = text_of(execution, names.KEY), StepRecord.of(execution)
+    key, record = execution.key, execution.record
     for within in (None, record.run_id, record.scope):
         index = Index(store, notes.results_of(key, within))
         head = index.head()

@@ -1,13 +1,11 @@
 """A step's key is a hash of named parts. The parts are stored, so a miss can be explained."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from kubeflow_adapter.errors import listing
 from kubeflow_adapter.results import Change
+from kubeflow_adapter.store.records import Parts
 from kubeflow_adapter.values import digest
-
-Parts = Mapping[str, Mapping[str, str]]
-"""Part, then name, then value: `{"parameters": {"train_args.num_steps": "100"}}`."""
 
 _SHOWS_VALUES = ("pipeline", "tfx", "parameters", "objective", "search space", "path", "place", "library")
 _LABELS = {

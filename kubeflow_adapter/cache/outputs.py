@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.cache import data
+from kubeflow_adapter.files import exists, file_system_for, is_staged
+from kubeflow_adapter.files.system import Tree
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import digest
 
@@ -19,7 +20,7 @@ class _Sizes(TypedDict):
     digest: str  # Of all the sizes.
 
 
-class Contents(_Sizes, total=False):
+class OutputFiles(_Sizes, total=False):
     """Format 1 has only the sizes."""
 
     content: str  # Of the files' names and bytes, which of them can be run, and the empty folders.
@@ -28,25 +29,25 @@ class Contents(_Sizes, total=False):
     has_links: bool
 
 
-Inventory = Mapping[str, Contents]
+Inventory = Mapping[str, OutputFiles]
 """By the URI of each output."""
 
 
 def inventory(uris: Iterable[str]) -> Inventory:
     found = {}
-    for uri in filter(storage.exists, uris):
-        tree = storage.tree(uri)
+    for uri in filter(exists, uris):
+        tree = file_system_for(uri).tree(uri)
         sizes, stamp = _sizes(uri, tree), _stamp(uri, tree.files)
         files = _digest(uri, tree, None)
         programs = [file.removeprefix(uri) for file in tree.files if os.access(file, os.X_OK)]
-        found[uri] = Contents(
+        found[uri] = OutputFiles(
             count=len(sizes),
             sizes=sizes if len(sizes) <= data.MAX_LISTED else {},
             digest=digest(sizes),
             content=digest(files, {name.removeprefix(uri): way for name, way in tree.folders.items()}, programs),
             files=files,
             stamp=stamp,
-            has_links=not storage.is_remote(uri) and _has_links(uri),
+            has_links=_has_links(uri),
         )
     return found
 
@@ -56,17 +57,17 @@ def first_changed(published: Inventory, store: Store | None = None, may_have_mor
     for uri, contents in published.items():
         is_listed = contents["count"] <= len(contents["sizes"]) and not contents.get("has_links")
         # On S3 one listing is cheaper than a question about each file.
-        is_asked = is_listed and may_have_more and not storage.is_s3(uri)
+        is_asked = is_listed and may_have_more and not is_staged(uri)
         named = [uri + name for name in contents["sizes"]]
-        tree = storage.Tree(list(filter(storage.exists, named))) if is_asked else storage.tree(uri)
-        if not (tree.files or storage.exists(uri)):
+        tree = Tree(list(filter(exists, named))) if is_asked else file_system_for(uri).tree(uri)
+        if not (tree.files or exists(uri)):
             return uri
         if not may_have_more and is_listed:
             added = (file for file in set(tree.files).difference(named) if not _BY_PRODUCT.search(file[len(uri) :]))
             if first := min(added, default=None):
                 return first
         if is_listed:
-            tree = storage.Tree(sorted(set(tree.files).intersection(named)), versions=tree.versions)
+            tree = Tree(sorted(set(tree.files).intersection(named)), versions=tree.versions)
         sizes = _sizes(uri, tree)
         for name, size in contents["sizes"].items():
             if sizes.get(name) != size:
@@ -80,20 +81,18 @@ def first_changed(published: Inventory, store: Store | None = None, may_have_mor
     return None
 
 
-def _sizes(uri: str, tree: storage.Tree) -> dict[str, int]:
-    versions = tree.versions
-    return {
-        file.removeprefix(uri): versions[file][0] if file in versions else storage.size(file) for file in tree.files
-    }
+def _sizes(uri: str, tree: Tree) -> dict[str, int]:
+    system = file_system_for(uri)
+    return {file.removeprefix(uri): (tree.versions.get(file) or system.version(file))[0] for file in tree.files}
 
 
-def _digest(uri: str, tree: storage.Tree, store: Store | None) -> str:
+def _digest(uri: str, tree: Tree, store: Store | None) -> str:
     known = {file: digest(*tree.versions[file]) for file in tree.files if file in tree.versions}
     return data.files_digest(uri, [file for file in tree.files if file not in known], store, known)
 
 
 def _stamp(uri: str, files: Sequence[str]) -> str:
-    if storage.is_remote(uri):
+    if not file_system_for(uri).is_local:
         return ""
     stamps = list(map(data.stamp_of, files))
     return digest(stamps) if data.is_settled(stamps) else ""

@@ -10,7 +10,7 @@ import click
 from kubeflow_adapter import __version__
 from kubeflow_adapter.cli import asking, cluster, output, running
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.storage import DISK_FAULTS
+from kubeflow_adapter.files.local import DISK_FAULTS
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 

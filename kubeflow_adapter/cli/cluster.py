@@ -11,7 +11,7 @@ import click
 
 from kubeflow_adapter.cli import options, output, running
 from kubeflow_adapter.errors import ServiceAway
-from kubeflow_adapter.storage import read_text
+from kubeflow_adapter.files.text import read_text
 
 if TYPE_CHECKING:
     from kubeflow_adapter.results import Sweep
@@ -31,9 +31,9 @@ def compile_(pipeline: str, out: str | None, exit_handler: str | None, **given: 
     """Write a KFP v2 pipeline, with one task for each node."""
     setup, cluster = options.setup_from(pipeline, given).importable(), options.cluster_from(given)
     with output.diverted():
-        from kubeflow_adapter.kfp.compiler import build
-        from kubeflow_adapter.kfp.planning import tasks_of
-        from kubeflow_adapter.runner import tuned
+        from kubeflow_adapter.production.best_of import tuned
+        from kubeflow_adapter.tfx_on_kfp.compiler import build
+        from kubeflow_adapter.tfx_on_kfp.planning import tasks_of
 
         setup, warnings = tuned(setup, given["best_of"], given["namespace"])
         compiled = build(tasks_of(setup, cluster, exit_handler), cluster, setup.env)
@@ -103,8 +103,8 @@ def submit(pipeline: str, file: str, wait: bool, **given: Any) -> None:
 @options.question
 def inject(file: str, out: str | None, env: list[str], env_file: list[str], store: str | None, **given: Any) -> None:
     """Add --env and identity to your own workload or Experiment. `-` reads standard input."""
-    from kubeflow_adapter import env as environments
     from kubeflow_adapter.katib.injection import inject
+    from kubeflow_adapter.pipeline import env as environments
 
     injected = inject(read_text(file), environments.parse(env, env_file), store=store, source=file)
     _deliver(injected.yaml, injected.warnings, out, given["as_json"], {"yaml": injected.yaml})
@@ -127,10 +127,10 @@ def job() -> None:
     supervision.supervise()
 
     from kubeflow_adapter.cli.progress import PodProgress
+    from kubeflow_adapter.experiment.objective import Assignment
     from kubeflow_adapter.identity import Identity
     from kubeflow_adapter.katib import collectors
-    from kubeflow_adapter.objective import Assignment
-    from kubeflow_adapter.runtime.stops import StepDied, Terminated
+    from kubeflow_adapter.processes.signals import StepDied, Terminated
     from kubeflow_adapter.sweep.remote.pod import run_pod
 
     assignment = Assignment.from_environment()
@@ -160,8 +160,8 @@ def loop(look_over_for: str | None) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(supervision.TERMINATED))
 
     from kubeflow_adapter.cli.progress import SweepProgress
-    from kubeflow_adapter.sweep.scheduler import pod
-    from kubeflow_adapter.sweep.scheduler.charter import RESULT_PREFIX
+    from kubeflow_adapter.sweep.remote.scheduler import pod
+    from kubeflow_adapter.sweep.remote.scheduler.loop_config import RESULT_PREFIX
     from kubeflow_adapter.sweep.watcher import SweepFailed
 
     try:

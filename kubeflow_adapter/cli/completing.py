@@ -21,11 +21,14 @@ def _names_of(kind: str) -> Callable[[click.Context, click.Parameter, str], list
     def offer(context: click.Context, _: click.Parameter, start: str) -> list[str]:
         from kubeflow_adapter.errors import AdapterError
         from kubeflow_adapter.store import names
-        from kubeflow_adapter.store.client import Store, text_of
+        from kubeflow_adapter.store.client import Store
+        from kubeflow_adapter.store.records import StoredTrial
 
         with contextlib.suppress(AdapterError):
-            found = Store.open(context.params.get("store"), create=False).contexts_of_type(getattr(names, kind))
-            return sorted({n for c in found if (n := text_of(c, names.NAME)).startswith(start) and n.isprintable()})
+            found = Store.open(context.params.get("store"), create=False).contexts_of_type(
+                StoredTrial, getattr(names, kind)
+            )
+            return sorted({n for c in found if (n := c.given_name).startswith(start) and n.isprintable()})
         return []
 
     return offer

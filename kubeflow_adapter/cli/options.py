@@ -8,7 +8,7 @@ import click
 from kubeflow_adapter.errors import BadInput
 
 if TYPE_CHECKING:
-    from kubeflow_adapter.kube.cluster import Cluster
+    from kubeflow_adapter.cluster.settings import Cluster
     from kubeflow_adapter.pipeline.setup import Setup
 
 Decorator = Callable[[Any], Any]
@@ -123,7 +123,7 @@ def sweeping_from(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def cluster_from(given: dict[str, Any]) -> "Cluster":
-    from kubeflow_adapter.kube.cluster import Cluster
+    from kubeflow_adapter.cluster.settings import Cluster
 
     resources: dict[str, dict[str, str]] = {}
     for kind in ("cpu", "memory", "gpu"):
@@ -142,7 +142,8 @@ def cluster_from(given: dict[str, Any]) -> "Cluster":
 
 
 def setup_from(reference: str, given: dict[str, Any]) -> "Setup":
-    from kubeflow_adapter import documents, env
+    from kubeflow_adapter.files import documents
+    from kubeflow_adapter.pipeline import env
     from kubeflow_adapter.pipeline.arguments import Typed
     from kubeflow_adapter.pipeline.setup import Setup
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.storage import check_temporary_folder, make_shared, write_text
+from kubeflow_adapter.files.local import LocalFiles, check_temporary_folder
+from kubeflow_adapter.files.text import write_text
 from kubeflow_adapter.values import printable
 
 _real_stderr: list[TextIO] = []
@@ -56,7 +57,7 @@ class Diversion:
         if self._spool is None:
             return None
         try:
-            make_shared(path.parent)
+            LocalFiles().make_shared(str(path.parent))
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(path, "ab") as log:
                 self._spool.seek(0)

@@ -9,15 +9,16 @@ from urllib.parse import quote
 
 from kubeflow_adapter import results
 from kubeflow_adapter.cli import output
+from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.katib.collectors import Collector
-from kubeflow_adapter.objective import Objective
-from kubeflow_adapter.render import text
-from kubeflow_adapter.results import Step, Trial
+from kubeflow_adapter.results import Step, Trial, text
+from kubeflow_adapter.results.steps import step_line
+from kubeflow_adapter.results.sweeps import trial_line
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.store.location import Location, log_folder
 from kubeflow_adapter.sweep.preview import Preview
 from kubeflow_adapter.sweep.watcher import Watcher
-from kubeflow_adapter.values import natural, printable
+from kubeflow_adapter.values import duration, natural, printable
 
 
 class RunProgress(Observer):
@@ -46,7 +47,7 @@ class PodProgress(RunProgress):
 
     def finished(self, step: Step) -> None:
         # With no `=`, which Katib's collector would read as a metric.
-        output.tell(printable(text.step_line(step)).replace("=", ": "))
+        output.tell(printable(step_line(step)).replace("=", ": "))
 
 
 class SweepProgress(Watcher):
@@ -114,7 +115,7 @@ class SweepProgress(Watcher):
         elif step.state == results.REUSED:
             self.reused += 1
         if not self._live and step.state == results.EXECUTED:
-            self._say(f"{name} {step.node}: computed in {text.duration(step.seconds)}")
+            self._say(f"{name} {step.node}: computed in {duration(step.seconds)}")
         if step.why_source and step.node not in self._sources:
             self._sources.add(step.node)
             shared = "computed once in this experiment" if step.state == results.EXECUTED else "shared by its trials"
@@ -123,7 +124,7 @@ class SweepProgress(Watcher):
     def trial_ended(self, trial: Trial) -> None:
         self._running.pop(trial.name, None)
         self._done += 1
-        self._say(text.trial_line(trial, self._metric))
+        self._say(trial_line(trial, self._metric))
 
     def said(self, line: str) -> None:
         self._say(line)

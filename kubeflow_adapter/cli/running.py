@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def init(folder: str, example: str, source: str | None, as_json: bool, **given: Any) -> None:
     """Write a working example: pipeline, data and Experiment."""
     from kubeflow_adapter.sweep import scaffold
-    from kubeflow_adapter.sweep.first_experiment import UNDECIDED
+    from kubeflow_adapter.sweep.scaffold.first_experiment import UNDECIDED
 
     with output.diverted():
         files = scaffold.init(folder, example, pipeline=options.setup_from(source, given) if source else None)
@@ -108,14 +108,14 @@ def sweep(pipeline: str, file: str, dry_run: bool, **given: Any) -> None:
 @options.verbose
 def promote(pipeline: str, experiment: str | None, trial: str | None, anyway: bool, **given: Any) -> None:
     """Serve the best trial's model, and make it the baseline. With --image, on the cluster."""
-    from kubeflow_adapter.sweep import promotion
+    from kubeflow_adapter.production import promotion
 
     setup, namespace = options.setup_from(pipeline, given), given["namespace"]
     if given["image"]:
         if experiment is None:
             raise BadInput("--image takes its pod settings from an experiment. Name one after PIPELINE.")
         from kubeflow_adapter.cli.progress import SweepProgress
-        from kubeflow_adapter.sweep.remote.promotion import promote_on_cluster
+        from kubeflow_adapter.sweep.remote import promote_on_cluster
 
         cluster, watcher = options.cluster_from(given), SweepProgress(remember_store=False)
         show_run(
@@ -136,7 +136,7 @@ def promote(pipeline: str, experiment: str | None, trial: str | None, anyway: bo
 @options.verbose
 def rollback(pipeline: str, to: str | None, **given: Any) -> None:
     """Serve an earlier model again, and move the baseline back."""
-    from kubeflow_adapter.sweep.production.rollback import roll_back
+    from kubeflow_adapter.production.rollback import roll_back
 
     setup = options.setup_from(pipeline, given)
     show_run(lambda observer: roll_back(setup, to, given["namespace"], observer), given)
@@ -144,7 +144,7 @@ def rollback(pipeline: str, to: str | None, **given: Any) -> None:
 
 def show_run(work: Callable[["Observer"], "RunResult"], given: dict[str, Any]) -> None:
     from kubeflow_adapter.cli.progress import RunProgress
-    from kubeflow_adapter.runner import RunFailed
+    from kubeflow_adapter.runtime.run import RunFailed
 
     try:
         # In a pod, the output belongs in the pod's log.
@@ -161,7 +161,8 @@ def show_sweep(
     work: Callable[["Watcher"], "Sweep"], pipeline: str, given: dict[str, Any], more: Sequence[str] = ()
 ) -> None:
     from kubeflow_adapter.cli.progress import SweepProgress
-    from kubeflow_adapter.render import text
+    from kubeflow_adapter.results import text
+    from kubeflow_adapter.results.sweeps import sweep_lines
     from kubeflow_adapter.store.location import Location
     from kubeflow_adapter.sweep.watcher import SweepFailed
 
@@ -170,13 +171,13 @@ def show_sweep(
         with SweepProgress(remember_store=not given["store"]) as progress:
             result = work(progress)
     except SweepFailed as failed:
-        output.answer(given["as_json"], failed.sweep.to_json(), text.sweep_lines(failed.sweep, models=False))
+        output.answer(given["as_json"], failed.sweep.to_json(), sweep_lines(failed.sweep, models=False))
         raise
-    store = ["--store", text.path(repr(Location.of(given["store"])))] if given["store"] else []
+    store = ["--store", text.short_path(repr(Location.of(given["store"])))] if given["store"] else []
     # The steps of trials on a cluster are not seen from here.
     counts = "" if more else f" {text.tally(progress.computed, progress.reused)}."
     lines = [
-        *text.sweep_lines(result, models=False),
+        *sweep_lines(result, models=False),
         f"Ended because {result.ended_because}.{counts}",
         f"Next: {shlex.join(['kubeflow-adapter', 'promote', pipeline, result.experiment, *store, *more])}",
     ]
@@ -185,19 +186,20 @@ def show_sweep(
 
 def _run_lines(result: "RunResult") -> Iterator[str]:
     from kubeflow_adapter import results
-    from kubeflow_adapter.render import text
+    from kubeflow_adapter.results import text
+    from kubeflow_adapter.results.steps import logs_of, step_line
 
     width = max((len(step.node) for step in result.steps), default=0)
     for step in result.steps:
-        yield text.step_line(step, width)
-        pushed = (f"pushed to {text.path(a.pushed_to)}" for a in step.made() if a.pushed_to)
+        yield step_line(step, width)
+        pushed = (f"pushed to {text.short_path(a.pushed_to)}" for a in step.made() if a.pushed_to)
         values = (
-            f"{name} = {text.value(a.value)}"
+            f"{name} = {text.short_value(a.value)}"
             for name, made in step.outputs.items()
             for a in made
             if not a.uri and a.value is not None
         )
-        log = [f"log: {text.logs(step)}"] if step.state == results.FAILED and text.logs(step) else []
+        log = [f"log: {logs_of(step)}"] if step.state == results.FAILED and logs_of(step) else []
         yield from (f"{'':{width}}    {detail}" for detail in (*values, *step.notes, *pushed, *log))
     states = [step.state for step in result.steps]
     yield f"Run {result.run_id}: {text.tally(states.count(results.EXECUTED), states.count(results.REUSED))}."

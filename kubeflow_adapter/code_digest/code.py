@@ -20,20 +20,21 @@ BOOKKEEPING = (
 )
 
 
-class Place(NamedTuple):
+class CodeLocation(NamedTuple):
     """A name within one of the user's files."""
 
     file: str
     name: str
 
     @classmethod
-    def of_function(cls, function: types.FunctionType) -> "Place":
+    def of_function(cls, function: types.FunctionType) -> "CodeLocation":
         return cls(function.__globals__.get("__file__") or "interactive", function.__qualname__)
 
 
 @dataclass(frozen=True)
 class Code:
-    """
+    """The digests of the code that one step can reach.
+
     Attributes:
         entries: The digests, under labels such as `model.py:run_fn` and `library numpy`.
         searches_folder: Whether a Python file that is added later also changes the digest.
@@ -49,8 +50,8 @@ class Code:
     files: Sequence[str] = ()
     searches_folder: bool = False
     is_widened: bool = False
-    names: frozenset[Place] = frozenset()
-    functions: Mapping[Place, int] = field(default_factory=dict)
+    names: frozenset[CodeLocation] = frozenset()
+    functions: Mapping[CodeLocation, int] = field(default_factory=dict)
     texts: frozenset[str] = frozenset()
     habits: frozenset[Habit] = frozenset()
     frameworks: Sequence[str] = ()

@@ -2,7 +2,7 @@
 
 The walk follows live objects, not source text, so it sees what decorators,
 factories and import-time reads made of them. Where it cannot follow, it says so.
-It is only a prediction: `observation/` sees what a step reaches by other ways.
+It is only a prediction: `cache/watching/` sees what a step reaches by other ways.
 """
 
 import ast
@@ -21,7 +21,7 @@ from google.protobuf.message import Message
 
 from kubeflow_adapter import redaction
 from kubeflow_adapter.code_digest import libraries, objects, syntax
-from kubeflow_adapter.code_digest.code import BOOKKEEPING, WHOLE_MODULE, Code, Place
+from kubeflow_adapter.code_digest.code import BOOKKEEPING, WHOLE_MODULE, Code, CodeLocation
 from kubeflow_adapter.code_digest.effects import Effects, is_graph_object
 from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.modules import Namespace, file_label, file_of, files_behind, imported, namespace_of
@@ -59,10 +59,10 @@ class Walk:
     ) -> None:
         self._sources, self._traced, self._hidden = sources, traced, hidden
         self._imports, self._by_key = imports, by_key
-        self._names: set[Place] = set()
+        self._names: set[CodeLocation] = set()
         self._texts: set[str] = set()
         self._habits: set[Habit] = set()
-        self._functions: Counter[Place] = Counter()
+        self._functions: Counter[CodeLocation] = Counter()
         self._entries: dict[str, str] = {}
         self._notes: list[str] = []
         self._files: set[str] = set()
@@ -78,7 +78,7 @@ class Walk:
         file = namespace_of(executor).get("__file__")
         if file and executor.__module__.partition(".")[0] not in ("tfx", "kubeflow_adapter"):
             self._owners.claim(file)
-        self._names.add(Place(file or "", executor.__name__))
+        self._names.add(CodeLocation(file or "", executor.__name__))
         self._entries[self._free("executor")] = digest(self._describe(executor))
 
     def add_module(self, module: types.ModuleType, names: Sequence[str]) -> None:
@@ -86,7 +86,7 @@ class Walk:
         if file := getattr(module, "__file__", None):
             self._owners.claim(file)
         self._on_import(vars(module))
-        self._names.update(Place(file or "", name) for name in names)
+        self._names.update(CodeLocation(file or "", name) for name in names)
         found = [self._global(vars(module), name, ()) for name in names if hasattr(module, name)]
         self._entries[self._free("entry points")] = digest(found)
 
@@ -106,7 +106,7 @@ class Walk:
             found = self._global(home, name, ()) if name in home or "__getattr__" in home else None
             self.add_opaque(f"what {file_label(home['__file__'])} calls {name}", digest(found))
 
-    def add_callbacks(self, place: Place, functions: Sequence[types.FunctionType]) -> None:
+    def add_callbacks(self, place: CodeLocation, functions: Sequence[types.FunctionType]) -> None:
         """Functions that a library was seen to call. The classes that they belong to count too, and all decorators."""
         self.add_opaque(f"the functions called {place.name}", str(len(functions)))
         for function in functions:
@@ -231,7 +231,7 @@ class Walk:
 
     def _function(self, function: types.FunctionType) -> Any:
         home, code = function.__globals__, function.__code__
-        self._functions[Place.of_function(function)] += 1
+        self._functions[CodeLocation.of_function(function)] += 1
         self._habits |= self._syntax(home.get("__file__")).habits_of(code)
         for constant in (constant for inner in syntax.nested(code) for constant in inner.co_consts):
             self._keep_text(constant)
@@ -265,7 +265,7 @@ class Walk:
 
     def _global(self, home: Namespace, name: str, attributes: Sequence[str], keys: Sequence[str | int] = ()) -> Any:
         value = home[name] if name in home else home["__getattr__"]
-        self._names.add(Place(home.get("__file__", ""), name))
+        self._names.add(CodeLocation(home.get("__file__", ""), name))
         if issubclass(type(value), types.ModuleType):
             if attributes and self._owners.is_user_made(value):
                 self._on_import(vars(value))
@@ -302,7 +302,7 @@ class Walk:
     def _everything_in(self, home: Namespace) -> str:
         file = home.get("__file__") or "interactive"
         self._notes.append(f"{file_label(file)} is used as a whole, so all of it counts. {_NAME_THEM}")
-        self._names.add(Place(file, WHOLE_MODULE))
+        self._names.add(CodeLocation(file, WHOLE_MODULE))
         names = [name for name in home if name not in BOOKKEEPING]
         return self._entry((id(home), "*"), "*", home, lambda: [(n, self._global(home, n, ())) for n in names])
 

@@ -17,9 +17,9 @@ from tfx.proto.orchestration import driver_output_pb2
 from tfx.types import standard_artifacts
 
 from kubeflow_adapter.errors import BadInput, suggest
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.frontends.tfx.evaluation import candidate_metrics
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.runtime.metrics import report_metrics
 
 

@@ -1,23 +1,25 @@
-"""Load a pipeline with the front end for its kind. `runtime/frontend.py` has the contract that each one keeps."""
+"""Load a pipeline with the front end for its kind. `runtime/front_end.py` has the contract that each one keeps."""
 
 import contextlib
 import dataclasses
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from kubeflow_adapter import frontends
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.frontends import factories, importing, snapshots
+from kubeflow_adapter.frontends import factories, importing, pickling
 from kubeflow_adapter.frontends.kfp import spec as kfp_spec
 from kubeflow_adapter.pipeline.binding import variables_of
-from kubeflow_adapter.pipeline.reference import Snapshot, is_compiled, is_file, reference_to, split
+from kubeflow_adapter.pipeline.reference import Pickled, is_compiled, is_file, reference_to, split
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime import loaded
-from kubeflow_adapter.runtime.frontend import FrontEnd, Load
+from kubeflow_adapter.runtime.front_end import FrontEnd, Load
+from kubeflow_adapter.store.client import Store
 
 _HAS_VARIABLES = re.compile(rb"RuntimeParameter|@(\w+\.)*pipeline\b")
 
@@ -38,13 +40,13 @@ def sendable(setup: Setup) -> Setup:
     """The same, in a form that another process on this machine can load, even if no file defines the pipeline."""
     if not (isinstance(setup.pipeline, str) or reference_to(setup.pipeline)):
         value = kfp_spec.of_object(setup.pipeline) if kfp_spec.is_pipeline(setup.pipeline) else setup.pipeline
-        setup = dataclasses.replace(setup, pipeline=snapshots.snapshot_of(value, os.getcwd()))
+        setup = dataclasses.replace(setup, pipeline=pickling.pickled(value, os.getcwd()))
     return setup.for_other_processes()
 
 
 def seems_plain_kfp(setup: Setup) -> bool:
     """A guess, made without importing anything. It may decide only what to import ahead of time."""
-    if isinstance(setup.pipeline, Snapshot):
+    if isinstance(setup.pipeline, Pickled):
         return b"tfx" not in setup.pipeline.content
     where, _ = split(setup.pipeline)
     text = Path(where).read_bytes() if is_file(where) else b""
@@ -87,3 +89,23 @@ def _kfp_front_end(found: importing.Found, pipeline: object, setup: Setup, argum
     from kubeflow_adapter.frontends.kfp.front_end import front_end_of
 
     return front_end_of(kfp_spec.of_object(pipeline), found.label, found.folder, setup, found.sources, arguments)
+
+
+Found = TypeVar("Found")
+
+
+def in_store_of(given: Setup, find: Callable[[Store], Found]) -> tuple[Store, Found]:
+    """Look in the store that is given or was last used here, and then in the one that the pipeline names."""
+    try:
+        store = Store.open(given.store, create=False)
+        return store, find(store)
+    except BadInput as first:
+        if given.store:
+            raise
+        try:
+            with frontends.load(given) as loaded:
+                location = loaded.store_location
+        except BadInput:
+            raise first from None
+    store = Store.open(location, create=False)
+    return store, find(store)

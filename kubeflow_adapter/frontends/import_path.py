@@ -16,8 +16,9 @@ from kubeflow_adapter.code_digest.syntax import Syntax, modules_named
 
 
 @dataclass(frozen=True)
-class ImportPlace:
-    """
+class ImportPath:
+    """How a pipeline's file is imported.
+
     Attributes:
         root: The folder that the module's dotted name starts in.
         before: The folders to search before the installed libraries.
@@ -29,7 +30,7 @@ class ImportPlace:
     after: Sequence[str]
 
 
-def place_of(file: str, source: bytes) -> ImportPlace:
+def place_of(file: str, source: bytes) -> ImportPath:
     path, working = Path(file), Path(os.getcwd())
     own, top = path.parent, import_root(path)
     outermost = min(top, working) if path.is_relative_to(working) else top
@@ -41,11 +42,11 @@ def place_of(file: str, source: bytes) -> ImportPlace:
     root = launched_from[0] if launched_from and not is_relative else top
     others = [*([working] if working in folders else []), *folders]
     if not (launched_from or is_relative or (own != top and _hides_standard_module(own))):
-        return ImportPlace(root, _texts([own, *others]), _texts([working]))
+        return ImportPath(root, _texts([own, *others]), _texts([working]))
     # A file of its package's own name, such as pipeline/pipeline.py, would hide a package that has no __init__.py.
     package = path.relative_to(root).parts[0]
     hides_package = (own / f"{package}.py").exists() and not (root / package / "__init__.py").exists()
-    return ImportPlace(root, _texts([root]), _texts([f for f in (*others, working) if f != own or not hides_package]))
+    return ImportPath(root, _texts([root]), _texts([f for f in (*others, working) if f != own or not hides_package]))
 
 
 def _leads_into(module: str, folder: Path, path: Path) -> bool:

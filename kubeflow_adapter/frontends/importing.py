@@ -17,14 +17,14 @@ from kubeflow_adapter.code_digest.libraries import is_editable
 from kubeflow_adapter.code_digest.sources import EndEarly, Sources, import_root
 from kubeflow_adapter.code_digest.syntax import is_main_block
 from kubeflow_adapter.errors import BadInput, listing, suggest
-from kubeflow_adapter.frontends import factories, import_path, snapshots
+from kubeflow_adapter.frontends import factories, import_path, pickling
 from kubeflow_adapter.frontends.handover import Handover
 from kubeflow_adapter.frontends.kfp import runners as kfp_runners
 from kubeflow_adapter.frontends.kfp import spec as kfp_spec
 from kubeflow_adapter.frontends.tfx import runners as tfx_runners
-from kubeflow_adapter.pipeline.reference import Snapshot, is_compiled, is_file, split
+from kubeflow_adapter.pipeline import runners
+from kubeflow_adapter.pipeline.reference import Pickled, is_compiled, is_file, split
 from kubeflow_adapter.pipeline.user_code import users_code
-from kubeflow_adapter.runtime import runners
 
 NEEDS_TFX = "This needs TFX. Install it: pip install 'kubeflow-adapter[tfx]'"
 
@@ -58,9 +58,9 @@ def find(given: Any, sources: Sources) -> Found:
     """Import a reference, or take an object as it is. Call this while `sources` is serving imports."""
     tfx_runners.hold_back()
     kfp_runners.hold_back()
-    if isinstance(given, Snapshot):
+    if isinstance(given, Pickled):
         with users_code(f"Loading {given}"):
-            return Found(snapshots.restored(given), str(given), given.folder, True, sources)
+            return Found(pickling.restored(given), str(given), given.folder, True, sources)
     if not isinstance(given, str):
         return Found(given, getattr(given, "__name__", "This"), callers_folder(), False, sources)
     where, name = split(given)

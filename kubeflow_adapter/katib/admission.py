@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kubeflow_adapter.cluster import workloads
 from kubeflow_adapter.errors import suggest
-from kubeflow_adapter.katib import algorithms, collectors, job_fields, rules, sampling
+from kubeflow_adapter.experiment import rules
+from kubeflow_adapter.experiment.spec import Experiment, Fault, TrialTemplate
+from kubeflow_adapter.katib import algorithms, collectors, job_fields, sampling
 from kubeflow_adapter.katib.ranges import Range
-from kubeflow_adapter.katib.spec import Experiment, Fault, TrialTemplate
-from kubeflow_adapter.kube import workloads
 
 PLACEHOLDER = re.compile(r"\$\{trialParameters\.([^{}]*)\}")
 

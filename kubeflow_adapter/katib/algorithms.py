@@ -8,9 +8,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter.katib import rules, sampling
+from kubeflow_adapter.experiment import rules
+from kubeflow_adapter.experiment.spec import AlgorithmSpec, Experiment, Parameter
+from kubeflow_adapter.katib import sampling
 from kubeflow_adapter.katib.ranges import Range
-from kubeflow_adapter.katib.spec import Algorithm, Experiment, Parameter
 
 ALGORITHMS = (*sampling.BY_ALGORITHM, "enas", "darts")
 EARLY_STOPPING = ("medianstop",)
@@ -61,10 +62,10 @@ def adapted(experiment: Experiment) -> Adapted:
     return experiment, differences
 
 
-def named_in(experiment: Experiment) -> list[tuple[str, Algorithm, tuple[str, ...]]]:
+def named_in(experiment: Experiment) -> list[tuple[str, AlgorithmSpec, tuple[str, ...]]]:
     """The search algorithm and any early stopping, each with its path and the names that stock Katib has there."""
     spec = experiment.spec
-    named: list[tuple[str, Algorithm, tuple[str, ...]]] = [("spec.algorithm", spec.algorithm, ALGORITHMS)]
+    named: list[tuple[str, AlgorithmSpec, tuple[str, ...]]] = [("spec.algorithm", spec.algorithm, ALGORITHMS)]
     if spec.early_stopping:
         named.append(("spec.earlyStopping", spec.early_stopping, EARLY_STOPPING))
     return named
@@ -130,7 +131,7 @@ def _parameters(experiment: Experiment) -> Adapted:
     return _with_spec(experiment, parameters=parameters), differences
 
 
-def _drawn_wrongly(experiment: Experiment, parameter: Parameter, span: Range) -> sampling.Finding | None:
+def _drawn_wrongly(experiment: Experiment, parameter: Parameter, span: Range) -> sampling.Misreading | None:
     name, settings = experiment.spec.algorithm.algorithm_name, experiment.spec.algorithm.settings
     if name == "grid" and span.count > rules.MAX_GRID:
         return None  # This is refused, and listing its points would take too long.
@@ -141,7 +142,7 @@ def _drawn_wrongly(experiment: Experiment, parameter: Parameter, span: Range) ->
     return sampling.BY_ALGORITHM[name](parameter, span)
 
 
-def _respelt(parameter: Parameter, span: Range) -> sampling.Finding | None:
+def _respelt(parameter: Parameter, span: Range) -> sampling.Misreading | None:
     """Most algorithms read an int's bounds as plain digits, and some allow no space around a number."""
     space, fields, wrong = parameter.feasible_space, {}, []
     for field, text, value in (
@@ -155,16 +156,16 @@ def _respelt(parameter: Parameter, span: Range) -> sampling.Finding | None:
     if not fields:
         return None
     problem = f"may fail to read {' and '.join(wrong)} of the {parameter.parameter_type} {parameter.name}"
-    return sampling.Finding(problem, sampling.with_space(parameter, **fields), " and ".join(fields.values()))
+    return sampling.Misreading(problem, sampling.with_space(parameter, **fields), " and ".join(fields.values()))
 
 
-def _as_categorical(parameter: Parameter) -> sampling.Finding | None:
+def _as_categorical(parameter: Parameter) -> sampling.Misreading | None:
     others = [text for text in parameter.feasible_space.values if not re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text)]
     if parameter.parameter_type != "discrete" or not others:
         return None
     problem = f"reads the discrete values of {parameter.name} as plain whole numbers, which {others[0]} is not"
     categorical = parameter.model_copy(update={"parameter_type": "categorical"})
-    return sampling.Finding(problem, categorical, "the same list as categorical")
+    return sampling.Misreading(problem, categorical, "the same list as categorical")
 
 
 def _settings(experiment: Experiment) -> Adapted:
@@ -180,7 +181,7 @@ def _settings(experiment: Experiment) -> Adapted:
     return _with_spec(experiment, algorithm=algorithm.model_copy(update={"algorithm_settings": settings})), differences
 
 
-def _mended_setting(algorithm: Algorithm, setting: str, value: str) -> tuple[str, str] | None:
+def _mended_setting(algorithm: AlgorithmSpec, setting: str, value: str) -> tuple[str, str] | None:
     """The nearest value that works and the reason, for a setting that Katib admits and then fails on."""
     name = algorithm.algorithm_name
     number = int(value) if re.fullmatch(r"[0-9]{1,1000}", value) else None

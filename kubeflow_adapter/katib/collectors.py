@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import functools
 import json
 import math
 import os
@@ -11,11 +12,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import grpc
-import tenacity
 
 from kubeflow_adapter.errors import BadInput, ServiceAway
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.objective import Assignment
+from kubeflow_adapter.retrying import patiently
 
 DB_MANAGER = "katib-db-manager.kubeflow:6789"
 PUSH, STDOUT, FILE, NONE = "Push", "StdOut", "File", "None"
@@ -110,12 +111,6 @@ def request(trial: str, rows: Sequence[Row]) -> bytes:
 
 def push(address: str, trial: str, rows: Sequence[Row], timeout: float) -> None:
     """Sending a row twice does no harm, so a call is simply made again."""
-    retry = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(grpc.RpcError),
-        stop=tenacity.stop_after_delay(timeout) | tenacity.stop_after_attempt(8),
-        wait=tenacity.wait_exponential(multiplier=0.25, max=min(timeout / 4, 15)),
-        reraise=True,
-    )
 
     def call(message: bytes) -> None:
         with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
@@ -123,7 +118,9 @@ def push(address: str, trial: str, rows: Sequence[Row], timeout: float) -> None:
 
     try:
         for start in range(0, len(rows), _ROWS_PER_CALL):
-            retry(call, request(trial, rows[start : start + _ROWS_PER_CALL]))
+            send = functools.partial(call, request(trial, rows[start : start + _ROWS_PER_CALL]))
+            pauses = (0.35, min(timeout / 3, 20))
+            patiently(send, lambda error: isinstance(error, grpc.RpcError), timeout, pauses=pauses, most_tries=8)
     except grpc.RpcError as error:
         raise ServiceAway(
             f"Katib's DB manager at {address} did not take the metrics of {trial} ({error.code().name}). "

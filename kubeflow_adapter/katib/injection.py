@@ -10,13 +10,14 @@ from typing import Any
 import yaml
 from ruamel.yaml import YAML, YAMLError
 
-from kubeflow_adapter import documents
-from kubeflow_adapter import env as environments
+from kubeflow_adapter.cluster import workloads
 from kubeflow_adapter.errors import BadInput, listing
-from kubeflow_adapter.katib import admission, algorithms, collectors, extensions, manifests, rules
-from kubeflow_adapter.katib.spec import Experiment
-from kubeflow_adapter.kube import workloads
-from kubeflow_adapter.objective import Assignment
+from kubeflow_adapter.experiment import extensions, rules
+from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.experiment.spec import Experiment
+from kubeflow_adapter.files import documents
+from kubeflow_adapter.katib import admission, algorithms, collectors, manifests
+from kubeflow_adapter.pipeline import env as environments
 from kubeflow_adapter.store import instances
 from kubeflow_adapter.store.location import STORE_VARIABLE, Location
 

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from kubeflow_adapter.errors import suggest
-from kubeflow_adapter.katib.spec import Fault
+from kubeflow_adapter.experiment.spec import Fault
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from importlib import resources
 from typing import Any
 
+from kubeflow_adapter.cluster import jobs, workloads
+from kubeflow_adapter.cluster.workloads import Entry, KubeObject
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.experiment.objective import EXPERIMENT_VARIABLE, Assignment
+from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.katib import admission, collectors, sidecar
-from kubeflow_adapter.katib.spec import Experiment
-from kubeflow_adapter.kube import jobs, workloads
-from kubeflow_adapter.kube.workloads import Entry, KubeObject
-from kubeflow_adapter.objective import EXPERIMENT_VARIABLE, Assignment
 from kubeflow_adapter.redaction import SECRET_NAMES
 
 _COMMAND = ["python3", "-m", "kubeflow_adapter", "job"]

@@ -5,8 +5,8 @@ import statistics
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kubeflow_adapter.katib import rules
-from kubeflow_adapter.katib.spec import Parameter
+from kubeflow_adapter.experiment import rules
+from kubeflow_adapter.experiment.spec import Parameter
 
 # Outside these sizes, floating point cannot hold a range's width or the number of its steps.
 _SMALLEST, _LARGEST = Fraction(1, 10**150), 10**150

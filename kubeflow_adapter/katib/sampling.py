@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
+from kubeflow_adapter.experiment.spec import Parameter
 from kubeflow_adapter.katib.ranges import Range
-from kubeflow_adapter.katib.spec import Parameter
 
 # Katib's multivariate-tpe raises the min of a logUniform double to this.
 LOG_FLOOR = Fraction(1, 10**10)
@@ -18,7 +18,7 @@ _SPREAD = 50  # This many values stand in for a distribution that Katib would ig
 
 
 @dataclass(frozen=True)
-class Finding:
+class Misreading:
     """What goes wrong with one parameter. `problem` continues a sentence that the algorithm's name begins."""
 
     problem: str
@@ -32,7 +32,7 @@ def with_space(parameter: Parameter, **fields: str) -> Parameter:
 
 def _as_list(
     parameter: Parameter, span: Range, problem: str, longest: int = _LONGEST_LIST, kind: str = "discrete"
-) -> Finding:
+) -> Misreading:
     is_uniform = span.distribution == "uniform"
     if span.is_single:
         values = span.points()
@@ -47,13 +47,13 @@ def _as_list(
         spacing = "evenly spaced" if is_uniform else f"spaced to resemble {span.distribution}"
         rewrite = f"a list of only {len(values)} of its values from {values[0]} to {values[-1]}, {spacing}"
     listed = {"name": parameter.name, "parameterType": kind, "feasibleSpace": {"list": values}}
-    return Finding(problem, Parameter.model_validate(listed), rewrite)
+    return Misreading(problem, Parameter.model_validate(listed), rewrite)
 
 
-def _with_last_as_max(parameter: Parameter, span: Range) -> Finding:
+def _with_last_as_max(parameter: Parameter, span: Range) -> Misreading:
     problem = f"can round {parameter.name} up to {span.text(span.last + span.step)}, which is above max"
     last = span.text(span.last)
-    return Finding(problem, with_space(parameter, max=last), f"max {last}, the last value on the step")
+    return Misreading(problem, with_space(parameter, max=last), f"max {last}, the last value on the step")
 
 
 def _stepped_in_floats(span: Range, stop: float) -> list[float]:
@@ -69,7 +69,7 @@ def _overshoot(span: Range) -> float | None:
     return last if not span.is_int and last > float(span.high) else None
 
 
-def _grid(parameter: Parameter, span: Range) -> Finding | None:
+def _grid(parameter: Parameter, span: Range) -> Misreading | None:
     if not span.is_int and span.step:
         high = float(span.high)
         theirs = _stepped_in_floats(span, high + float(span.step))
@@ -83,7 +83,7 @@ def _grid(parameter: Parameter, span: Range) -> Finding | None:
             if problem:
                 beyond = span.text(span.last + span.step / 2)
                 wider = with_space(parameter, max=beyond, distribution="")
-                return Finding(problem, wider, f"max {beyond}, half a step past the last value")
+                return Misreading(problem, wider, f"max {beyond}, half a step past the last value")
         elif problem or list(map(repr, theirs)) != ours:
             if not problem:
                 wrong, right = next(pair for pair in zip(theirs, ours, strict=True) if repr(pair[0]) != pair[1])
@@ -94,11 +94,11 @@ def _grid(parameter: Parameter, span: Range) -> Finding | None:
     is_below_floor = span.distribution == "logUniform" and span.low < LOG_FLOOR
     if span.distribution in ("normal", "logNormal") or is_below_floor:
         problem = f"cannot give {parameter.name} its values under {span.distribution}"
-        return Finding(problem, with_space(parameter, distribution=""), "the same range without a distribution")
+        return Misreading(problem, with_space(parameter, distribution=""), "the same range without a distribution")
     return None
 
 
-def _hyperopt(parameter: Parameter, span: Range) -> Finding | None:
+def _hyperopt(parameter: Parameter, span: Range) -> Misreading | None:
     """Katib's random and tpe draw a number, and round it to a multiple of the step that is counted from zero."""
     name = parameter.name
     if span.is_single:
@@ -112,21 +112,23 @@ def _hyperopt(parameter: Parameter, span: Range) -> Finding | None:
             if not span.is_int and not float(span.low) <= value <= float(span.last):
                 return _as_list(parameter, span, f"can give {name} the value {value}, which is past its range")
     if span.distribution in ("normal", "logNormal"):
-        return Finding(f"does not hold {span.distribution} to min and max, so a few values of {name} can fall outside")
+        return Misreading(
+            f"does not hold {span.distribution} to min and max, so a few values of {name} can fall outside"
+        )
     return _with_last_as_max(parameter, span) if span.rounds_past_max else None
 
 
-def _multivariate_tpe(parameter: Parameter, span: Range) -> Finding | None:
+def _multivariate_tpe(parameter: Parameter, span: Range) -> Misreading | None:
     if span.distribution != "logUniform":
         return None
     if span.has_gaps:
         return _as_list(parameter, span, f"ignores the step of {parameter.name} under logUniform")
     if span.low < LOG_FLOOR:
-        return Finding(f"draws no value of {parameter.name} below 1e-10 under logUniform")
+        return Misreading(f"draws no value of {parameter.name} below 1e-10 under logUniform")
     return None
 
 
-def _bayesian(parameter: Parameter, span: Range) -> Finding | None:
+def _bayesian(parameter: Parameter, span: Range) -> Misreading | None:
     name, drawn = parameter.name, "uniform" if span.is_int else "logUniform"
     if span.is_single:
         return _as_list(parameter, span, f"needs a range of more than one value for {name}")
@@ -137,11 +139,11 @@ def _bayesian(parameter: Parameter, span: Range) -> Finding | None:
         return _as_list(parameter, span, f"ignores the step of {name}", _SHORT_LIST)
     if span.distribution != drawn and (span.is_int or span.low > 0):
         kind = parameter.parameter_type
-        return Finding(f"draws every {kind} as {drawn}, so the distribution of {name} is not {span.distribution}")
+        return Misreading(f"draws every {kind} as {drawn}, so the distribution of {name} is not {span.distribution}")
     return None
 
 
-def _cmaes(parameter: Parameter, span: Range) -> Finding | None:
+def _cmaes(parameter: Parameter, span: Range) -> Misreading | None:
     """CMA-ES learns nothing about a list, so a range stays a range wherever it can."""
     name = parameter.name
     if span.low == span.high or (span.is_single and span.rounds_past_max):
@@ -153,22 +155,22 @@ def _cmaes(parameter: Parameter, span: Range) -> Finding | None:
         problems.append(f"ignores the distribution of {name}, and treats it as uniform in place of {span.distribution}")
     if span.step and (value := _overshoot(span)) is not None:
         problems.append(f"can give {name} the value {value}, a rounding error above max")
-    return Finding(", and ".join(problems)) if problems else None
+    return Misreading(", and ".join(problems)) if problems else None
 
 
-def _sobol(parameter: Parameter, span: Range) -> Finding | None:
+def _sobol(parameter: Parameter, span: Range) -> Misreading | None:
     name = parameter.name
     if span.distribution != "uniform":
         return _as_list(parameter, span, f"ignores the distribution of {name}")
     if span.is_int and not span.is_single:
         problem = f"never gives {name} its last value, {span.text(span.last)}"
-        return _as_list(parameter, span, problem) if span.count <= _SHORT_LIST else Finding(problem)
+        return _as_list(parameter, span, problem) if span.count <= _SHORT_LIST else Misreading(problem)
     if not span.is_int and span.step and (span.rounds_past_max or _overshoot(span) is not None):
         return _as_list(parameter, span, f"can round {name} to a value above max")
     return None
 
 
-def _hyperband(parameter: Parameter, span: Range) -> Finding | None:
+def _hyperband(parameter: Parameter, span: Range) -> Misreading | None:
     """Its discrete parameters hold only whole numbers, so a list is written as categorical."""
     if span.has_gaps:
         return _as_list(parameter, span, f"ignores the step of {parameter.name}", kind="categorical")
@@ -177,7 +179,7 @@ def _hyperband(parameter: Parameter, span: Range) -> Finding | None:
     return None
 
 
-def _pbt(parameter: Parameter, span: Range) -> Finding | None:
+def _pbt(parameter: Parameter, span: Range) -> Misreading | None:
     """It starts from values on the step, and then multiplies a number by 0.8 or 1.2, or moves along a list."""
     name = parameter.name
     if span.is_int:
@@ -193,11 +195,11 @@ def _pbt(parameter: Parameter, span: Range) -> Finding | None:
             starts = _stepped_in_floats(stepped, float(span.high) + float(stepped.step) / 2)
             if starts and starts[-1] <= float(span.high):
                 step = span.text(stepped.step)
-                return Finding(problem, with_space(parameter, step=step), f"step {step}, for its starting values")
+                return Misreading(problem, with_space(parameter, step=step), f"step {step}, for its starting values")
     return _as_list(parameter, span, problem, _SHORT_LIST)
 
 
-BY_ALGORITHM: Mapping[str, Callable[[Parameter, Range], Finding | None]] = {
+BY_ALGORITHM: Mapping[str, Callable[[Parameter, Range], Misreading | None]] = {
     "grid": _grid,
     "random": _hyperopt,
     "tpe": _hyperopt,

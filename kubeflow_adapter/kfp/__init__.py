@@ -1,1 +1,1 @@
-"""TFX pipelines on open-source KFP v2: the compiler, what each task runs, and submitting a run."""
+"""The entry point that compiled YAML names. The compiler is in `tfx_on_kfp/`, and plain KFP in `frontends/kfp/`."""

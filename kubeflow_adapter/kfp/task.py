@@ -10,39 +10,41 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kubeflow_adapter import env, redaction, results
+from kubeflow_adapter import redaction, results
+from kubeflow_adapter.cache.misses import NeedsCode
+from kubeflow_adapter.cache.watching.loading import Loading
+from kubeflow_adapter.cluster import reachability
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.files.local import check_temporary_folder
 from kubeflow_adapter.frontends import importing
 from kubeflow_adapter.frontends.tfx import nodes
-from kubeflow_adapter.frontends.tfx.front_end import TfxFrontEnd
+from kubeflow_adapter.frontends.tfx.front_end import TFX, TfxFrontEnd
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.kfp import memo, payload, places
-from kubeflow_adapter.kfp.payload import Task
-from kubeflow_adapter.kfp.summary import markdown
-from kubeflow_adapter.objective import Objective
-from kubeflow_adapter.observation.loading import Loading
-from kubeflow_adapter.pipeline import reference
+from kubeflow_adapter.pipeline import env, reference
 from kubeflow_adapter.pipeline.binding import bind
 from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.render import text
+from kubeflow_adapter.processes.forkserver import call_in_child
+from kubeflow_adapter.production import baseline
 from kubeflow_adapter.results import Step
-from kubeflow_adapter.runtime import baseline, recorded, sharing
-from kubeflow_adapter.runtime.buckets import check_places
-from kubeflow_adapter.runtime.forkserver import call_in_child
-from kubeflow_adapter.runtime.frontend import FrontEnd, Load, NeedsCode
+from kubeflow_adapter.results.steps import step_line
+from kubeflow_adapter.runtime import provenance, sharing
+from kubeflow_adapter.runtime.front_end import FrontEnd, Load
 from kubeflow_adapter.runtime.isolation import StepExecutor, step_executor
 from kubeflow_adapter.runtime.loaded import loading
+from kubeflow_adapter.runtime.preflight import check_places
 from kubeflow_adapter.runtime.rules import rules_for
 from kubeflow_adapter.runtime.run import Observer, Run, trial_run_id
 from kubeflow_adapter.runtime.schedule import run_step
-from kubeflow_adapter.runtime.step import skip
-from kubeflow_adapter.storage import check_temporary_folder
+from kubeflow_adapter.runtime.step.pending import skip
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.steps import StepRecord, has_succeeded
+from kubeflow_adapter.tfx_on_kfp import memo, payload
+from kubeflow_adapter.tfx_on_kfp.payload import CompiledTask
+from kubeflow_adapter.tfx_on_kfp.summary import markdown
 from kubeflow_adapter.values import digest, finite, printable, texts_in
 
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -70,11 +72,11 @@ def main(
             {n: v for n, v in identity.items() if v} | (payload.from_hex(assignment) if assignment else {})
         )
         check_temporary_folder()
-        step = run_task(Task.decode(task), values)
+        step = run_task(CompiledTask.decode(task), values)
     except AdapterError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
-    print(printable(text.step_line(step)), *step.notes, sep="\n", flush=True)
+    print(printable(step_line(step)), *step.notes, sep="\n", flush=True)
     Path(summary.path).parent.mkdir(parents=True, exist_ok=True)
     Path(summary.path).write_text(markdown(step), encoding="utf-8")
     for name, texts in step.metrics.items():
@@ -84,7 +86,7 @@ def main(
         sys.exit(1)
 
 
-def run_task(task: Task, values: Mapping[str, Any]) -> Step:
+def run_task(task: CompiledTask, values: Mapping[str, Any]) -> Step:
     """Reuse the step without importing the user's code if that is possible, and otherwise load the pipeline."""
     folder = reference.folder_of(task.setup["pipeline"])
     setup = _setup(task, folder)
@@ -94,7 +96,7 @@ def run_task(task: Task, values: Mapping[str, Any]) -> Step:
     setup = dataclasses.replace(setup, parameters={name: value for name, value in given.items() if name not in unset})
     plan = _plan(task, folder, setup.parameters)
     if "KUBERNETES_SERVICE_HOST" in os.environ and Identity.from_environment().pod_name and not _is_skipped(task):
-        places.check_destinations(plan, places.own_mounts())
+        reachability.check_destinations(plan, reachability.own_mounts())
     with env.applied(setup.env), redaction.hiding(setup.env, texts_in(list(setup.parameters.values()))):
         has_same_code = task.memo and memo.holds(task.memo, plan.nodes[-1].code, folder, setup.env)
         # A child tries that, because this process must be able to fork after loading, and a gRPC store starts threads.
@@ -110,7 +112,7 @@ def run_task(task: Task, values: Mapping[str, Any]) -> Step:
             return _run(task, setup, loaded.front_end, plan, executor, loaded.loading)
 
 
-def _setup(task: Task, folder: str) -> Setup:
+def _setup(task: CompiledTask, folder: str) -> Setup:
     variables = payload.from_hex(os.environ[payload.ENV_VARIABLE]) if payload.ENV_VARIABLE in os.environ else {}
     if digest(variables) != task.env_digest:
         raise BadInput("The task's --env variables did not arrive. Under kfp.local, that needs kfp 2.17 or newer.")
@@ -121,11 +123,11 @@ def _setup(task: Task, folder: str) -> Setup:
     return dataclasses.replace(setup, store=location, env=variables, reuse=())  # Its node has its own limit of age.
 
 
-def _plan(task: Task, folder: str, values: Mapping[str, Any]) -> Plan:
+def _plan(task: CompiledTask, folder: str, values: Mapping[str, Any]) -> Plan:
     """The task's node comes last. Its ancestors are there only by name, for a Resolver to look up their outputs."""
     node = nodes.from_json(payload.located(task.node, folder))
     node = dataclasses.replace(node, upstream=[*node.upstream, *task.ancestors], position=task.position)
-    plan = Plan(task.name, task.root, folder, [*map(Node, task.ancestors), node])
+    plan = Plan(task.name, task.root, folder, [*map(Node, task.ancestors), node], TFX)
     return bind(plan, nodes.with_variables, task.bound(), values)
 
 
@@ -136,14 +138,14 @@ def _load(plan: Plan, setup: Setup, sources: Sources) -> Load:
     return Load(TfxFrontEnd(plan, sources))
 
 
-def _without_code(task: Task, setup: Setup, plan: Plan) -> Step | None:
+def _without_code(task: CompiledTask, setup: Setup, plan: Plan) -> Step | None:
     with contextlib.suppress(NeedsCode):
         return _run(task, setup, TfxFrontEnd(plan, Sources(), has_code=False), plan)
     return None
 
 
 def _run(
-    task: Task,
+    task: CompiledTask,
     setup: Setup,
     front_end: FrontEnd,
     plan: Plan,
@@ -155,7 +157,7 @@ def _run(
     if run.identity.trial_name:
         run.run_id = trial_run_id(run.identity, run.assignment)
     node = plan.nodes[-1]
-    recorded.record_task(run, [binding.name for binding in task.bound()])
+    provenance.record_task(run, [binding.name for binding in task.bound()])
     if not run.assignment.suggestion_service:  # Otherwise the trial's Job has settled which data it uses.
         sharing.check_data(run, [node])
     sharing.check_namespace(run)
@@ -172,14 +174,14 @@ def _run(
     with run.stopping_on_sigterm(), run.showing_life():
         step = run_step(run, node)
         while step.state == results.FAILED and retries > 0 and not run.stopped:
-            print(printable(f"{text.step_line(step)}. Trying again."), flush=True)
+            print(printable(f"{step_line(step)}. Trying again."), flush=True)
             step, retries = run_step(run, node), retries - 1
     if step.state == results.EXECUTED:  # A task cannot tell if there is a baseline, so it seldom reads the history.
         baseline.follow_push(run, step, only_if_reused=True)
     return dataclasses.replace(step, notes=[*step.notes, *run.warnings, *run.notes])
 
 
-def _is_skipped(task: Task) -> bool:
+def _is_skipped(task: CompiledTask) -> bool:
     return task.skipped_in_trials is not None and not rules_for(Identity.from_environment()).touches_production
 
 
@@ -189,8 +191,8 @@ def _final_status(run: Run, node_ids: Sequence[str]) -> str:
     for node_id in node_ids:
         _, execution = run.last_attempt(node_id)
         was_skipped = execution is None and run.store.note(notes.skipped(run.run_id, node_id))
-        if not (has_succeeded(execution) or was_skipped):
-            cause = StepRecord.of(execution).error if execution else None
+        if not ((execution and execution.has_succeeded) or was_skipped):
+            cause = execution.record.error if execution else None
             status |= {"state": "FAILED", "error": {"message": f"{node_id}: {cause or 'it did not finish'}"}}
             break
     return json.dumps(status)

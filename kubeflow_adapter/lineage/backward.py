@@ -3,20 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePosixPath
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.errors import NotFound, suggest
+from kubeflow_adapter.files.paths import spellings, with_folders_above
 from kubeflow_adapter.lineage import origins, trials
-from kubeflow_adapter.lineage.steps import artifact_of, author_of, producers_of, read_steps, record_of
+from kubeflow_adapter.lineage.steps import artifact_of, author_of, producers_of, read_steps
 from kubeflow_adapter.results import EXECUTED, SKIPPED, Author, Step, Trace, Why
+from kubeflow_adapter.results.steps import SIDE_INPUTS
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, text_of
-from kubeflow_adapter.store.queries import Execution, StoredArtifact
-from kubeflow_adapter.store.steps import StepRecord
-
-# These inputs lead into other runs' history, and are no part of what a model was made from.
-SIDE_INPUTS = (names.BASELINE_INPUT, names.ANALYZER_CACHE_INPUT)
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import State, StepRecord, StoredArtifact
+from kubeflow_adapter.store.steps import outputs_among
 
 
 def find_artifact(store: Store, reference: int | str | os.PathLike[str]) -> StoredArtifact:
@@ -40,7 +37,7 @@ def find_artifact(store: Store, reference: int | str | os.PathLike[str]) -> Stor
             return max(stored, key=lambda artifact: artifact.id)
     # Stock TFX leaves no note of a destination.
     for artifact in reversed(store.artifacts_of_type(names.PUSHED_MODEL)):
-        destination = text_of(artifact, names.PUSHED_DESTINATION)
+        destination = artifact.pushed_to
         if destination and (destination in paths or os.path.dirname(destination) == paths[0]):
             return artifact
     raise NotFound(f"{text} is in no artifact of {store.location}. Check the path, and --store.")
@@ -52,13 +49,7 @@ def is_id(text: str) -> bool:
 
 def enclosing(path: str) -> Iterable[str]:
     """A path and the folders above it, innermost first, in each way that it may have been stored."""
-    if storage.is_remote(path):
-        prefix = f"{storage.scheme_of(path)}://"
-        forms = [path.removeprefix(prefix)]
-    else:
-        prefix, forms = "", [os.path.abspath(path), os.path.realpath(path), os.path.relpath(path or ".")]
-    chains = ([PurePosixPath(form), *PurePosixPath(form).parents][:-1] for form in forms)
-    return dict.fromkeys(f"{prefix}{folder}" for chain in chains for folder in chain) or {path: None}
+    return dict.fromkeys(folder for form in spellings(path) for folder in with_folders_above(form)) or {path: None}
 
 
 def trace(store: Store, artifact: StoredArtifact, reusers: bool) -> Trace:
@@ -81,7 +72,7 @@ def trace(store: Store, artifact: StoredArtifact, reusers: bool) -> Trace:
             runs[step.run_id] = run_steps(store, step.run_id)
         if step.execution_id not in steps:
             steps[step.execution_id] = _with_history(store, step, runs.get(step.run_id or "", []), reusers)
-            records[step.execution_id] = record_of(store, store.execution(step.execution_id))
+            records[step.execution_id] = store.record_of(store.execution(step.execution_id))
         pending += [(a.id, step.run_id) for key, found in step.inputs.items() if key not in SIDE_INPUTS for a in found]
     last = next(iter(records.values()), StepRecord())
     trial_id = last.trial_id or last.promoted_trial_id or _trial_of_model(store, steps.values())
@@ -89,7 +80,7 @@ def trace(store: Store, artifact: StoredArtifact, reusers: bool) -> Trace:
     taken = {a.id: a.uri for s in ordered for key, found in s.inputs.items() if key not in SIDE_INPUTS for a in found}
     made = {a.id for step in ordered for a in step.made()}
     sources = [uri for step in ordered for uri in step.sources] + [u for i, u in taken.items() if i not in made]
-    trial = trials.read_trial(store, store.context(trial_id)) if trial_id else None
+    trial = trials.read_trial(store, store.trial(trial_id)) if trial_id else None
     return origins.added_to(Trace(artifact_of(artifact), trial, ordered, list(dict.fromkeys(sources))), store)
 
 
@@ -102,7 +93,7 @@ def why(store: Store, run_or_trial: str, node: str, namespace: str | None) -> Wh
             return Why(Step(node, SKIPPED, reason=reason), [])
         raise NotFound(f"{run_or_trial} has no step {node}. {suggest(node, (s.node for s in steps), 'Its steps')}")
     step = _with_history(store, attempts[-1], steps, reusers=False)
-    record = StepRecord.of(store.execution(step.execution_id or 0))
+    record = store.execution(step.execution_id or 0).record
     return Why(step, record.changes, author_of(store.execution(record.compared_with)) if record.compared_with else None)
 
 
@@ -120,14 +111,14 @@ def _trial_of_model(store: Store, steps: Iterable[Step]) -> int | None:
     """An ordinary run may push a model that a trial computed."""
     for step in steps:
         if step.computed_by and origins.makes_model(step):
-            return record_of(store, store.execution(step.computed_by.execution_id)).trial_id
+            return store.record_of(store.execution(step.computed_by.execution_id)).trial_id
     return None
 
 
 def _with_history(store: Store, step: Step, run: Sequence[Step], reusers: bool) -> Step:
     author = step.computed_by
     if step.state != EXECUTED and author:  # Those who failed before the one who computed it count too.
-        original = record_of(store, store.execution(author.execution_id))
+        original = store.record_of(store.execution(author.execution_id))
         run = [*(run_steps(store, original.run_id) if original.attempt > 1 else ()), *run]
     earlier = {s.execution_id: s for s in run if s.node == step.node and not s.succeeded}
     earlier.pop(step.execution_id, None)
@@ -140,16 +131,16 @@ def _with_history(store: Store, step: Step, run: Sequence[Step], reusers: bool) 
 
 
 def _reusers(store: Store, step: Step) -> list[Author]:
-    outputs = store.outputs_among(artifact.id for artifact in step.made()[:1])
+    outputs = outputs_among(store, [artifact.id for artifact in step.made()[:1]])
     executions = store.executions(execution_id for _, execution_id in outputs)
-    return [author_of(e) for _, e in sorted(executions.items()) if e.last_known_state == Execution.CACHED]
+    return [author_of(e) for _, e in sorted(executions.items()) if e.state == State.CACHED]
 
 
 def _kfp_task(store: Store, step: Step) -> str | None:
     """KFP records each task as an execution of its own, in its run's context, with the pod's name."""
     context = store.find_group(names.KFP_RUN, step.kfp_run_id) if step.kfp_run_id else None
     tasks = reversed(store.executions_in(context)) if context else ()
-    return next((text_of(t, names.KFP_TASK_NAME) for t in tasks if text_of(t, names.KFP_TASK_POD) == step.pod), None)
+    return next((task.kfp_task for task in tasks if task.kfp_identity("").pod_name == step.pod), None)
 
 
 def _fed_first(steps: Mapping[int, Step], records: Mapping[int, StepRecord]) -> list[Step]:

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterable
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.errors import NotFound, suggest
+from kubeflow_adapter.files.paths import absolute, is_within, local_among
 from kubeflow_adapter.lineage import backward, trials
-from kubeflow_adapter.lineage.steps import read_steps, record_of
+from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.results import EXECUTED, Impact, Step
-from kubeflow_adapter.storage import is_within
 from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.queries import Execution
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import Execution, StoredTrial
+from kubeflow_adapter.store.steps import executions_touching
 
 _PARTS_WITH_CONTENT = ("file", "module", "script")
 
@@ -21,8 +21,8 @@ def of_artifact(store: Store, reference: int | str | os.PathLike[str]) -> Impact
     text = str(reference)
     if backward.is_id(text) and not os.path.exists(text):
         return _spread(store, text, [], {backward.find_artifact(store, text).id})
-    path = storage.absolute(text).rstrip("/") or "/"
-    forms = {path} if storage.is_remote(text) else {path, os.path.realpath(path)}
+    path = absolute(text).rstrip("/") or "/"
+    forms = {path, *map(os.path.realpath, local_among([path]))}
     readers = [execution for execution in store.every_execution() if _read_any(execution, forms)]
     try:
         found = backward.find_artifact(store, text)
@@ -37,8 +37,8 @@ def of_pod(store: Store, pod: str, namespace: str | None) -> Impact:
     """What the pod computed is followed. What it only reused is not its work."""
     ran, known = [], set()
     for execution in store.every_execution():
-        if namespace in (None, text_of(execution, names.POD_NAMESPACE)):
-            known.add(name := text_of(execution, names.POD_NAME))
+        if namespace in (None, execution.namespace):
+            known.add(name := execution.pod)
             if pod and name == pod:
                 ran.append(execution)
     if not ran:
@@ -54,15 +54,15 @@ def _spread(store: Store, subject: str, first: Iterable[Execution], artifacts: s
     while pending:
         reached |= pending
         # These are the steps that took an artifact, and also those that reused the step that made it.
-        new = store.executions(store.executions_touching(pending) - set(executions))
+        new = store.executions(executions_touching(store, pending) - set(executions))
         found = [step for step in read_steps(store, new.values()) if _depends(step, reached)]
-        executions |= {step.execution_id: new[step.execution_id or 0] for step in found}
+        executions |= {step.execution_id: new[step.execution_id] for step in found if step.execution_id}
         steps += found
         pending = _computed_by(found) - reached
     made = {a.id: a for step in steps for a in step.made() if a.id in reached - artifacts}
     dependent = [artifact for _, artifact in sorted(made.items())]
-    trial_ids = {record_of(store, execution).trial_id for execution in executions.values()}
-    contexts = store.contexts(filter(None, trial_ids))
+    trial_ids = {store.record_of(execution).trial_id for execution in executions.values()}
+    contexts = store.contexts(StoredTrial, filter(None, trial_ids))
     return Impact(
         subject=subject,
         trials=[trials.read_trial(store, context) for context in contexts],
@@ -84,16 +84,13 @@ def _depends(step: Step, artifacts: set[int]) -> bool:
 
 def _read_any(execution: Execution, paths: set[str]) -> bool:
     """Whether it read a path as data, or ran code from it."""
-    record = json_of(execution, names.STEP)
-    of_stock_tfx = (text_of(execution, name) for name in names.SOURCE_PARAMETERS)
-    sources = record.get("sources", ()) if record else filter(None, of_stock_tfx)
-    seen = json_of(execution, names.DEPENDENCIES, {})
-    read = (name for part in _PARTS_WITH_CONTENT for name in seen.get("record", {}).get(part, ()))
-    sources = [*sources, *(storage.absolute(os.path.expanduser(name), seen["folder"]) for name in read)]
+    seen = execution.dependencies
+    read = (name for part in _PARTS_WITH_CONTENT for name in seen.record.get(part, ()))
+    sources = [*execution.sources, *(absolute(os.path.expanduser(name), seen.folder) for name in read)]
     if any(is_within(source, paths) or any(is_within(path, [source]) for path in paths) for source in sources):
         return True
     if not any(path.endswith(".py") for path in paths):
         return False
     # A key names code from its import root, so any checkout's copy of the file counts.
-    code = [*json_of(execution, names.KEY_PARTS, {}).get("code", ()), *seen.get("code", ())]
+    code = [*execution.key_parts.get("code", ()), *seen.code]
     return any(path.endswith("/" + label.partition(":")[0].partition("#")[0]) for label in code for path in paths)

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from kubeflow_adapter.results import BestOf, Origin, Rollback, Step, Trace
 from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, json_of
-from kubeflow_adapter.store.queries import Execution
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import Execution
 from kubeflow_adapter.store.runs import RunRecord
-from kubeflow_adapter.store.steps import StepRecord
 
 _LIBRARY = "library "
 _HAS_SPANS = re.compile(r"\{(SPAN|YYYY)")
@@ -24,7 +23,7 @@ def added_to(trace: Trace, store: Store) -> Trace:
     executions = store.executions(step.computed_by.execution_id for step in steps if step.computed_by)
     computed = [executions[step.computed_by.execution_id] for step in steps if step.computed_by]
     position = max((i for i, step in enumerate(steps) if makes_model(step)), default=len(steps) - 1)
-    maker = StepRecord.of(computed[position])
+    maker = computed[position].record
     made_in = RunRecord.of(store, maker.pipeline, maker.run_id)
     last_run_id = trace.steps[-1].run_id or ""
     last = made_in if last_run_id == maker.run_id else RunRecord.of(store, maker.pipeline, last_run_id)
@@ -45,15 +44,15 @@ def _origin(
     store: Store, run: RunRecord | None, steps: Sequence[Step], computed: Sequence[Execution], maker_at: int
 ) -> Origin:
     maker, parts = (
-        StepRecord.of(computed[maker_at]),
-        [json_of(execution, names.KEY_PARTS, {}) for execution in computed],
+        computed[maker_at].record,
+        [execution.key_parts for execution in computed],
     )
     data: dict[str, str] = {}
     libraries: dict[str, str] = {}
     for position in [*range(len(steps)), maker_at]:  # If the steps' versions differ, those that made the model count.
-        seen, own = json_of(computed[position], names.DEPENDENCIES, {}), parts[position]
-        data |= {**own.get("data", {}), **seen.get("record", {}).get("file", {})}
-        code = {**own.get("code", {}), **seen.get("code", {})}
+        seen, own = computed[position].dependencies, parts[position]
+        data |= {**own.get("data", {}), **seen.files_read()}
+        code = {**own.get("code", {}), **seen.code}
         libraries |= own.get("tfx", {})
         libraries |= {label.removeprefix(_LIBRARY): was for label, was in code.items() if label.startswith(_LIBRARY)}
     other_runs = [step.node for step in steps[:maker_at] if step.run_id != steps[maker_at].run_id]
@@ -101,6 +100,5 @@ def _spans(
         own = parameters.get(step.node, {})
         if _HAS_SPANS.search(str(own)) and not any(name.startswith("range_config.static_range") for name in own):
             for artifact in store.artifacts(made.id for made in step.made()).values():
-                span = artifact.custom_properties.get("span") or artifact.properties.get("span")
-                for end in ("start", "end") if span is not None else ():
-                    yield f"{step.node}.range_config.static_range.{end}_span_number", str(span.int_value)
+                for end in ("start", "end") if artifact.span is not None else ():
+                    yield f"{step.node}.range_config.static_range.{end}_span_number", str(artifact.span)

@@ -5,32 +5,32 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from kubeflow_adapter.results import EXECUTED, FAILED, REUSED, Artifact, Author, Step
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.queries import Execution, StoredArtifact
-from kubeflow_adapter.store.steps import Artifacts, Links, StepRecord, links_of, metrics_of
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import Artifacts, ArtifactState, Execution, State, StepRecord, StoredArtifact
+from kubeflow_adapter.store.steps import Links, links_of, outputs_among
 
-_STATES = {Execution.COMPLETE: EXECUTED, Execution.CACHED: REUSED}
+_STATES = {State.COMPLETE: EXECUTED, State.CACHED: REUSED}
 
 
 def artifact_of(stored: StoredArtifact) -> Artifact:
-    pushed_to = text_of(stored, names.PUSHED_DESTINATION) or None
-    value = json_of(stored, names.VALUE) if stored.type == names.PARAMETER else None
-    is_gone, metadata = stored.state == stored.DELETED, json_of(stored, names.KFP_METADATA, {})
+    pushed_to = stored.pushed_to or None
+    value = stored.value if stored.type == names.PARAMETER else None
+    is_gone, metadata = stored.state == ArtifactState.DELETED, stored.metadata
     return Artifact(stored.id, stored.uri, stored.type, pushed_to, is_gone, value, metadata)
 
 
 def author_of(execution: Execution) -> Author:
-    pod, trial = text_of(execution, names.POD_NAME), text_of(execution, names.TRIAL_NAME)
-    record, namespace = json_of(execution, names.STEP, {}), text_of(execution, names.POD_NAMESPACE)
-    return Author(execution.id, pod or None, trial or None, record.get("run_id"), namespace or None, record.get("log"))
+    pod, trial = execution.pod, execution.trial_name
+    record, namespace = execution.record, execution.namespace
+    return Author(execution.id, pod or None, trial or None, record.run_id or None, namespace or None, record.log)
 
 
 def step_of(execution: Execution, links: Links, computed: Execution | None, record: StepRecord | None = None) -> Step:
     """`computed` is the execution that made the outputs: this one, or the one that it reused."""
-    record, author = record or StepRecord.of(execution), author_of(execution)
-    state = _STATES.get(execution.last_known_state, FAILED)
-    unfinished = execution.last_known_state in (Execution.NEW, Execution.RUNNING)
-    original = StepRecord.of(computed) if state == REUSED and computed is not None else StepRecord()
+    record, author = record or execution.record, author_of(execution)
+    state = _STATES.get(execution.state, FAILED)
+    unfinished = execution.state in (State.NEW, State.RUNNING)
+    original = computed.record if state == REUSED and computed is not None else StepRecord()
     return Step(
         node=record.node,
         state=state,
@@ -42,13 +42,13 @@ def step_of(execution: Execution, links: Links, computed: Execution | None, reco
         inputs=_described(links.inputs),
         reason=record.reason,
         notes=record.notes,
-        metrics=metrics_of(execution),
+        metrics=execution.metrics,
         sources=record.sources,
         error="it is still running, or it died" if unfinished else record.error,
         run_id=record.run_id or None,
-        kfp_run_id=text_of(execution, names.KFP_RUN_ID) or None,
+        kfp_run_id=execution.kfp_run_id or None,
         namespace=author.namespace,
-        host=text_of(execution, names.HOST) or None,
+        host=execution.host or None,
         log=record.log,
         attempt=record.attempt,
         dead=record.dead,
@@ -70,31 +70,11 @@ def read_steps(store: Store, executions: Iterable[Execution]) -> list[Step]:
     """
     by_id = {execution.id: execution for execution in sorted(executions, key=lambda e: e.id)}
     links = links_of(store, by_id)
-    records = {i: record_of(store, execution) for i, execution in by_id.items()}
+    records = {i: store.record_of(execution) for i, execution in by_id.items()}
     makers = {i: records[i].computed_by or _maker(store, e, links[i].outputs) for i, e in by_id.items()}
     known = by_id | store.executions(i for i in makers.values() if i and i not in by_id)
     ordered = sorted(by_id, key=lambda i: records[i].position)
     return [step_of(by_id[i], links[i], known.get(makers[i] or 0), records[i]) for i in ordered]
-
-
-def record_of(store: Store, execution: Execution) -> StepRecord:
-    """Our record of an execution. For one that another launcher wrote, as much as its contexts can give."""
-    if text_of(execution, names.STEP):
-        return StepRecord.of(execution)
-    groups = store.contexts_of(execution)
-    pipeline, run, node = (groups[k].name if k in groups else "" for k in (names.PIPELINE, names.RUN, names.NODE))
-    node = node.removeprefix(pipeline + ".")
-    node = node or text_of(execution, names.LEGACY_NODE_ID) or text_of(execution, names.KFP_TASK_NAME)
-    parameter_sources = (text_of(execution, name) for name in names.SOURCE_PARAMETERS)
-    return StepRecord(
-        pipeline=pipeline,
-        run_id=run or text_of(execution, names.LEGACY_RUN_ID),
-        node=node or store.type_name_of(execution),
-        trial_id=groups[names.TRIAL].id if names.TRIAL in groups else None,
-        sources=list(filter(None, parameter_sources)),
-        started=execution.create_time_since_epoch / 1000,
-        ended=execution.last_update_time_since_epoch / 1000,
-    )
 
 
 def producers_of(store: Store, artifact_ids: Sequence[int]) -> dict[int, int]:
@@ -102,7 +82,7 @@ def producers_of(store: Store, artifact_ids: Sequence[int]) -> dict[int, int]:
     noted = store.notes(map(notes.producer, artifact_ids))
     found = {a: execution_id for a, execution_id in zip(artifact_ids, noted, strict=True) if execution_id}
     # A step that reuses an artifact also has it as an output, but only after the step that made it.
-    for artifact_id, execution_id in store.outputs_among(set(artifact_ids) - set(found)):
+    for artifact_id, execution_id in outputs_among(store, set(artifact_ids) - set(found)):
         found.setdefault(artifact_id, execution_id)
     return found
 
@@ -136,7 +116,7 @@ def _mean(curves: Sequence[Sequence[str]]) -> Sequence[str]:
 
 
 def _maker(store: Store, execution: Execution, outputs: Artifacts) -> int | None:
-    if execution.last_known_state != Execution.CACHED:
+    if execution.state != State.CACHED:
         return execution.id
     made = [artifact.id for members in outputs.values() for artifact in members]
     return next(iter(producers_of(store, made[:1]).values()), None)

@@ -2,60 +2,71 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 from kubeflow_adapter import results
 from kubeflow_adapter.cache import heartbeat, key
 from kubeflow_adapter.errors import BadInput, NotFound, listing, suggest
-from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run, read_steps, record_of
-from kubeflow_adapter.objective import Objective
+from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run, read_steps
 from kubeflow_adapter.results import Comparison, Metrics, Step, Sweep, Trial
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.queries import Context
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import (
+    Context,
+    Outcome,
+    StoredExperiment,
+    StoredTrial,
+)
 from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.store.trials import metrics_of_trial, warnings_of
 from kubeflow_adapter.values import duration, natural
+
+Named = TypeVar("Named", StoredExperiment, StoredTrial)
 
 _SILENCE = "it has shown no sign of life for {}. It was killed, or lost its node, or cannot reach the store"
 _STALE = "the best trial, {}, was made by earlier code, so today's code may score otherwise with its parameters"
 
 
-def named(store: Store, kind: str, name: str) -> list[Context]:
-    """The experiments or trials of exactly this name, oldest first."""
-    return [c for _, c in store.namesakes(kind, name) if c is not None and text_of(c, names.NAME) == name]
+def experiments_named(store: Store, name: str) -> list[StoredExperiment]:
+    """Those of exactly this name, oldest first."""
+    return [c for _, c in store.namesakes(StoredExperiment, names.EXPERIMENT, name) if c and c.given_name == name]
 
 
-def find_experiment(store: Store, name: str, namespace: str | None = None) -> Context:
+def _trials_named(store: Store, name: str) -> list[StoredTrial]:
+    return [c for _, c in store.namesakes(StoredTrial, names.TRIAL, name) if c and c.given_name == name]
+
+
+def find_experiment(store: Store, name: str, namespace: str | None = None) -> StoredExperiment:
     """The newest instance of a name, or with `name@instance`, that one."""
     plain, at, instance = name.partition("@")
-    instances = [(text_of(context, names.INSTANCE), context) for context in named(store, names.EXPERIMENT, plain)]
+    instances = [(context.instance, context) for context in experiments_named(store, plain)]
     found = [c for i, c in instances if at and i == instance] or [c for i, c in instances if i.startswith(instance)]
     if not at:  # A run that only had a trial's variables makes an experiment with no objective. It hides no sweep.
-        found.sort(key=lambda context: bool(text_of(context, names.OBJECTIVE)))
-    if instances and (not found or (instance and len({text_of(c, names.INSTANCE) for c in found}) > 1)):
+        found.sort(key=lambda context: bool(context.objective))
+    if instances and (not found or (instance and len({c.instance for c in found}) > 1)):
         choices = dict.fromkeys(f"{plain}@{known}" for known, _ in instances)
         raise NotFound(f"{name} names no one experiment. Choose from: {listing(choices)}.")
-    return _newest(store, names.EXPERIMENT, name, [(text_of(c, names.NAMESPACE), c) for c in found], namespace)
+    return _newest(store, names.EXPERIMENT, name, [(c.namespace, c) for c in found], namespace)
 
 
-def find_trial(store: Store, name: str, namespace: str | None = None) -> Context:
-    contexts = named(store, names.TRIAL, name)
-    found = [(_of_experiment(store, context, names.NAMESPACE) or "", context) for context in contexts]
+def find_trial(store: Store, name: str, namespace: str | None = None) -> StoredTrial:
+    found = [
+        ((store.experiment_of(trial) or StoredExperiment()).namespace, trial) for trial in _trials_named(store, name)
+    ]
     return _newest(store, names.TRIAL, name, found, namespace)
 
 
 def find_run_or_trial(store: Store, name: str, namespace: str | None = None) -> Context:
-    """Only a trial's context has the property `names.NAME`."""
-    if named(store, names.TRIAL, name):
+    if _trials_named(store, name):
         return find_trial(store, name, namespace)
     if run := store.find_group(names.RUN, name):
         return run
-    known = (text_of(c, names.NAME) or c.name for k in (names.RUN, names.TRIAL) for c in store.contexts_of_type(k))
+    known = (c.given_name or c.name for k in (names.RUN, names.TRIAL) for c in store.contexts_of_type(StoredTrial, k))
     raise NotFound(f"There is no run or trial {name} in {store.location}. {suggest(name, known)}")
 
 
-def _newest(store: Store, kind: str, name: str, found: Sequence[tuple[str, Context]], namespace: str | None) -> Context:
+def _newest(store: Store, kind: str, name: str, found: Sequence[tuple[str, Named]], namespace: str | None) -> Named:
     """The newest in the namespace, of contexts that are given with their namespaces, oldest first."""
     noun, namespaces = kind.removeprefix("katib_"), sorted({found_in for found_in, _ in found})
     if namespace is None and len(set(namespaces) - {""}) > 1:
@@ -65,7 +76,7 @@ def _newest(store: Store, kind: str, name: str, found: Sequence[tuple[str, Conte
     if namespaces:
         where = listing(found_in or "no namespace" for found_in in namespaces)
         raise NotFound(f"There is no {noun} {name} in the namespace {namespace}. It is in: {where}.")
-    known = (text_of(context, names.NAME) for context in store.contexts_of_type(kind))
+    known = (context.given_name for context in store.contexts_of_type(StoredTrial, kind))
     raise NotFound(f"There is no {noun} {name} in {store.location}. {suggest(name.partition('@')[0], known)}")
 
 
@@ -73,20 +84,10 @@ def steps_of(store: Store, context: Context) -> list[Step]:
     return read_steps(store, store.executions_in(context))
 
 
-def objective_of(context: Context) -> Objective | None:
-    stored = json_of(context, names.OBJECTIVE)
-    return Objective(**stored) if stored else None
-
-
-def refusal_of(trial: Context) -> str:
-    """Why a trial was found to be harmful, or its score not its own. It is empty for any other."""
-    return json_of(trial, names.OUTCOME, {}).get(names.REFUSED, "")
-
-
-def read_sweep(store: Store, experiment: Context) -> Sweep:
-    contexts = store.children_of(experiment)
-    name = text_of(experiment, names.NAME)
-    objective = next(filter(None, map(objective_of, [experiment, *contexts])), None)
+def read_sweep(store: Store, experiment: StoredExperiment) -> Sweep:
+    contexts = store.trials_of(experiment)
+    name = experiment.given_name
+    objective = next(filter(None, [experiment.objective, *(trial.objective for trial in contexts)]), None)
     trials = [read_trial(store, context, name, objective) for context in contexts]
     best = results.best_of(trials, objective)
     warnings = [_STALE.format(trial.name) for trial in trials if trial.name == best and trial.earlier_code]
@@ -97,21 +98,21 @@ def read_sweep(store: Store, experiment: Context) -> Sweep:
         best=best,
         trials=trials,
         objective=objective,
-        namespace=text_of(experiment, names.NAMESPACE),
-        instance=text_of(experiment, names.INSTANCE),
-        created=experiment.create_time_since_epoch / 1000,
+        namespace=experiment.namespace,
+        instance=experiment.instance,
+        created=experiment.created,
         ended_because=store.note(notes.ending(experiment.id)) or None,
         warnings=[*warnings_of(store, experiment), *warnings],
     )
 
 
 def read_trial(
-    store: Store, context: Context, experiment: str | None = None, objective: Objective | None = None
+    store: Store, context: StoredTrial, experiment: str | None = None, objective: Objective | None = None
 ) -> Trial:
     """The experiment's `objective` may have other constraints than it had when the trial ran."""
-    if experiment is None:
-        experiment = _of_experiment(store, context, names.NAME)
-    state, outcome = text_of(context, names.STATE), json_of(context, names.OUTCOME)
+    if experiment is None and (parent := store.experiment_of(context)):
+        experiment = parent.given_name
+    state, outcome = context.state, context.outcome
     metrics: Metrics = metrics_of_trial(store, context)
     if outcome is None:  # It has not ended, or it is a workload of the user's, which never says that it has.
         steps = latest_attempts(steps_of(store, context))
@@ -119,32 +120,32 @@ def read_trial(
         state = state or _state_shown_by(steps, bool(metrics))
         last_write = max((step.ended or step.started for step in steps), default=0)
         if state == results.RUNNING and (seconds := heartbeat.silence_of(store, context, last_write)):
-            state, outcome["error"] = results.SILENT, _SILENCE.format(duration(seconds))
-    objective = objective or objective_of(context) or Objective(metric="")
-    texts = json_of(context, names.TEXT_PARAMETERS, [])
+            state, outcome = results.SILENT, dataclasses.replace(outcome, error=_SILENCE.format(duration(seconds)))
+    objective = objective or context.objective or Objective(metric="")
+    texts = context.text_parameters or ()
     series = {name: [float(value) for value in values] for name, values in metrics.items()}
     return Trial(
-        name=text_of(context, names.NAME),
+        name=context.given_name,
         state=state,
-        parameters={n: v if n in texts else natural(v) for n, v in json_of(context, names.PARAMETERS, {}).items()},
+        parameters={n: v if n in texts else natural(v) for n, v in context.parameters.items()},
         metrics={name: objective.reduce(name, values) for name, values in series.items()},
         metrics_at_best=objective.at_best(series),
-        earlier_code=bool(text_of(context, names.EARLIER_CODE)),
+        earlier_code=bool(context.earlier_code),
         unmet=list(objective.violations(objective.at_best(series))) if state == results.SUCCEEDED else [],
-        gone=bool(text_of(context, names.GONE)),
+        gone=context.is_gone,
         experiment=experiment,
-        started=context.create_time_since_epoch / 1000,
-        promoted=bool(text_of(context, names.PROMOTED)),
-        **{f.name: outcome[f.name] for f in dataclasses.fields(Trial) if f.name in outcome},
+        started=context.created,
+        promoted=bool(context.promoted_by),
+        **{f.name: getattr(outcome, f.name) for f in dataclasses.fields(Trial) if hasattr(outcome, f.name)},
     )
 
 
 def _read_run_or_trial(store: Store, context: Context) -> Trial:
     """A run is described as a trial would be."""
-    trial = read_trial(store, context)
+    trial = read_trial(store, StoredTrial(**vars(context)))
     if trial.name:
         return trial
-    records = [record_of(store, execution) for execution in store.executions_in(context)[-1:]]
+    records = [store.record_of(execution) for execution in store.executions_in(context)[-1:]]
     run = RunRecord.of(store, records[0].pipeline, records[0].run_id) if records else None
     defaults = (store.note(notes.run_values(records[0].pipeline, records[0].run_id)) if records else None) or {}
     given = {name: text for name, text in defaults.items() if not name.startswith("--")} | dict(
@@ -161,32 +162,26 @@ def compare(store: Store, first: Context, second: Context) -> Comparison:
     shared = [node for node in ours if results[0][node] and results[0][node] == results[1].get(node)]
     node = next((node for node in ours | theirs if node not in shared), None)
     ids = [side[node].execution_id for side in (ours, theirs) if node in side]
-    parts = [json_of(store.execution(i), names.KEY_PARTS, {}) for i in ids if i]
+    parts = [store.execution(i).key_parts for i in ids if i]
     changes = key.changes(*parts) if len(parts) == 2 else []
     return Comparison([_read_run_or_trial(store, context) for context in (first, second)], shared, node, changes)
 
 
-def summary_of(steps: Sequence[Step]) -> dict[str, Any]:
-    """The fields of a `Trial` that come from its steps."""
+def summary_of(steps: Sequence[Step]) -> Outcome:
     failure = next((step for step in steps if step.state == results.FAILED), None)
     made = [artifact for step in steps for artifact in step.made() if artifact.type == names.MODEL]
     last = failure or next((step for step in reversed(steps) if step.execution_id), None)
-    return {
-        "model": made[-1].uri if made else None,
-        "error": failure and failure.error,
-        "failed_step": failure and failure.node,
-        "pod": last and last.pod,
-        "log": last and last.log,
-        "computed": sum(step.state == results.EXECUTED for step in steps),
-        "reused": sum(step.state == results.REUSED for step in steps),
-        "saved_seconds": sum(step.saved_seconds for step in steps),
-        "ended": max(step.ended or 0 for step in steps) if last and last.ended else None,
-    }
-
-
-def _of_experiment(store: Store, trial: Context, name: str) -> str | None:
-    experiment = store.parent_of(trial)
-    return None if experiment is None else text_of(experiment, name)
+    return Outcome(
+        model=made[-1].uri if made else None,
+        error=failure.error if failure else None,
+        failed_step=failure.node if failure else None,
+        pod=last.pod if last else None,
+        log=last.log if last else None,
+        computed=sum(step.state == results.EXECUTED for step in steps),
+        reused=sum(step.state == results.REUSED for step in steps),
+        saved_seconds=sum(step.saved_seconds for step in steps),
+        ended=max(step.ended or 0 for step in steps) if last and last.ended else None,
+    )
 
 
 def _state_shown_by(steps: Sequence[Step], has_metrics: bool) -> str:

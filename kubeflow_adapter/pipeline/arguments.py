@@ -14,8 +14,8 @@ from typing import Any
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from kubeflow_adapter import documents
 from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.files import documents
 from kubeflow_adapter.values import as_text, natural
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}

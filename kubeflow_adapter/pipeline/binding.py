@@ -8,7 +8,7 @@ from typing import Any
 
 from kubeflow_adapter.errors import BadInput, did_you_mean, listing
 from kubeflow_adapter.pipeline.arguments import Typed, converted
-from kubeflow_adapter.pipeline.plan import TFX, Node, Plan, Variable
+from kubeflow_adapter.pipeline.plan import Node, Plan, Variable
 
 HYPERPARAMETERS = "hyperparameters"
 TYPES: dict[str, Any] = {"int": int, "float": float, "bool": bool, "str": str, "list": list, "dict": dict, "any": Any}
@@ -160,7 +160,7 @@ def _split(plan: Plan, target: str, names: Sequence[str], arguments: Collection[
         sentences = [
             f"The pipeline has no parameter {target}.",
             did_you_mean(target, [*names, *arguments, *(binding.name for binding in tunables(plan))]),
-            f"{'Its RuntimeParameters' if plan.kind == TFX else 'The inputs that its tasks use'}: {listing(names)}.",
+            f"{plan.dialect.variables}: {listing(names)}.",
             f"Its factory's arguments: {listing(arguments)}." if arguments else "",
             f"A path starts with a node: {listing(node.id for node in plan.nodes)}.",
         ]

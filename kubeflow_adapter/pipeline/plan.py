@@ -9,13 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest.code import Code
 from kubeflow_adapter.errors import BadInput, suggest
+from kubeflow_adapter.files.paths import absolute, is_within
+from kubeflow_adapter.pipeline.dialect import Dialect
 from kubeflow_adapter.store import names
 from kubeflow_adapter.values import Scalar, as_text
-
-TFX, KFP = "tfx", "kfp"
 
 
 class Role(enum.Enum):
@@ -214,7 +213,6 @@ class Plan:
         root: The folder or URL that outputs are written under.
         folder: Where the pipeline's source is. Paths within it count as relative.
         nodes: Each comes after all of the nodes that it depends on.
-        kind: TFX or KFP. Where a step fails, TFX starts no other, and KFP goes on with those that do not need it.
         givers: For each of an Experiment's metrics, the nodes whose values of it count.
     """
 
@@ -222,12 +220,12 @@ class Plan:
     root: str
     folder: str
     nodes: Sequence[Node]
-    kind: str = TFX
+    dialect: Dialect
     givers: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def node_id_of(self, step: str) -> str:
         """A loop's steps are copies of a node, with the number of their item after its id, as in `train.0`."""
-        return re.sub(r"(\.[0-9]+)+$", "", step) if self.kind == KFP else step
+        return re.sub(r"(\.[0-9]+)+$", "", step) if self.dialect.numbers_calls else step
 
     def node(self, node_id: str) -> Node:
         wanted = self.node_id_of(node_id)
@@ -310,5 +308,5 @@ class Plan:
 
     def relative(self, path: str) -> str:
         """How a path is named in a key, so that moving the checkout changes nothing."""
-        absolute = storage.absolute(path)
-        return os.path.relpath(absolute, self.folder) if storage.is_within(absolute, [self.folder]) else absolute
+        whole = absolute(path)
+        return os.path.relpath(whole, self.folder) if is_within(whole, [self.folder]) else whole

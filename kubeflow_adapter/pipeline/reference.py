@@ -10,8 +10,8 @@ from kubeflow_adapter.errors import BadInput
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """Stands in for a reference, for a pipeline that no file defines. `frontends/snapshots.py` makes and reads it."""
+class Pickled:
+    """Stands in for a reference, for a pipeline that no file defines. `frontends/pickling.py` makes and reads it."""
 
     label: str
     folder: str

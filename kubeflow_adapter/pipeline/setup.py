@@ -4,17 +4,28 @@ import dataclasses
 import math
 import os
 import secrets
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from kubeflow_adapter import env as environments
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.objective import Objective
+from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.pipeline import arguments as conversions
-from kubeflow_adapter.pipeline.reference import Snapshot, is_file, reference_to, split
+from kubeflow_adapter.pipeline import env as environments
+from kubeflow_adapter.pipeline.reference import Pickled, is_file, reference_to, split
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.values import digest, seconds_in
+from kubeflow_adapter.values import digest, from_fields, seconds_in
+
+_VALUES = ("arguments", "parameters")
+
+
+class _TfxPipeline(Protocol):
+    @property
+    def components(self) -> Sequence[object]: ...
+
+
+PipelineLike = str | Callable[..., object] | _TfxPipeline | Sequence[object]
+"""`file.py:name`, `module:name`, `file.py` or `file.yaml`. Or else a pipeline, its factory, or TFX's components."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +137,7 @@ class Setup:
 
     def for_other_processes(self) -> "Setup":
         """Like `importable`, but a snapshot will do."""
-        return self._plain(self.pipeline) if isinstance(self.pipeline, Snapshot) else self.importable()
+        return self._plain(self.pipeline) if isinstance(self.pipeline, Pickled) else self.importable()
 
     def for_pods(self, folder: str) -> "Setup":
         """The same, with its file named as a pod finds it. `folder` is "/" for source on a shared volume."""
@@ -154,10 +165,10 @@ class Setup:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Setup":
-        known = {name: value for name, value in record.items() if name in cls.__dataclass_fields__}
-        return cls(**known | {name: conversions.restored(record[name]) for name in ("arguments", "parameters")})
+        return from_fields(cls, record, **{name: conversions.restored(record[name]) for name in _VALUES})
 
-    def _plain(self, pipeline: str | Snapshot) -> "Setup":
-        kept = {name: getattr(self, name) for name in ("env", "pinned", "forced", "metrics", "searched")}
-        kept["store"] = self.store and Location.of(self.store)
-        return dataclasses.replace(Setup.from_record(self.record()), pipeline=pipeline, **kept)
+    def _plain(self, pipeline: str | Pickled) -> "Setup":
+        """With values that pickle, and that are the same in each process."""
+        values = {name: conversions.restored(conversions.recordable(getattr(self, name))) for name in _VALUES}
+        store, root = self.store and Location.of(self.store), os.fspath(self.root) if self.root else None
+        return dataclasses.replace(self, pipeline=pipeline, bind=self.aliases, store=store, root=root, **values)

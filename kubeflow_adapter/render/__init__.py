@@ -1,1 +1,1 @@
-"""Answers for people and for other programs: text, diagrams, CSV and the HTML report."""
+"""A whole sweep for other tools to show: the HTML report, and MLflow. Text and CSV are in `results/`."""

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kubeflow_adapter.lineage.backward import SIDE_INPUTS
 from kubeflow_adapter.results import EARLY_STOPPED, FAILED, REUSED, Step
+from kubeflow_adapter.results.steps import SIDE_INPUTS
 
 
 @dataclass(frozen=True)

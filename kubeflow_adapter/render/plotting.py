@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from kubeflow_adapter import results
-from kubeflow_adapter.render import text
+from kubeflow_adapter.results import text
 
 Figure = dict[str, Any]
 

@@ -14,21 +14,24 @@ from plotly.offline import get_plotlyjs
 from kubeflow_adapter import results
 from kubeflow_adapter.lineage import backward, trials
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run
-from kubeflow_adapter.render import plotting, text
+from kubeflow_adapter.render import plotting
 from kubeflow_adapter.render.figures import Figures
 from kubeflow_adapter.render.graph import box_id, graph_of
 from kubeflow_adapter.render.timeline import timeline
-from kubeflow_adapter.results import Step, Sweep, Trial
-from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, text_of
-from kubeflow_adapter.store.queries import Context
+from kubeflow_adapter.results import Step, Sweep, Trial, text
+from kubeflow_adapter.results.steps import logs_of
+from kubeflow_adapter.results.sweeps import metrics_for_people
+from kubeflow_adapter.store import notes
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import StoredExperiment, StoredTrial
 from kubeflow_adapter.store.trials import metrics_of_trial
+from kubeflow_adapter.values import duration
 
 _MOST_METRICS = 8
 
 
-def page(store: Store, experiment: Context) -> str:
-    sweep, contexts = trials.read_sweep(store, experiment), store.children_of(experiment)
+def page(store: Store, experiment: StoredExperiment) -> str:
+    sweep, contexts = trials.read_sweep(store, experiment), store.trials_of(experiment)
     contexts = contexts[: len(sweep.trials)]  # Another may have begun since.
     by_trial = defaultdict(list)
     for step in trials.steps_of(store, experiment):
@@ -93,8 +96,8 @@ def _template() -> jinja2.Template:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {
         "shown": text.shown,
-        "duration": text.duration,
-        "for_people": text.metrics_for_people,
+        "duration": duration,
+        "for_people": metrics_for_people,
     }
     environment.tests["finite"] = lambda value: type(value) in (int, float) and math.isfinite(value)
     return environment.get_template("report.html")
@@ -107,18 +110,16 @@ def _with_its_stop(trial: Trial, attempts: list[Step]) -> list[Step]:
     return [replace(step, state=results.EARLY_STOPPED) if step.execution_id in stopped else step for step in attempts]
 
 
-def _promotion(store: Store, trial: Context) -> list[Step]:
+def _promotion(store: Store, trial: StoredTrial) -> list[Step]:
     """What `promote` added to a trial."""
-    run_id = text_of(trial, names.PROMOTED)
+    run_id = trial.promoted_by
     steps = backward.run_steps(store, run_id) if run_id else []
     return [step for step in steps if step.state != results.REUSED]
 
 
 def _metric(sweep: Sweep, name: str) -> dict[str, Any]:
     """What the page needs to put a metric on an axis."""
-    values = [
-        value for trial in sweep.trials if math.isfinite(value := text.metrics_for_people(trial).get(name, math.nan))
-    ]
+    values = [value for trial in sweep.trials if math.isfinite(value := metrics_for_people(trial).get(name, math.nan))]
     return {"name": name, "title": plotting.wrapped(name), "axis": plotting.axis_for(values)}
 
 
@@ -129,11 +130,11 @@ def _details(trial: Trial, steps: Sequence[Step], command: "_PromoteCommand | No
         )
         why = f"promote: {step.reason}" if step.trial is None else step.reason
         why = step.error if step.error and step.ended else why
-        took = "" if step.state == results.REUSED else text.duration(step.seconds)
+        took = "" if step.state == results.REUSED else duration(step.seconds)
         return [box_id(step), step.node, state, took, step.pod or step.host or "", why]
 
     # A path is whole, so that it works from any folder.
-    logs = dict.fromkeys(filter(None, (step.log or text.logs(step) for step in steps)))
+    logs = dict.fromkeys(filter(None, (step.log or logs_of(step) for step in steps)))
     facts = {
         "Error": trial.error,
         "Out of bounds on": ", ".join(trial.unmet),
@@ -145,7 +146,7 @@ def _details(trial: Trial, steps: Sequence[Step], command: "_PromoteCommand | No
         "state": trial.state,
         "isEligible": trial.state == results.SUCCEEDED and not trial.unmet,
         "parameters": _as_pairs(trial.parameters),
-        "metrics": _as_pairs(text.metrics_for_people(trial)),
+        "metrics": _as_pairs(metrics_for_people(trial)),
         "promote": command and command.for_trial(trial),
         "facts": [pair for pair in facts.items() if pair[1]],
         "steps": list(map(row, steps)),
@@ -163,12 +164,12 @@ class _PromoteCommand:
     after: str
 
     @classmethod
-    def of(cls, store: Store, experiment: Context, sweep: Sweep) -> "_PromoteCommand | None":
+    def of(cls, store: Store, experiment: StoredExperiment, sweep: Sweep) -> "_PromoteCommand | None":
         """None for a workload of the user's own, or a pipeline that no file defines."""
         setup = store.note(notes.setup(experiment.id))
         if not (setup and setup["pipeline"]):
             return None
-        is_newest = trials.named(store, names.EXPERIMENT, sweep.experiment)[-1].id == experiment.id
+        is_newest = trials.experiments_named(store, sweep.experiment)[-1].id == experiment.id
         name = sweep.experiment if is_newest else f"{sweep.experiment}@{sweep.instance}"
         words = ["--store", repr(store.location), *(["--namespace", sweep.namespace] if sweep.namespace else [])]
         if pods := setup.get("job"):

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kubeflow_adapter import results
-from kubeflow_adapter.render import plotting, text
+from kubeflow_adapter.render import plotting
 from kubeflow_adapter.render.plotting import AMBER, BLUE, RED, Figure, label
 from kubeflow_adapter.results import Step, Sweep
+from kubeflow_adapter.values import duration
 
 _MOST_NAMED = 24
 _KINDS = {results.EXECUTED: "computed", results.REUSED: "reused", results.EARLY_STOPPED: "stopped early"}
@@ -24,7 +25,7 @@ def timeline(sweep: Sweep, paths: Sequence[Sequence[Step]]) -> list[Figure]:
         for kind, start, end in _spans(step, now):
             moments = [start] if kind == "reused" else [start, end]
             spans[kind].append((number, [(round((at - first) / size, 2), number) for at in moments]))
-            texts[kind] += [f"{label(step.node)}: {kind}, {text.duration(end - start)}"] * len(moments) + [""]
+            texts[kind] += [f"{label(step.node)}: {kind}, {duration(end - start)}"] * len(moments) + [""]
     thick = min(max(300 / len(paths), 2), 12)
     styles: dict[str, Any] = {
         "computed": {"line": {"color": BLUE, "width": thick}},

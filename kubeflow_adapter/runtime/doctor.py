@@ -6,20 +6,19 @@ import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from kubeflow_adapter import staging, storage
 from kubeflow_adapter.cache.index import lease_of, lease_seconds
+from kubeflow_adapter.cache.watching import step, syscalls
 from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.errors import AdapterError, BadInput
-from kubeflow_adapter.observation import step, syscalls
+from kubeflow_adapter.files import file_system_for, is_at_hand, is_staged, staging
+from kubeflow_adapter.files.local import nearest_existing
+from kubeflow_adapter.files.paths import absolute
 from kubeflow_adapter.results import Answer
-from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.location import STATE_FOLDER, Location
-from kubeflow_adapter.store.queries import Execution
-from kubeflow_adapter.store.steps import StepRecord
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.location import STATE_FOLDER, Location, StoreLike
+from kubeflow_adapter.store.records import Execution, StepRecord
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 
@@ -36,7 +35,7 @@ class Finding(Answer):
     fix: str | None = None
 
 
-def doctor(store: Any = None, root: str | None = None) -> list[Finding]:
+def doctor(store: StoreLike = None, root: str | None = None) -> list[Finding]:
     """Check the install, the store and the root. It changes nothing, and does not load TensorFlow.
 
     Args:
@@ -46,8 +45,8 @@ def doctor(store: Any = None, root: str | None = None) -> list[Finding]:
     used: dict[str, str] = {}
     of_store = list(_store(store, used))
     roots = [os.fspath(root)] if root else sorted(set(used.values())) or [str(STATE_FOLDER)]
-    of_staging = [_staging()] if any(map(storage.is_s3, roots)) else []
-    return [*_install(), _watcher(), *(_root(storage.absolute(folder)) for folder in roots), *of_staging, *of_store]
+    of_staging = [_staging()] if any(map(is_staged, roots)) else []
+    return [*_install(), _watcher(), *(_root(absolute(folder)) for folder in roots), *of_staging, *of_store]
 
 
 def _install() -> Iterator[Finding]:
@@ -80,19 +79,14 @@ def _watcher() -> Finding:
 
 
 def _root(root: str) -> Finding:
-    if storage.is_s3(root):
-        try:
-            storage.check_root(root)
-        except AdapterError as error:
-            return _problem("root", error)
-        return Finding(OK, "root", f"{root} is writable")
-    if storage.is_remote(root):
+    if not is_at_hand(root):
         return Finding(OK, "root", f"{root} is remote, and was not checked")
+    system = file_system_for(root)
     try:
-        storage.check_writable(root)
-    except BadInput as error:
+        system.check_writable(root)
+    except AdapterError as error:
         return _problem("root", error)
-    if (free := _free_bytes(root)) < _LEAST_FREE_BYTES:
+    if system.is_local and (free := _free_bytes(root)) < _LEAST_FREE_BYTES:
         return Finding(
             PROBLEM, "root", f"{root} has only {free // 2**20} MiB free", "Free some space, or choose a --root"
         )
@@ -107,12 +101,12 @@ def _staging() -> Finding:
     folder, fix = staging.folder(), f"Free some space, or name another folder in {staging.FOLDER_VARIABLE}"
     if (free := _free_bytes(folder)) < _LEAST_FREE_BYTES:
         return Finding(PROBLEM, "staging", f"{folder} has only {free // 2**20} MiB free", fix)
-    used, limit = storage.bytes_under(folder) // 2**20, staging.limit() // 2**20
+    used, limit = file_system_for(folder).bytes_under(folder) // 2**20, staging.limit() // 2**20
     return Finding(OK, "staging", f"{folder} holds {used} MiB of copies from S3, and may hold {limit} MiB")
 
 
 def _free_bytes(path: str) -> int:
-    return shutil.disk_usage(next(folder for folder in (Path(path), *Path(path).parents) if folder.exists())).free
+    return shutil.disk_usage(nearest_existing(path)).free
 
 
 def _store(where: Any, roots: dict[str, str]) -> Iterator[Finding]:
@@ -134,12 +128,12 @@ def _store(where: Any, roots: dict[str, str]) -> Iterator[Finding]:
         yield Finding(OK, "store", f"{location} answers")
     dead = []
     for execution in store.every_execution():
-        record = StepRecord.of(execution) if text_of(execution, names.KEY) else StepRecord()
-        if root := json_of(execution, names.KEY_PARTS, {}).get("pipeline", {}).get("root"):
+        record = execution.record if execution.key else StepRecord()
+        if root := execution.root:
             roots[record.pipeline] = root
         if record.dead:
             dead.append(record)
-        elif record.node and execution.last_known_state == execution.RUNNING:
+        elif record.node and execution.is_running:
             yield from _lease(store, execution, record)
     if dead:
         message = f"{len(dead)} died, most recently {dead[-1].node} of {dead[-1].run_id}; none of their files is used"

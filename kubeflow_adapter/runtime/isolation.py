@@ -20,13 +20,14 @@ from typing import Protocol
 import psutil
 from absl import logging
 
+from kubeflow_adapter.cache.watching.step import Observation
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.observation.step import Observation
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.runtime import metrics, step_process
-from kubeflow_adapter.runtime.forkserver import ForkServer
-from kubeflow_adapter.runtime.frontend import Produced, StepRequest
-from kubeflow_adapter.runtime.generators import Generators
+from kubeflow_adapter.processes.forkserver import ForkServer
+from kubeflow_adapter.processes.generators import Generators
+from kubeflow_adapter.processes.reports import Reports, reporting_to
+from kubeflow_adapter.runtime import step_process
+from kubeflow_adapter.runtime.front_end import Produced, StepRequest
 from kubeflow_adapter.runtime.loaded import LoadedPipeline, Surroundings
 from kubeflow_adapter.runtime.step_process import Reload, StepProcess
 from kubeflow_adapter.store.location import Location
@@ -43,7 +44,7 @@ class StepExecutor(Protocol):
 
     imported: list[str]
 
-    def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> StepProcess | Produced:
+    def start(self, request: StepRequest, reports: Reports, observation: Observation) -> StepProcess | Produced:
         """Start a step. If it has no process of its own, it has ended when this returns or raises."""
 
 
@@ -70,7 +71,7 @@ def step_executor(loaded: LoadedPipeline, clean_server: ForkServer | None = None
 def forked_if_safe(loaded: LoadedPipeline) -> ForkServer | None:
     if loaded.started_threads or _has_used_tensorflow():
         return None
-    loaded.loading.census()  # It cannot be taken in a step's process, where the collector's objects are frozen.
+    loaded.loading.loaded_code()  # It cannot be taken in a step's process, where the collector's objects are frozen.
     server = ForkServer.forked(loaded)
     # Only now can we look, since a library that is safe to fork, such as OpenBLAS, stops its threads for a fork.
     if has_native_threads():
@@ -96,13 +97,13 @@ class InThisProcess:
         self._loaded = loaded
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> Produced:
+    def start(self, request: StepRequest, reports: Reports, observation: Observation) -> Produced:
         surroundings, generators = Surroundings(), Generators.as_they_are()
         try:
-            with metrics.reporting_to(reports.file, reports.listener), self._loaded.running(request) as ready:
+            with reporting_to(reports.file, reports.listener), self._loaded.running(request) as ready:
                 return self._loaded.front_end.execute(ready)
         finally:
-            self._loaded.loading.forget_census()  # The step may have imported more.
+            self._loaded.loading.forget_loaded_code()  # The step may have imported more.
             surroundings.restore()
             generators.restore()
 
@@ -112,7 +113,7 @@ class _InForks:
         self._server = server
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> StepProcess:
+    def start(self, request: StepRequest, reports: Reports, observation: Observation) -> StepProcess:
         return StepProcess(self._server, _sendable(request), reports, self.imported, observation)
 
 
@@ -123,7 +124,7 @@ class _LoadedAgain:
         self._reload = Reload(setup, loaded.loader, sources, loaded.surroundings_before, loaded.digested)
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: metrics.Reports, observation: Observation) -> StepProcess:
+    def start(self, request: StepRequest, reports: Reports, observation: Observation) -> StepProcess:
         if self._server is None:  # It takes as long as importing TFX, so a run that reuses every step starts none.
             self._server = ForkServer.spawned({}, [step_process.__name__, *_frameworks_loaded_here()])
             self._stack.callback(self._server.close)

@@ -9,19 +9,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter import env, redaction
+from kubeflow_adapter import redaction
+from kubeflow_adapter.cache.watching import step
+from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.code_digest.sources import Sources
-from kubeflow_adapter.observation import step
-from kubeflow_adapter.observation.loading import Loading
-from kubeflow_adapter.pipeline import reference
+from kubeflow_adapter.pipeline import env, reference, runners, scoring
 from kubeflow_adapter.pipeline.binding import Binding, bind, bindings_for, with_pinned
-from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, Role
+from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.pipeline.scoring import Scoring
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.runtime import flags, log_filter, runners, scoring
-from kubeflow_adapter.runtime.frontend import Loader, StepRequest
-from kubeflow_adapter.runtime.generators import Generators, SeedWatch
+from kubeflow_adapter.processes import flags, log_filter
+from kubeflow_adapter.processes.generators import Generators, SeedWatch
+from kubeflow_adapter.runtime.front_end import Loader, StepRequest
 from kubeflow_adapter.runtime.rules import ISOLATED, TRIAL, Rules
-from kubeflow_adapter.runtime.scoring import Scoring
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.values import digest, texts_in
 
@@ -73,16 +73,15 @@ def loading(
         stack.enter_context(redaction.hiding(setup.env, texts_in(given)))
         stack.enter_context(log_filter.for_python())
         stack.enter_context(sources.serving())
-        if isinstance(
-            setup.pipeline, str | reference.Snapshot
-        ):  # An object comes from a program with flags of its own.
+        if isinstance(setup.pipeline, str | reference.Pickled):  # An object comes from a program with flags of its own.
             stack.enter_context(flags.without_ours(reference.program_name(str(setup.pipeline)), sources))
         watch = stack.enter_context(contextlib.closing(SeedWatch()))
         yield LoadedPipeline(setup, searched or {}, loader, sources, watch)
 
 
 class LoadedPipeline:
-    """
+    """Binds values to a loaded pipeline, digests its code, and gives each step the state that loading left.
+
     Attributes:
         setup: Its `parameters` include the searched values. Its `arguments` are all that the factory was given.
         arguments: Those that the factory accepts.
@@ -147,9 +146,9 @@ class LoadedPipeline:
             self.plan.node(until)  # This refuses a name that is wrong.
         if not rules.only_scores:
             left_out = rules.left_out(self.plan, until)
-        elif self.plan.kind == KFP:
+        elif not self.plan.dialect.imports_code:
             left_out = rules.left_out(self.scored(self.plan), until)
-        else:  # Only a TFX step's code tells what it reports.
+        else:  # Only a step's code tells what it reports.
             left_out = self._not_to_import(until)
         plan = self.bound(bindings, values, ignoring=left_out)
         plan = self.scored(self.with_code(plan, (node.id for node in plan.nodes if node.id not in left_out)))
@@ -191,8 +190,8 @@ class LoadedPipeline:
 
     def with_own_code(self, node: Node) -> Node:
         before, modules = self._watch.seeded(), set(self.front_end.sources.imported)
-        # A KFP task's code is only read here, and never imported.
-        with contextlib.nullcontext() if self.plan.kind == KFP else self.loading.watching(), runners.held_back():
+        watching = self.loading.watching() if self.plan.dialect.imports_code else contextlib.nullcontext()
+        with watching, runners.held_back():
             node = dataclasses.replace(node, code=self.front_end.code_of(node, self.loading.walk()))
         # A step's own module may seed on import. In pods, that would reach only the steps that import the module.
         if (after := self._watch.seeded()) != before:
@@ -214,7 +213,7 @@ class LoadedPipeline:
         if not request.watch.is_supervised:
             paths = {name: copy.within_copy(text) for name, text in node.parameters.items() if isinstance(text, str)}
             node = node.with_parameters(paths)
-        with step.watching(request.watch, node.code, self.loading.census()):
+        with step.watching(request.watch, node.code, self.loading.loaded_code()):
             yield dataclasses.replace(request, node=node)
 
     def generators_for(self, node: Node) -> Generators:

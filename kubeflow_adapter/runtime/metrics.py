@@ -1,58 +1,18 @@
 """`report_metrics`, and collecting what a step reports."""
 
-import contextlib
 import json
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from absl import logging
 
-from kubeflow_adapter import env
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.objective import Assignment
+from kubeflow_adapter.processes.reports import FILE_VARIABLE, MAX_NAMES, tell_listener
 
-MAX_NAMES = 1000
-MAX_VALUES = 100_000
 MAX_NAME_LENGTH = 255  # Katib's database stops there.
-
-Listener = Callable[[Mapping[str, str]], None]
-
-FILE_VARIABLE = "KUBEFLOW_ADAPTER_METRICS_FILE"
-_listeners: list[tuple[int, Listener]] = []
-
-
-class Reports:
-    """What one step reports. It goes through a file, which outlasts a crash and which any process can add to.
-
-    Attributes:
-        listener: Is called with each report as it is made, but only for those of the step's main process.
-        metrics: Each metric's values as exact text. It is empty until `close` is called.
-        db_manager: The last `db_manager_address` that the step gave.
-    """
-
-    def __init__(self, listener: Listener) -> None:
-        self.listener = listener
-        self.metrics: dict[str, list[str]] = {}
-        self.db_manager: str | None = None
-        self._spool = tempfile.NamedTemporaryFile("r", encoding="utf-8", prefix="metrics-")  # noqa: SIM115
-        self.file = self._spool.name
-
-    def close(self) -> None:
-        """Read what was reported. A second call does nothing."""
-        if self._spool.closed:
-            return
-        with self._spool:
-            count = 0
-            for texts, address in (json.loads(line) for line in self._spool if line.endswith("\n")):
-                count, self.db_manager = count + len(texts), address or self.db_manager
-                if count > MAX_VALUES or len(self.metrics.keys() | texts.keys()) > MAX_NAMES:
-                    limits = f"{MAX_NAMES:,} metrics and {MAX_VALUES:,} values"
-                    raise BadInput(f"A step may report {limits}. Report less often.")
-                for name, text in texts.items():
-                    self.metrics.setdefault(name, []).append(text)
 
 
 def report_metrics(metrics: Mapping[str, Any], db_manager_address: str | None = None, timeout: int = 120) -> None:
@@ -89,18 +49,6 @@ def report_metrics(metrics: Mapping[str, Any], db_manager_address: str | None = 
         Collector(identity, assignment, db_manager_address).send(series, timeout)
 
 
-def tell_listener(texts: Mapping[str, str]) -> None:
-    if _listeners:
-        process, listener = _listeners[-1]
-        if process == os.getpid():
-            listener(texts)
-
-
-def forget_reports() -> None:
-    """For a step that starts over, so that its curves do not."""
-    os.truncate(os.environ[FILE_VARIABLE], 0)
-
-
 def exact_texts(metrics: Mapping[str, Any]) -> dict[str, str]:
     if not isinstance(metrics, Mapping) or len(metrics) > MAX_NAMES:
         raise BadInput(f"Metrics are a mapping of at most {MAX_NAMES} names to numbers, such as {{'loss': 0.3}}.")
@@ -113,14 +61,3 @@ def exact_texts(metrics: Mapping[str, Any]) -> dict[str, str]:
         except (TypeError, ValueError, OverflowError):
             raise BadInput(f"The metric {name} is {value!r:.80}, which is no number. Report one number.") from None
     return texts
-
-
-@contextlib.contextmanager
-def reporting_to(file: str, listener: Listener) -> Iterator[None]:
-    """Within the block, `report_metrics` writes to the file of a `Reports`, and then calls the listener."""
-    _listeners.append((os.getpid(), listener))
-    try:
-        with env.applied({FILE_VARIABLE: file}):
-            yield
-    finally:
-        _listeners.pop()

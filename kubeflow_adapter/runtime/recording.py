@@ -9,25 +9,26 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.cache import heartbeat
+from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.files.paths import absolute, without_password
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.collectors import Collector
 from kubeflow_adapter.katib.sidecar import Sidecar
-from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.pipeline.user_code import describe
+from kubeflow_adapter.processes.reports import Reports, reporting_to
+from kubeflow_adapter.processes.signals import Terminated, on_sigterm, raise_terminated
 from kubeflow_adapter.results import EARLY_STOPPED
 from kubeflow_adapter.runtime import metrics
 from kubeflow_adapter.runtime.run import new_run_id, trial_run_id
-from kubeflow_adapter.runtime.stops import Terminated, on_sigterm, raise_terminated
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.attempts import ExecutionWriter, new_artifact, note_producer
-from kubeflow_adapter.store.client import Store, json_of, set_texts
-from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.queries import Context, Execution, StoredArtifact
-from kubeflow_adapter.store.steps import Artifacts, StepRecord, outputs_of
-from kubeflow_adapter.store.trials import ensure_groups, update_context
-from kubeflow_adapter.values import as_text, to_json
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.location import Location, StoreLike
+from kubeflow_adapter.store.records import Artifacts, Context, RecordType, State, StepRecord, StoredArtifact
+from kubeflow_adapter.store.steps import outputs_of
+from kubeflow_adapter.store.trials import ensure_groups
+from kubeflow_adapter.values import as_text
 
 Place = str | os.PathLike[str]
 
@@ -59,7 +60,7 @@ class RecordedStep:
 
 
 def _as_stored(path: Place) -> str:
-    return storage.without_password(storage.absolute(os.fspath(path)))
+    return without_password(absolute(os.fspath(path)))
 
 
 @contextlib.contextmanager
@@ -69,7 +70,7 @@ def record_step(
     inputs: Mapping[str, Place] | None = None,
     outputs: Mapping[str, Place] | None = None,
     parameters: Mapping[str, Any] | None = None,
-    store: Any = None,
+    store: StoreLike = None,
 ) -> Iterator[RecordedStep]:
     """Record a block as a step of the trial, pod and KFP run in the environment. Nothing is ever reused.
 
@@ -89,49 +90,52 @@ def record_step(
     identity, assignment = Identity.from_environment(), Assignment.from_environment()
     texts = {key: as_text(value) for key, value in (parameters or {}).items()}
     groups = ensure_groups(opened, identity, assignment)
-    trial = groups[-1] if identity.trial_name else None
-    if trial and texts and not assignment.parameters:
-        update_context(opened, trial.id, {names.PARAMETERS: to_json(json_of(trial, names.PARAMETERS) | texts)})
+    if (trial := groups.trial) and texts and not assignment.parameters:
+        with opened.editing(trial) as edited:
+            edited.parameters = {**edited.parameters, **texts}
     run_id = trial_run_id(identity, assignment) if trial else identity.run_id or _this_process_run_id()
     run = opened.group(names.RUN, run_id)
-    writer = ExecutionWriter(opened, names.RECORDED_STEP, 0, identity, [run, *groups])
+    writer = ExecutionWriter(opened, RecordType(names.RECORDED_STEP), identity, [run, *groups.contexts])
     writer.set_parameters(texts)
     reason = "it was recorded by record_step"
-    record = StepRecord(run_id=run_id, node=name, trial_id=trial and trial.id, reason=reason, started=time.time())
+    record = StepRecord(
+        run_id=run_id, node=name, trial_id=trial.id if trial else None, reason=reason, started=time.time()
+    )
 
     step, collector = RecordedStep(), Collector(identity, assignment)
-    reports = metrics.Reports(collector.send_live)
+    reports = Reports(collector.send_live)
     for key, path in (inputs or {}).items():
         step.input(key, path)
     for key, path in (outputs or {}).items():
         step.output(key, path)
 
-    def end(state: int, made: Artifacts, error: str | None = None) -> None:
-        set_texts(writer.execution, {names.METRICS: to_json(reports.metrics)})
+    def end(state: State, made: Artifacts, error: str | None = None) -> None:
+        writer.execution.metrics = reports.metrics
         taken = {key: [_input(opened, uri, run)] for key, uri in step.inputs.items()}
         writer.write(state, dataclasses.replace(record, error=error, ended=time.time()), taken, made)
 
-    writer.write(Execution.RUNNING, record, {}, {})
+    writer.write(State.RUNNING, record, {}, {})
     try:
         with (
             _raising_on_sigterm(),
             heartbeat.beating(opened, trial),
             contextlib.closing(reports),
-            metrics.reporting_to(reports.file, reports.listener),
+            reporting_to(reports.file, reports.listener),
         ):
             yield step
     except Terminated as error:
-        end(Execution.FAILED, {}, str(error))
+        end(State.FAILED, {}, str(error))
         sidecar = Sidecar(identity.trial_name, assignment.collector)
         if trial and sidecar.stopped_the_trial():
-            update_context(opened, trial.id, {names.STATE: EARLY_STOPPED})
+            with opened.editing(trial) as edited:
+                edited.state = EARLY_STOPPED
             sidecar.hand_marker_to_shell()
         signal.raise_signal(signal.SIGTERM)  # The program ends as it would have without us.
         raise
     except BaseException as error:
-        end(Execution.FAILED, {}, describe(error))
+        end(State.FAILED, {}, describe(error))
         raise
-    end(Execution.COMPLETE, {key: [new_artifact(opened, uri, kind)] for key, (uri, kind) in step.outputs.items()})
+    end(State.COMPLETE, {key: [new_artifact(opened, uri, kind)] for key, (uri, kind) in step.outputs.items()})
     note_producer(opened, writer.execution.id, outputs_of(opened, writer.execution))
     collector.address = reports.db_manager
     collector.send(reports.metrics)

@@ -8,7 +8,8 @@ from kubeflow_adapter.pipeline.plan import Plan
 
 @dataclass(frozen=True)
 class Rules:
-    """
+    """What a run may touch and see.
+
     Attributes:
         touches_production: Whether Pushers and marked steps are run, and what steps write is written for real.
         joins_history: Whether the run's steps go into the pipeline's context. TFX's Resolvers look for earlier

@@ -10,28 +10,34 @@ from dataclasses import dataclass, field
 
 from absl import logging
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.cache import heartbeat
+from kubeflow_adapter.cache.watching.loading import Loading
+from kubeflow_adapter.cache.watching.record import Project
+from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.files.paths import absolute
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.objective import Assignment
-from kubeflow_adapter.observation.loading import Loading
-from kubeflow_adapter.observation.record import Project
+from kubeflow_adapter.pipeline import git
 from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.results import Step
-from kubeflow_adapter.runtime import git
-from kubeflow_adapter.runtime.frontend import FrontEnd
+from kubeflow_adapter.processes.signals import StepDied, Stopped, Terminated, on_sigterm
+from kubeflow_adapter.results import FAILED, RunResult, Step
+from kubeflow_adapter.runtime.front_end import FrontEnd
 from kubeflow_adapter.runtime.isolation import StepExecutor
-from kubeflow_adapter.runtime.memory import Memory
 from kubeflow_adapter.runtime.rules import Rules, rules_for
-from kubeflow_adapter.runtime.stops import StepDied, Stopped, Terminated, on_sigterm
 from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, text_of
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.queries import Context, Execution
-from kubeflow_adapter.store.steps import Artifacts, StepRecord, has_succeeded, outputs_of
-from kubeflow_adapter.store.trials import add_warning, ensure_groups
-from kubeflow_adapter.values import digest
+from kubeflow_adapter.store.records import (
+    Artifacts,
+    Context,
+    Execution,
+    StoredTrial,
+)
+from kubeflow_adapter.store.steps import outputs_of
+from kubeflow_adapter.store.trials import Groups, add_warning, ensure_groups
+from kubeflow_adapter.values import digest, one_line
 
 
 def new_run_id() -> str:
@@ -145,21 +151,28 @@ class Run:
         return git.state_of(self.plan.folder, self.front_end.sources.files)
 
     @functools.cached_property
-    def groups(self) -> list[Context]:
-        """The contexts of its experiment and its trial, as far as it has them."""
+    def groups(self) -> Groups:
         return ensure_groups(self.store, self.identity, self.assignment)
 
     @property
-    def trial(self) -> Context | None:
-        return self.groups[-1] if self.identity.trial_name else None
+    def trial(self) -> StoredTrial | None:
+        return self.groups.trial if self.identity.trial_name else None
 
     @property
-    def memory(self) -> Memory:
-        return Memory.of(self.store, self.groups[0]) if self.rules.freezes_inputs else Memory(self.store)
+    def sweep_context(self) -> Context:
+        """What a trial shares with others is kept under its experiment. One that has none shares only with itself."""
+        return self.groups.contexts[0]
+
+    @property
+    def facts(self) -> Facts:
+        if not self.rules.freezes_inputs:
+            return Facts(self.store)
+        experiment = self.groups.experiment
+        return Facts.of(self.store, experiment) if experiment else Facts(self.store, self.sweep_context.id)
 
     @property
     def project(self) -> Project:
-        served = [storage.absolute(folder) for node in self.plan.nodes if (folder := node.serving_folder)]
+        served = [absolute(folder) for node in self.plan.nodes if (folder := node.serving_folder)]
         return Project(self.plan.folder, self.front_end.sources, self.store, self.setup.env, self.plan.root, served)
 
     def contexts(self, node: Node) -> list[Context]:
@@ -173,13 +186,13 @@ class Run:
 
     def last_attempt(self, node_id: str) -> tuple[int, Execution | None]:
         """The number of attempts at a node so far, and the last of them."""
-        return self.store.last_of("execution", notes.attempts(self.plan.name, self.run_id, node_id))
+        return self.store.last_execution(notes.attempts(self.plan.name, self.run_id, node_id))
 
     def outputs_of(self, node_id: str) -> Artifacts | None:
         """What a node gave in this run, whether in this process or in another."""
         if node_id not in self.outputs:
             _, execution = self.last_attempt(node_id)
-            self.outputs[node_id] = outputs_of(self.store, execution) if has_succeeded(execution) else None
+            self.outputs[node_id] = outputs_of(self.store, execution) if execution and execution.has_succeeded else None
         return self.outputs[node_id]
 
     def attempt_at(self, step: str) -> Execution | None:
@@ -204,14 +217,14 @@ class Run:
         steps = [step for step in self.outputs if self.plan.node_id_of(step) in node_ids]
         for step in {*steps, *set(node_ids).difference(map(self.plan.node_id_of, steps))}:
             if execution := self.attempt_at(step):
-                record = StepRecord.of(execution)
-                yield from (record.after, text_of(execution, names.KEY) if record.why_source else "")
+                record = execution.record
+                yield from (record.after, execution.key if record.why_source else "")
 
     def warn(self, warning: str) -> None:
         logging.warning("%s.", warning)
         self.warnings.append(warning)
         if self.trial is not None:
-            add_warning(self.store, self.groups[0], warning)
+            add_warning(self.store, self.sweep_context, warning)
 
     def showing_life(self) -> contextlib.AbstractContextManager[None]:
         """Keep the heartbeat of the run's trial going, if it has one."""
@@ -227,4 +240,13 @@ class Run:
     @functools.cached_property
     def _shared_contexts(self) -> list[Context]:
         pipeline = [self.store.group(names.PIPELINE, self.plan.name)] if self.rules.joins_history else []
-        return [*pipeline, self.store.group(names.RUN, self.run_id), *self.groups]
+        return [*pipeline, self.store.group(names.RUN, self.run_id), *self.groups.contexts]
+
+
+class RunFailed(AdapterError, RuntimeError):
+    """A step failed, or a promotion did not serve its model. `result` has every step."""
+
+    def __init__(self, result: RunResult, cause: str = "") -> None:
+        failures = (one_line(f"{step.node} failed: {step.error}") for step in result.steps if step.state == FAILED)
+        super().__init__(cause or next(failures))
+        self.result = result

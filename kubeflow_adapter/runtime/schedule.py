@@ -10,13 +10,15 @@ from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import wait
 
 from kubeflow_adapter.errors import StoreUnavailable
-from kubeflow_adapter.pipeline.plan import TFX, Node, Plan
+from kubeflow_adapter.pipeline import deploy_steps, order
+from kubeflow_adapter.pipeline.plan import Node, Plan
+from kubeflow_adapter.processes.signals import Stopped
 from kubeflow_adapter.results import FAILED, RunResult, Step
-from kubeflow_adapter.runtime import deployed, order, publishing, recorded, rolled_back, sharing
-from kubeflow_adapter.runtime.frontend import Progress
+from kubeflow_adapter.runtime import provenance, sharing
+from kubeflow_adapter.runtime.front_end import Progress
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.runtime.step import PendingStep, begin_step, skip
-from kubeflow_adapter.runtime.stops import Stopped
+from kubeflow_adapter.runtime.safety import publishing, rolled_back
+from kubeflow_adapter.runtime.step.pending import PendingStep, begin_step, skip
 
 Begin = Callable[[Run, Node], Step | PendingStep]
 
@@ -30,13 +32,13 @@ def run_plan(run: Run, left_out: Mapping[str, str], begin: Begin = begin_step) -
     run.log = run.observer.began(run.run_id, run.plan.root, run.store.location)
     with run.cleanup, run.stopping_on_sigterm():
         if not run.changes_served:  # A promotion has settled which steps deploy already.
-            deployed.remember_marks(run.store, run.front_end.plan, run.setup.deploy_steps)
-            marked = deployed.with_remembered_marks(run.store, run.front_end.plan)
+            deploy_steps.remember_marks(run.store, run.front_end.plan, run.setup.deploy_steps)
+            marked = deploy_steps.with_remembered_marks(run.store, run.front_end.plan)
             run.plan = run.plan.with_deploy_steps(node.id for node in marked.nodes if node.declared.side_effects)
             left_out = {**left_out, **({} if run.rules.touches_production else run.plan.held_back())}
         if not run.rules.touches_production:
             publishing.refuse_publishers(node for node in run.plan.nodes if node.id not in left_out)
-        recorded.record_run(run)
+        provenance.record_run(run)
         sharing.check_namespace(run)
         sharing.freeze_inputs(run, [node for node in run.plan.nodes if node.id not in left_out])
         steps = _Schedule(run, run.plan.nodes, left_out, begin).run()
@@ -49,7 +51,7 @@ def run_step(run: Run, node: Node) -> Step:
 
 
 def _is_guarded(plan: Plan, node: Node) -> bool:
-    return node.deploys or (node.is_later and plan.may_deploy(node) and not deployed.only_checks(plan, node))
+    return node.deploys or (node.is_later and plan.may_deploy(node) and not deploy_steps.only_checks(plan, node))
 
 
 def _check_before_deploying(run: Run, step: Node) -> None:
@@ -143,7 +145,8 @@ class _Schedule:
         run, has_failed = self._run, node.id in self._failures
         was_killed = run.stopped is not None or (run.trial is not None and run.death and run.death.status < 0)
         is_blocked = not self._failures.keys().isdisjoint(set(node.upstream).difference(node.tolerates))
-        stops = run.plan.kind == TFX or was_killed or has_failed or is_blocked or node.deploys or run.changes_served
+        stops_all = run.plan.dialect.stops_at_first_failure or was_killed or run.changes_served
+        stops = stops_all or has_failed or is_blocked or node.deploys
         return f"{self._first_failure} failed" if stops else None
 
     def _has_free_place(self) -> bool:

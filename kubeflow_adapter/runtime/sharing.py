@@ -10,12 +10,12 @@ from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.plan import Node
 from kubeflow_adapter.results import Change
 from kubeflow_adapter.runtime import inputs
-from kubeflow_adapter.runtime.external_data import data_of, frozen_data_of
-from kubeflow_adapter.runtime.memory import Memory
+from kubeflow_adapter.runtime.inputs import data_of, frozen_data_of
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import instances, names, notes
-from kubeflow_adapter.store.client import Store, text_of
-from kubeflow_adapter.store.queries import Context
+from kubeflow_adapter.store import instances, notes
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.facts import Facts
+from kubeflow_adapter.store.records import Parts, StoredExperiment
 
 
 def freeze_inputs(run: Run, nodes: Sequence[Node]) -> None:
@@ -25,17 +25,17 @@ def freeze_inputs(run: Run, nodes: Sequence[Node]) -> None:
         for node in nodes:
             inputs.freeze_history(run, node)
             with contextlib.suppress(Exception):  # If the data is at fault, its step will say so.
-                frozen_data_of(run, node, run.memory)
+                frozen_data_of(run, node, run.facts)
         return True
 
     if run.rules.freezes_inputs:
-        run.memory.frozen(notes.everything(), freeze_all)
+        run.facts.frozen(notes.everything(), freeze_all)
     check_loaded_files(run)
 
 
 def check_loaded_files(run: Run) -> None:
     if run.rules.freezes_inputs:
-        refuse_changes(run.memory.changes_to(_loaded_files(run)))
+        refuse_changes(run.facts.changes_to(_loaded_files(run)))
 
 
 def refuse_changes(changes: Sequence[Change]) -> None:
@@ -79,9 +79,11 @@ def check_data(run: Run, nodes: Sequence[Node]) -> None:
         return
     own = instances.known_instance_of(store, identity, assignment)
     number, latest = instances.latest(store, identity, assignment)
-    (experiment,) = store.find("context", [instances.experiment_subject(identity, latest if own is None else own)])
+    (experiment,) = store.contexts_for(
+        StoredExperiment, [instances.experiment_subject(identity, latest if own is None else own)]
+    )
     changes = _data_changes(run, experiment, nodes) if experiment else []
-    if not changes:
+    if not (experiment and changes):
         return
     cause = f"since {identity.experiment_name} began, {key.summary(changes)}"
     if own is not None or any(trial.state == results.RUNNING for trial in trials.read_sweep(store, experiment).trials):
@@ -91,23 +93,23 @@ def check_data(run: Run, nodes: Sequence[Node]) -> None:
         run.warn(f"{cause}. So its later trials use the new data, and are kept apart as the instance {instance}")
 
 
-def _data_changes(run: Run, experiment: Context, nodes: Sequence[Node]) -> list[Change]:
+def _data_changes(run: Run, experiment: StoredExperiment, nodes: Sequence[Node]) -> list[Change]:
     before: dict[str, str] = {}
     now: dict[str, str] = {}
     for node in nodes:
         try:
-            frozen = frozen_data_of(run, node, Memory(run.store, experiment.id))
-            now |= data_of(run, node, {}, Memory(run.store)).digests
+            frozen = frozen_data_of(run, node, Facts(run.store, experiment.id))
+            now |= data_of(run, node, {}, Facts(run.store)).digests
         except StoreUnavailable:
             raise
         except Exception:  # If the data is at fault, its step will say so.
             continue
         before |= frozen.digests
-    loaded = Memory(run.store, experiment.id).changes_to(_loaded_files(run))
+    loaded = Facts(run.store, experiment.id).changes_to(_loaded_files(run))
     return key.changes({"data": before}, {"data": now}) + loaded
 
 
-def _loaded_files(run: Run) -> key.Parts:
+def _loaded_files(run: Run) -> Parts:
     return run.loading.contents(run.store) if run.loading else {}
 
 
@@ -115,4 +117,4 @@ def _namespaces_of_last_steps(run: Run) -> set[str]:
     """Runs of an earlier release did not record their namespace for the pipeline, but their steps have it."""
     last = run.store.notes(notes.last_computed(run.plan.name, node.id) for node in run.plan.nodes)
     executions = run.store.executions(filter(None, last)).values()
-    return {text_of(execution, names.POD_NAMESPACE) for execution in executions} - {""}
+    return {execution.namespace for execution in executions} - {""}

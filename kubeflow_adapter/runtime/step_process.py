@@ -6,7 +6,6 @@ import dataclasses
 import os
 import signal
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Mapping, Sequence
@@ -15,20 +14,21 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 
 from kubeflow_adapter import redaction
+from kubeflow_adapter.cache.watching import seccomp, step, syscalls
+from kubeflow_adapter.cache.watching.step import Observation
 from kubeflow_adapter.errors import AdapterError, ServiceAway, StoreUnavailable
-from kubeflow_adapter.observation import seccomp, step, syscalls
-from kubeflow_adapter.observation.step import Observation
+from kubeflow_adapter.files.system import Refused
 from kubeflow_adapter.pipeline.plan import Node
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import describe
-from kubeflow_adapter.runtime import forking, metrics
-from kubeflow_adapter.runtime.forking import GRACE_SECONDS, Parent
-from kubeflow_adapter.runtime.forkserver import Ended, ForkServer, ServerLost
-from kubeflow_adapter.runtime.frontend import Loader, Produced, StepRequest
+from kubeflow_adapter.processes import forking
+from kubeflow_adapter.processes.forking import GRACE_SECONDS, Parent
+from kubeflow_adapter.processes.forkserver import Ended, ForkServer, ServerLost
+from kubeflow_adapter.processes.log_filter import LogFilter
+from kubeflow_adapter.processes.reports import Relay, Reported, Reports, reporting_to
+from kubeflow_adapter.processes.signals import StepDied, Stopped, Terminated, on_sigterm, raise_terminated
+from kubeflow_adapter.runtime.front_end import Loader, Produced, StepRequest
 from kubeflow_adapter.runtime.loaded import LoadedPipeline, Surroundings, loading
-from kubeflow_adapter.runtime.log_filter import LogFilter
-from kubeflow_adapter.runtime.stops import StepDied, Stopped, Terminated, on_sigterm, raise_terminated
-from kubeflow_adapter.s3.client import Refused
 
 
 class StepFailed(AdapterError):
@@ -55,13 +55,6 @@ class _Watchable:
 
 
 @dataclass(frozen=True)
-class _Reported:
-    """The step waits for an answer to this: None to go on, or a `Stopped` to raise."""
-
-    values: Mapping[str, str]
-
-
-@dataclass(frozen=True)
 class _Finished:
     outcome: Produced | BaseException
     imported: Sequence[str]
@@ -79,7 +72,7 @@ class StepProcess:
         self,
         server: ForkServer,
         request: StepRequest,
-        reports: metrics.Reports,
+        reports: Reports,
         imported: list[str],
         observation: Observation,
         reload: Reload | None = None,
@@ -127,13 +120,13 @@ class StepProcess:
             self._child.signal(signal.SIGTERM)
             deadline = time.monotonic() + GRACE_SECONDS
             while self._child.ended is None and time.monotonic() < deadline:
-                if isinstance(self._child.receive(timeout=0.1), _Reported | _Watchable):
+                if isinstance(self._child.receive(timeout=0.1), Reported | _Watchable):
                     self._child.send(None)
             self._child.signal(signal.SIGKILL)
             while self._child.ended is None:
                 self._child.receive()
 
-    def _handle(self, message: _Watchable | _Reported | _Finished) -> None:
+    def _handle(self, message: _Watchable | Reported | _Finished) -> None:
         if isinstance(message, _Watchable):
             self._child.send(can_read := syscalls.can_read(message.process, message.address))
             listener = self._child.take_descriptor() if can_read else syscalls.UNREADABLE
@@ -173,7 +166,7 @@ def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reloa
     newest, has_other_code = forking.newest_module(), False
     loaded: LoadedPipeline = parent.inherited
     outcome: Produced | BaseException
-    reporter = _Reporter(parent.line)
+    reporter = Relay(parent.line)
     if may_filter and request.watch and _hand_over_system_calls(parent.line):
         request = dataclasses.replace(request, watch=dataclasses.replace(request.watch, is_supervised=True))
     os.register_at_fork(after_in_child=parent.line.close)
@@ -182,7 +175,7 @@ def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reloa
             if reload is not None:
                 loaded = _load_again(reload)
                 has_other_code = not any(node.code.entries == request.node.code.entries for node in loaded.digested)
-            _until_exit.enter_context(metrics.reporting_to(metrics_file, reporter))
+            _until_exit.enter_context(reporting_to(metrics_file, reporter))
             request = _until_exit.enter_context(loaded.running(request))
             outcome = loaded.front_end.execute(request)
     except (Stopped, KeyboardInterrupt, StoreUnavailable, StepDied) as error:
@@ -217,18 +210,3 @@ def _load_again(reload: Reload) -> LoadedPipeline:
     for node in reload.digested:
         loaded.with_own_code(node)
     return loaded
-
-
-class _Reporter:
-    """Shows each report to the run as it is made, so that early stopping can end the step right there."""
-
-    def __init__(self, line: Connection) -> None:
-        self._line = line
-        self.lock = threading.Lock()  # The step may report from several threads.
-
-    def __call__(self, values: Mapping[str, str]) -> None:
-        with self.lock:
-            self._line.send(_Reported(values))
-            stopped = self._line.recv()
-        if stopped is not None:
-            raise stopped

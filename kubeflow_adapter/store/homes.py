@@ -15,7 +15,8 @@ from kubeflow_adapter.values import with_texts
 
 @dataclass(frozen=True)
 class Homes:
-    """
+    """The folders that a project has been in.
+
     Attributes:
         folders: Each that the project has been in, oldest first. It is empty if the store is not inside one.
         current: The one that it is in now.

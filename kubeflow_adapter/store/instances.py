@@ -9,11 +9,12 @@ and Kubernetes gives every pod that Service's address. A new address therefore m
 
 import os
 
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.objective import Assignment
-from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, json_of
+from kubeflow_adapter.store import notes
+from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.notes import Subject
+from kubeflow_adapter.store.records import StoredExperiment
 
 INJECTED, MANIFEST = "injected-", "manifest-"
 """The instances that start so are written in a file, which can be applied more than once."""
@@ -48,7 +49,7 @@ def known_instance_of(store: Store, identity: Identity, assignment: Assignment) 
 
 def latest(store: Store, identity: Identity, assignment: Assignment) -> tuple[int, str]:
     """The number and the name of the newest instance."""
-    number = max(store.last_of("context", _series(identity, assignment))[0], 1)
+    number = max(store.last_note(_series(identity, assignment))[0], 1)
     return number, _name(assignment, number)
 
 
@@ -65,11 +66,11 @@ def experiment_subject(identity: Identity, instance: str) -> Subject:
 
 def _number_for_address(store: Store, identity: Identity, assignment: Assignment) -> int:
     series, address = _series(identity, assignment), _service_address(assignment)
-    number, last = store.last_of("context", series)
+    number, last = store.last_note(series)
     if not address:
         return max(number, 1)
-    last_address = None if last is None else json_of(last, names.VALUE)
-    if last is None and store.find("context", [experiment_subject(identity, assignment.instance)])[0]:
+    last_address = last
+    if last is None and store.contexts_for(StoredExperiment, [experiment_subject(identity, assignment.instance)])[0]:
         # The first instance was begun by trials that knew no address.
         number, last_address = 1, store.write_note([*series, 1], "")
     while last_address != address:

@@ -5,13 +5,16 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import quote, unquote, urlsplit
 
+from google.protobuf.message import Message
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.storage import is_remote, scheme_of, write_text
+from kubeflow_adapter.files import file_system_for
+from kubeflow_adapter.files.paths import scheme_of
+from kubeflow_adapter.files.text import write_text
 from kubeflow_adapter.store.names import STATE_FOLDER_NAME
 
 STATE_FOLDER = Path(STATE_FOLDER_NAME)
@@ -28,7 +31,7 @@ _FORMS = "a SQLite path, sqlite:///PATH, mysql://USER@HOST/DB, postgresql://USER
 
 def log_folder(root: str) -> Path:
     """Beside a run's outputs, unless those are remote."""
-    return Path(STATE_FOLDER if is_remote(root) else root, "logs").absolute()
+    return Path(root if file_system_for(root).is_local else STATE_FOLDER, "logs").absolute()
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +90,19 @@ class Location:
         return self.kind == "grpc" and self.config.HasField("ssl_config")
 
     @property
+    def address(self) -> tuple[str, int]:
+        """The host and the port of a gRPC store."""
+        return self.config.host, self.config.port
+
+    @property
+    def has_client_key(self) -> bool:
+        return self.uses_tls and bool(self.config.ssl_config.client_key)
+
+    @property
+    def has_own_authority(self) -> bool:
+        return self.uses_tls and bool(self.config.ssl_config.custom_ca)
+
+    @property
     def path(self) -> Path:
         """The file of a SQLite store."""
         name = self.config.sqlite.filename_uri
@@ -111,6 +127,15 @@ class Location:
         return f"{self.kind}://{user}{address}/{quote(database, safe='')}"
 
 
+class _Located(Protocol):
+    @property
+    def location(self) -> Location: ...
+
+
+StoreLike = str | os.PathLike[str] | Location | Message | _Located | None
+"""A URL, a SQLite path, an ML Metadata configuration, or a `KubeflowMetadataAdapter`."""
+
+
 def _last_store() -> str:
     """The first release wrote a whole path. In a copy of the folder, that leads back into the original."""
     written = _POINTER.read_text()
@@ -125,7 +150,7 @@ def _parse(url: str) -> mlmd.ConnectionConfig | mlmd.MetadataStoreClientConfig:
         return mlmd.ConnectionConfig(fake_database={})
     # The URL may hold a password, so no message repeats it.
     is_mistyped = re.match(r"[^/]*:.*@|(mysql|mariadb|postgres(ql)?|grpcs?)(\+\w+)?:", url) and not os.path.exists(url)
-    if url.startswith("sqlite:///") or not (is_remote(url) or is_mistyped):
+    if url.startswith("sqlite:///") or not (scheme_of(url) or is_mistyped):
         return _sqlite(url)
     written = scheme_of(url).lower()
     kind = written.partition("+")[0]  # As for SQLAlchemy, a driver may follow. ML Metadata has its own.

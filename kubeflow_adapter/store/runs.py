@@ -6,6 +6,7 @@ from typing import Any
 
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.values import from_fields
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class RunRecord:
             return None
         for values in store.appended_notes(notes.values_of_tasks(pipeline, run_id)):
             stored["parameters"] |= values
-        return cls(**{name: value for name, value in stored.items() if name in cls.__dataclass_fields__})
+        return from_fields(cls, stored)
 
     def write(self, store: Store, pipeline: str, run_id: str) -> None:
         store.revise_note(notes.run_record(pipeline, run_id), asdict(self))

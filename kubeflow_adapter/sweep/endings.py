@@ -1,25 +1,28 @@
 """Store how a trial ended. Its steps are summed up on its context, so that listing trials reads no execution."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from kubeflow_adapter import results
 from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.files import is_out_of_order
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run
-from kubeflow_adapter.objective import Assignment
+from kubeflow_adapter.pipeline.scoring import check_one_giver
+from kubeflow_adapter.processes.signals import Terminated
 from kubeflow_adapter.results import RunResult, Step, Trial
-from kubeflow_adapter.runtime.attempt import close_own_attempts
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.runtime.scoring import check_one_giver
-from kubeflow_adapter.runtime.stops import Terminated
-from kubeflow_adapter.storage import is_out_of_order
-from kubeflow_adapter.store import names
+from kubeflow_adapter.runtime.step.attempt import close_own_attempts
 from kubeflow_adapter.store.attempts import mark_dead
-from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.queries import Context
-from kubeflow_adapter.store.trials import ensure_groups, update_context
-from kubeflow_adapter.values import to_json
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import (
+    Outcome,
+    StoredTrial,
+)
+from kubeflow_adapter.store.trials import ensure_trial
 
 _LONGEST_START = 60  # If a trial takes longer than this to reach its first step, it was waiting for a node.
 
@@ -34,19 +37,21 @@ def conclude(run: Run, result: RunResult) -> Trial:
         raise run.stopped
     if run.death is not None and run.death.status < 0:
         raise run.death
-    metrics, objective, trial = metrics_of_run(result.steps), run.assignment.objective, run.groups[-1]
+    metrics, objective, trial = metrics_of_run(result.steps), run.assignment.objective, run.trial
+    assert trial is not None
     if run.stopped:
         ended = end_trial(run.store, trial, results.EARLY_STOPPED, result.steps)
     elif result.failure:
         refused = next((step for step in result.steps if step.refused), None)
         cut_off = not refused and is_out_of_order(run.plan.root, result.failure.error or "")
-        why = {names.CUT_OFF: cut_off or None, names.REFUSED: refused and refused.error}
-        ended = end_trial(run.store, trial, results.FAILED, result.steps, **why)
+        ended = end_trial(
+            run.store, trial, results.FAILED, result.steps, cut_off=cut_off, refused=refused and refused.error
+        )
     elif ambiguity := _ambiguity(run, result.steps):
-        ended = end_trial(run.store, trial, results.FAILED, result.steps, error=ambiguity, **{names.REFUSED: ambiguity})
+        ended = end_trial(run.store, trial, results.FAILED, result.steps, error=ambiguity, refused=ambiguity)
     elif objective and objective.metric not in metrics:
         error = f"it did not report {objective.metric}. It reported: {listing(sorted(metrics), 50)}."
-        ended = end_trial(run.store, trial, results.FAILED, result.steps, error=error, **{names.LACKED_OBJECTIVE: True})
+        ended = end_trial(run.store, trial, results.FAILED, result.steps, error=error, lacked_objective=True)
     else:
         ended = end_trial(run.store, trial, results.SUCCEEDED, result.steps)
     return trials.read_trial(run.store, ended)
@@ -62,42 +67,27 @@ def _ambiguity(run: Run, steps: Sequence[Step]) -> str:
     return ""
 
 
-def lacked_objective(trial: Context) -> bool:
-    """Whether all of a trial's steps succeeded, and none of them reported the objective."""
-    return json_of(trial, names.OUTCOME, {}).get(names.LACKED_OBJECTIVE, False)
-
-
-def was_cut_off(trial: Context) -> bool:
-    """Whether the store, the disk or the sweep's time ran out under a trial. That says nothing about its parameters."""
-    return json_of(trial, names.OUTCOME, {}).get(names.CUT_OFF, False)
-
-
-def is_unfinished(trial: Context) -> bool:
+def is_unfinished(trial: StoredTrial) -> bool:
     """Whether a sweep that resumes should start it again. Its pod is told to end when the sweep's Job is deleted."""
-    was_told_to_end = json_of(trial, names.OUTCOME, {}).get(names.TOLD_TO_END, False)
-    return (
-        text_of(trial, names.STATE) in ("", results.RUNNING)
-        or was_cut_off(trial)
-        or was_told_to_end
-        or bool(trials.refusal_of(trial))
-    )
+    outcome = trial.outcome or Outcome()
+    return trial.state in ("", results.RUNNING) or outcome.cut_off or outcome.told_to_end or bool(outcome.refused)
 
 
 def record_crash(
-    store: Store, trial: Context, cause: str, log: str | None, is_cut_off: bool = False, state: str = results.FAILED
+    store: Store, trial: StoredTrial, cause: str, log: str | None, is_cut_off: bool = False, state: str = results.FAILED
 ) -> None:
     """For the sweep loop, when a trial's process is gone and has not stored an ending."""
     for execution in store.executions_in(trial):
         mark_dead(store, execution, cause)
     steps = latest_attempts(trials.steps_of(store, trial))
-    end_trial(store, trial, state, steps, error=cause, log=log, **{names.CUT_OFF: is_cut_off or None})
+    end_trial(store, trial, state, steps, error=cause, log=log, cut_off=is_cut_off)
 
 
 def record_failure(store: Store, cause: str, was_told_to_end: bool = False) -> None:
     """Store that this pod's trial was cut short, unless it had ended. A new pod may still resume it."""
     trial = own_trial(store)
-    if not text_of(trial, names.OUTCOME):
-        _cut_short(store, trial, results.FAILED, cause, **{names.TOLD_TO_END: was_told_to_end or None})
+    if not trial.outcome:
+        _cut_short(store, trial, results.FAILED, cause, told_to_end=was_told_to_end)
 
 
 def record_early_stop(store: Store) -> None:
@@ -105,32 +95,31 @@ def record_early_stop(store: Store) -> None:
     _cut_short(store, own_trial(store), results.EARLY_STOPPED, "Katib stopped it early")
 
 
-def own_trial(store: Store) -> Context:
+def own_trial(store: Store) -> StoredTrial:
     """The context of the trial that this process's environment names."""
-    return ensure_groups(store, Identity.from_environment(), Assignment.from_environment())[-1]
+    return ensure_trial(store, Identity.from_environment(), Assignment.from_environment())
 
 
-def _cut_short(store: Store, trial: Context, state: str, cause: str, **known: object) -> None:
+def _cut_short(store: Store, trial: StoredTrial, state: str, cause: str, **known: object) -> None:
     close_own_attempts(store, trial, cause)
     steps = latest_attempts(trials.steps_of(store, trial))
     end_trial(store, trial, state, steps, error=cause, pod=Identity.from_environment().pod_name, **known)
 
 
-def end_trial(store: Store, trial: Context, state: str, steps: Sequence[Step], **known: object) -> Context:
-    outcome = (
-        trials.summary_of(steps)
-        | _costs(trial, steps)
-        | {name: value for name, value in known.items() if value is not None}
-    )
-    texts = {names.STATE: state, names.TRIAL_METRICS: to_json(metrics_of_run(steps)), names.OUTCOME: to_json(outcome)}
-    return update_context(store, trial.id, texts)
+def end_trial(store: Store, trial: StoredTrial, state: str, steps: Sequence[Step], **known: Any) -> StoredTrial:
+    """`known` has fields of the `Outcome`. One that is None is left to the steps."""
+    given = _costs(trial, steps) | {name: value for name, value in known.items() if value is not None}
+    with store.editing(trial) as ended:
+        ended.state, ended.metrics = state, metrics_of_run(steps)
+        ended.outcome = dataclasses.replace(trials.summary_of(steps), **given)
+    return ended
 
 
-def _costs(trial: Context, steps: Sequence[Step]) -> dict[str, object]:
+def _costs(trial: StoredTrial, steps: Sequence[Step]) -> dict[str, Any]:
     """A step that was reused costs what it did when it was computed."""
     done = [step for step in steps if step.execution_id and step.ended]
     seconds = {step.node: round(step.saved_seconds or step.seconds, 3) for step in done}
     if done and all(step.attempt == 1 for step in done):  # Otherwise the trial was resumed, maybe days later.
         first = min(step.started for step in done)
-        seconds[""] = round(min(max(first - trial.create_time_since_epoch / 1000, 0), _LONGEST_START), 3)
-    return {names.SECONDS: seconds, names.STORED: [step.node for step in done if step.succeeded]}
+        seconds[""] = round(min(max(first - trial.created, 0), _LONGEST_START), 3)
+    return {"seconds": seconds, "stored": [step.node for step in done if step.succeeded]}

@@ -8,21 +8,23 @@ from dataclasses import asdict, dataclass
 
 from kubeflow_adapter import results
 from kubeflow_adapter.errors import Harmful
+from kubeflow_adapter.experiment import space
+from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.experiment.space import Values
+from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.katib import space
-from kubeflow_adapter.katib.space import Values
-from kubeflow_adapter.katib.spec import Experiment
 from kubeflow_adapter.lineage import trials
-from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.results import Step, Sweep, Trial
-from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.queries import Context
-from kubeflow_adapter.store.trials import add_warning, ensure_groups
+from kubeflow_adapter.store import notes
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import (
+    StoredTrial,
+)
+from kubeflow_adapter.store.trials import add_warning, ensure_trial
 from kubeflow_adapter.sweep import endings, samplers
-from kubeflow_adapter.sweep.ledger import Ending, Ledger
+from kubeflow_adapter.sweep.history import Ending, History
+from kubeflow_adapter.sweep.samplers.tried import Reach
 from kubeflow_adapter.sweep.starter import Activity, Event, TrialExited, TrialStarter
-from kubeflow_adapter.sweep.tried import Reach
 from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
 from kubeflow_adapter.values import duration
 
@@ -37,7 +39,7 @@ def parallelism(experiment: Experiment) -> int:
 
 
 @dataclass(frozen=True)
-class Course:
+class LoopPlan:
     """All that the loop needs to know beyond the Experiment. On a cluster, its fields are stored.
 
     Attributes:
@@ -62,43 +64,44 @@ class Course:
 @dataclass
 class _Active:
     number: int  # Its place among the experiment's trials.
-    context: Context
+    context: StoredTrial
     starts: int = 0
     stop_at: float = math.inf
     stopped_because: str | None = None
 
 
 class SweepLoop:
-    """
+    """Asks the sampler for values, starts a trial for each, and counts the trials as they end.
+
     Attributes:
         earlier: The trials that had ended before this loop was made.
     """
 
     def __init__(
-        self, store: Store, experiment: Experiment, course: Course, starter: TrialStarter, watcher: Watcher
+        self, store: Store, experiment: Experiment, loop_plan: LoopPlan, starter: TrialStarter, watcher: Watcher
     ) -> None:
-        self._store, self._experiment, self._course = store, experiment, course
-        self._starter, self._watcher, self._context = starter, watcher, store.context(course.context_id)
-        self._sampler, self._ledger = (
-            samplers.sampler_for(experiment, course.seed, course.reach),
-            Ledger(store, experiment),
+        self._store, self._experiment, self._plan = store, experiment, loop_plan
+        self._starter, self._watcher, self._context = starter, watcher, store.experiment(loop_plan.context_id)
+        self._sampler, self._history = (
+            samplers.sampler_for(experiment, loop_plan.seed, loop_plan.reach),
+            History(store, experiment),
         )
         self._active: dict[str, _Active] = {}
         self._unfinished: list[_Active] = []
-        self._tried_first, self._warned = list(course.tried_first), 0
-        self._times_computed = dict.fromkeys(course.shared, 0)
+        self._tried_first, self._warned = list(loop_plan.tried_first), 0
+        self._times_computed = dict.fromkeys(loop_plan.shared, 0)
         self.earlier: list[Trial] = []
         running = starter.running()
-        for trial in store.children_of(self._context):
+        for trial in store.trials_of(self._context):
             self._take_in(trial, running)
 
     @property
     def total(self) -> int | None:
         """How many trials it will have at most. None if only a goal or the time can end it."""
-        tried, limits = self._ledger.tried, [self._experiment.spec.max_trial_count]
+        tried, limits = self._history.tried, [self._experiment.spec.max_trial_count]
         if samplers.uses_up_its_space(self._experiment) and (size := space.grid_size(self._experiment.spec.parameters)):
             limits.append(size + sum(not trial.values for trial in tried))
-        most = min(filter(None, limits), default=None) if self._course.starts_new else len(tried)
+        most = min(filter(None, limits), default=None) if self._plan.starts_new else len(tried)
         return most and max(most, len(tried))
 
     def run(self) -> Sweep:
@@ -131,48 +134,48 @@ class SweepLoop:
             return "it reached its time limit before any trial had a result. Run it again to go on"
         return f"no trial gave a number for {self._experiment.objective.metric}"
 
-    def _take_in(self, trial: Context, running: Collection[str]) -> None:
-        values, name = json_of(trial, names.PARAMETERS), text_of(trial, names.NAME)
-        if text_of(self._context, names.ROUND):
+    def _take_in(self, trial: StoredTrial, running: Collection[str]) -> None:
+        values, name = trial.parameters, trial.given_name
+        if self._context.round_number:
             values = space.within_space(self._experiment, values)
-        number = self._ledger.add(values)
+        number = self._history.add(values)
         if name in running:  # Between two of its pods, the store may say that it has failed.
             self._start(_Active(number, trial))
         elif not endings.is_unfinished(trial):
-            self.earlier.append(self._ledger.count(number, trial))
+            self.earlier.append(self._history.count(number, trial))
         elif values:
             self._unfinished.append(_Active(number, trial))
         else:
             endings.record_crash(self._store, trial, "it had not ended when its values left the search space", None)
-            self.earlier.append(self._ledger.count(number, self._store.context(trial.id)))
+            self.earlier.append(self._history.count(number, self._store.trial(trial.id)))
 
     @property
     def _is_time_up(self) -> bool:
-        return time.time() >= (self._course.ends_at or math.inf)
+        return time.time() >= (self._plan.ends_at or math.inf)
 
     def _reason_to_end(self) -> Ending | None:
-        ending = self._ledger.reason_to_end()
+        ending = self._history.reason_to_end()
         if self._is_time_up and not (ending and ending.is_failure):
             return Ending("it reached its time limit")
-        if not (self._course.starts_new or (ending and ending.is_failure)):
+        if not (self._plan.starts_new or (ending and ending.is_failure)):
             return Ending("no failed trial is left to run again")
         return ending
 
     def _next_trial(self) -> _Active | None:
-        if self._unfinished and not (self._ledger.cut_off or self._ledger.refusal or self._is_time_up):
+        if self._unfinished and not (self._history.cut_off or self._history.refusal or self._is_time_up):
             return self._unfinished.pop(0)
         if self._reason_to_end() or (values := self._next_values()) is None:
             return None
         name = f"{self._experiment.metadata.name}-{''.join(secrets.choice(_NAME_ALPHABET) for _ in range(8))}"
-        context = ensure_groups(self._store, self._identity(name), self._assignment(values))[-1]
-        return _Active(self._ledger.add(values), context)
+        context = ensure_trial(self._store, self._identity(name), self._assignment(values))
+        return _Active(self._history.add(values), context)
 
     def _next_values(self) -> Values | None:
         while self._tried_first:
             values = self._tried_first.pop(0)
-            if all(trial.values != values for trial in self._ledger.tried):
+            if all(trial.values != values for trial in self._history.tried):
                 return values
-        return self._sampler.next(self._ledger.tried)
+        return self._sampler.next(self._history.tried)
 
     def _identity(self, trial: str) -> Identity:
         metadata = self._experiment.metadata
@@ -180,9 +183,9 @@ class SweepLoop:
 
     def _assignment(self, values: Values) -> Assignment:
         instance, experiment, rule = (
-            text_of(self._context, names.INSTANCE),
+            self._context.instance,
             self._experiment,
-            self._ledger.stopping.rule(),
+            self._history.stopping.rule(),
         )
         stopping = asdict(rule) if rule else None
         return Assignment(
@@ -190,11 +193,11 @@ class SweepLoop:
         )
 
     def _start(self, trial: _Active) -> None:
-        name, values = text_of(trial.context, names.NAME), json_of(trial.context, names.PARAMETERS)
+        name, values = trial.context.given_name, trial.context.parameters
         self._active[name] = trial
         trial.starts += 1
         trial.stop_at = min(
-            trial.stop_at, self._course.ends_at or math.inf, time.time() + (self._course.deadline or math.inf)
+            trial.stop_at, self._plan.ends_at or math.inf, time.time() + (self._plan.deadline or math.inf)
         )
         self._starter.start(self._identity(name), self._assignment(values))
         self._watcher.trial_began(name, values)
@@ -204,7 +207,7 @@ class SweepLoop:
         now = time.time()
         for name, trial in self._active.items():
             if trial.stop_at <= now:
-                late = f"it ran past its deadline of {duration(self._course.deadline or 0)}"
+                late = f"it ran past its deadline of {duration(self._plan.deadline or 0)}"
                 trial.stopped_because = trial.stopped_because or (_TIME_IS_UP if self._is_time_up else late)
                 trial.stop_at = now + _SECONDS_TO_END
                 self._starter.stop(name)
@@ -238,8 +241,8 @@ class SweepLoop:
             return
         else:
             endings.record_crash(store, trial.context, cause or exited.error, exited.log, exited.was_cut_off)
-        self._watcher.trial_ended(self._ledger.count(trial.number, store.context(trial.context.id)))
-        for warning in list(self._ledger.warnings)[self._warned :]:
+        self._watcher.trial_ended(self._history.count(trial.number, store.trial(trial.context.id)))
+        for warning in list(self._history.warnings)[self._warned :]:
             self._warned += 1
             self._watcher.warn(warning)
             add_warning(store, self._context, warning)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from IPython.display import DisplayHandle
 
 from kubeflow_adapter import results
-from kubeflow_adapter.objective import Objective
-from kubeflow_adapter.render import notebook, text
-from kubeflow_adapter.results import Step, Sweep, Trial
+from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.results import Step, Sweep, Trial, text
+from kubeflow_adapter.results.sweeps import sweep_table
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.sweep.preview import Preview
 from kubeflow_adapter.sweep.watcher import Watcher
@@ -66,4 +66,4 @@ class NotebookProgress(Watcher):
         best = results.best_of(self._ended, objective)
         sweep = dataclasses.replace(self._sweep, best=best, trials=shown, warnings=self._warnings)
         heading = f"{sweep.experiment}: {len(self._ended)}{self._total} trials; {text.tally(*self._steps.values())}"
-        self._display.update({"text/html": notebook.sweep_table(sweep, heading), "text/plain": heading}, raw=True)
+        self._display.update({"text/html": sweep_table(sweep, heading), "text/plain": heading}, raw=True)

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.results import Step
 
 
@@ -37,7 +37,7 @@ Event = Activity | Step | TrialExited
 
 
 class TrialStarter(Protocol):
-    """Runs trials somewhere. `local/starter.py` forks them on this machine, and `scheduler/jobs.py` makes Jobs.
+    """Runs trials somewhere. `local/starter.py` forks them on this machine, and `remote/scheduler/jobs.py` makes Jobs.
 
     A trial runs `sweep/trial.py` with its identity and its assignment in its environment, and writes its steps and
     its ending to the store itself. The loop reads results from the store, so events serve only to show progress

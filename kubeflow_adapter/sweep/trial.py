@@ -2,24 +2,24 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 from kubeflow_adapter import frontends, results
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.processes.forkserver import ForkServer
 from kubeflow_adapter.runtime import sharing
-from kubeflow_adapter.runtime.forkserver import ForkServer
 from kubeflow_adapter.runtime.isolation import step_executor
-from kubeflow_adapter.runtime.recorded import PodSettings, env_digests_of, stored_form
+from kubeflow_adapter.runtime.provenance import PodSettings, env_digests_of, stored_form
 from kubeflow_adapter.runtime.rules import rules_for
 from kubeflow_adapter.runtime.run import Observer, Run, trial_run_id
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.queries import Context
-from kubeflow_adapter.store.trials import update_context
-from kubeflow_adapter.values import to_json
+from kubeflow_adapter.store.records import (
+    StoredTrial,
+)
 
 
 @contextlib.contextmanager
@@ -49,19 +49,23 @@ def opened(
             texts = [
                 binding.name for binding in (*prepared.bindings, *loaded.argument_bindings) if binding.type == "str"
             ]
-            record_running(store, run.groups[-1], {names.TEXT_PARAMETERS: to_json(texts)})
+            assert run.trial is not None
+            record_running(store, run.trial, texts)
             _record_setup(run, pods)
             with run.showing_life():
                 yield run, prepared.left_out
 
 
-def record_running(store: Store, trial: Context, more: Mapping[str, str] | None = None) -> None:
-    no_longer = dict.fromkeys((names.OUTCOME, names.TRIAL_METRICS, names.EARLIER_CODE, names.GONE), "")
-    update_context(store, trial.id, {names.STATE: results.RUNNING, **no_longer, **(more or {})})
+def record_running(store: Store, trial: StoredTrial, text_parameters: Sequence[str] | None = None) -> None:
+    with store.editing(trial) as edited:
+        edited.state, edited.outcome, edited.metrics = results.RUNNING, None, {}
+        edited.earlier_code, edited.is_gone = "", False
+        if text_parameters is not None:
+            edited.text_parameters = text_parameters
 
 
 def _record_setup(run: Run, pods: PodSettings | None) -> None:
-    subject = notes.setup(run.groups[0].id)
+    subject = notes.setup(run.sweep_context.id)
     if run.store.note(subject) is None:
         working_folder = "" if pods else os.getcwd()
         digests = env_digests_of(run.setup)

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kubeflow_adapter.cluster.settings import ALL_STEPS, KATIB, Cluster
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.katib.spec import API_VERSION
-from kubeflow_adapter.kube.cluster import ALL_STEPS, KATIB, Cluster
-from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.experiment.spec import API_VERSION
+from kubeflow_adapter.pipeline.setup import PipelineLike, Setup
 from kubeflow_adapter.results import Sweep
+from kubeflow_adapter.store.location import StoreLike
 from kubeflow_adapter.sweep.local import run_sweep
 from kubeflow_adapter.sweep.watcher import Watcher
 from kubeflow_adapter.values import Duration, as_text
@@ -20,7 +21,7 @@ _SPACE_FIELDS = ("min", "max", "step", "list", "distribution")
 
 
 def tune(
-    pipeline: Any,
+    pipeline: PipelineLike,
     *,
     name: str,
     parameters: Mapping[str, Any],
@@ -39,7 +40,7 @@ def tune(
     env_per_trial: Mapping[str, str] | None = None,
     arguments: Mapping[str, Any] | None = None,
     bind: Mapping[str, str | Sequence[str]] | None = None,
-    store: Any = None,
+    store: StoreLike = None,
     root: str | os.PathLike[str] | None = None,
     until: str | None = None,
     cache: bool = True,
@@ -120,7 +121,7 @@ def tune(
             The arguments that follow apply only there, and get a warning here.
         cluster: How the pods are set up.
         scheduler: `katib`, which is the default, or `kubernetes`, where a Job runs our own loop.
-        resources_per_trial: `cpu`, `memory` and `gpu` for each trial.
+        resources_per_trial: `cpu`, `facts` and `gpu` for each trial.
         retain_trials: Keep each finished trial's Job, and so its log.
         metrics_collector_config: Katib's collector, such as `{"kind": "StdOut"}`.
         wait: False returns as soon as the Experiment is created, with no trials.
@@ -133,22 +134,8 @@ def tune(
     spaces = {n: _as_space(space) for n, space in parameters.items()}
     searched = {n: space for n, space in spaces.items() if space}
     fixed = {n: value for n, value in parameters.items() if n not in searched}
-    env = env_per_trial or {}
-    setup = Setup(
-        pipeline,
-        arguments or {},
-        fixed,
-        bind or {},
-        store,
-        root,
-        env,
-        until,
-        cache,
-        enable_cache,
-        deploy_steps=deploy_steps,
-        reuse=reuse,
-        allow=allow,
-    )
+    fields = (arguments or {}, fixed, bind or {}, store, root, env_per_trial or {}, until, cache, enable_cache)
+    setup = Setup(pipeline, *fields, deploy_steps=deploy_steps, reuse=reuse, allow=allow)
     cluster = cluster or (Cluster(base_image) if base_image else None)
     if cluster and scheduler:
         cluster = dataclasses.replace(cluster, scheduler=scheduler)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from absl import logging
 
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.objective import Objective
+from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.results import Step, Sweep, Trial
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.sweep.preview import Preview

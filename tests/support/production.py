@@ -15,7 +15,7 @@ def stock_baseline(toy):
         made = tfx.dsl.Pipeline("toy", os.path.abspath("stock"), whole.metadata_connection_config, only)
         tfx.orchestration.LocalDagRunner().run(made)
     """)
-    (step,) = read_steps(toy.store, toy.store.get_executions()[:1])
+    (step,) = read_steps(toy.store, list(toy.store.every_execution())[-1:])
     assert step.node == "Baseline"
     return [artifact.uri for artifact in step.outputs.get("model", ())]
 

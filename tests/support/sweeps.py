@@ -4,9 +4,10 @@ import contextlib
 import math
 import random
 
-from kubeflow_adapter import Identity, Lineage, env, record_step, report_metrics
+from kubeflow_adapter import Identity, Lineage, record_step, report_metrics
+from kubeflow_adapter.experiment.objective import Assignment, Objective
 from kubeflow_adapter.lineage import trials
-from kubeflow_adapter.objective import Assignment, Objective
+from kubeflow_adapter.pipeline import env
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.trials import ensure_groups
 from kubeflow_adapter.sweep import endings

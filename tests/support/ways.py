@@ -5,7 +5,8 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kubeflow_adapter import LocalDagRunner, env
+from kubeflow_adapter import LocalDagRunner
+from kubeflow_adapter.pipeline import env
 from tests.support.workspace import PRELUDE
 
 PIPELINE = """

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from kubeflow_adapter.lineage import Lineage
+from kubeflow_adapter import Lineage
 from kubeflow_adapter.store.client import Store
 from tests.support.zygote import eventually
 

@@ -11,13 +11,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubeflow_adapter.runtime import forking, isolation
-from kubeflow_adapter.runtime.forkserver import ForkServer
+from kubeflow_adapter.processes import forking
+from kubeflow_adapter.processes.forkserver import ForkServer
+from kubeflow_adapter.runtime import isolation
 
 FOR_BOTH = [
     "kubeflow_adapter.sweep.local",
     "kubeflow_adapter.cli",
-    "kubeflow_adapter.sweep.production.rollback",
+    "kubeflow_adapter.production.rollback",
     "kubeflow_adapter.cli.progress",
     "optuna",
     __name__,
@@ -30,7 +31,7 @@ FOR_TFX = [
     "kubeflow_adapter.frontends.tfx.compiler",
     "kubeflow_adapter.frontends.tfx.execution",
     "kubeflow_adapter.frontends.tfx.evaluation",
-    "kubeflow_adapter.kfp.compiler",
+    "kubeflow_adapter.tfx_on_kfp.compiler",
     "kubeflow_adapter.sweep.remote.submission",
     *FOR_BOTH,
 ]

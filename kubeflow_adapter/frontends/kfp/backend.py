@@ -1,4 +1,4 @@
-"""The `Place` that is a KFP backend. Each task that has to be computed becomes a KFP run of its own."""
+"""The `TaskRunner` that is a KFP backend. Each task that has to be computed becomes a KFP run of its own."""
 
 import dataclasses
 import os
@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kubeflow_adapter import redaction
+from kubeflow_adapter.cache.watching import events
+from kubeflow_adapter.cluster import kfp_api
+from kubeflow_adapter.cluster.kfp_backend import KfpBackend
+from kubeflow_adapter.cluster.waiting import Stuck
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.frontends.kfp import backend_key, backend_spec
 from kubeflow_adapter.frontends.kfp.backend_results import Results
-from kubeflow_adapter.frontends.kfp.task import Call, Outcome, Task
+from kubeflow_adapter.frontends.kfp.task import Task, TaskCall, TaskResult
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.kube import kfp_api
-from kubeflow_adapter.kube.kfp_backend import KfpBackend
-from kubeflow_adapter.kube.obstacles import Stuck
-from kubeflow_adapter.observation import events
 
 
 class _TaskFailed(AdapterError):
@@ -23,8 +23,8 @@ class _TaskFailed(AdapterError):
 
 
 @dataclass(frozen=True)
-class BackendPlace:
-    """Its methods are described in `Place`.
+class BackendRunner:
+    """Its methods are described in `TaskRunner`.
 
     Attributes:
         variables: Those of `--env`, which every task gets.
@@ -42,7 +42,7 @@ class BackendPlace:
     def why_never_reused(self, task: Task) -> str:
         return backend_key.why_never_reused(task)
 
-    def run(self, call: Call) -> Outcome:
+    def run(self, call: TaskCall) -> TaskResult:
         if not backend_key.why_never_reused(call.task) and backend_key.may_fetch(call):
             events.tell(events.Kind.MAY_FETCH, "it runs on KFP, where we cannot see what it connects to")
         for cause in backend_key.warnings_of(call.task)[:1] if not backend_key.why_never_reused(call.task) else ():
@@ -50,7 +50,7 @@ class BackendPlace:
         with events.paused():  # What this process reads, such as its token, is nothing that the task depends on.
             return self._run_with_retries(call)
 
-    def _run_with_retries(self, call: Call) -> Outcome:
+    def _run_with_retries(self, call: TaskCall) -> TaskResult:
         # Each try is a run of its own. As KFP 2.17 is installed, it retries a pod that is lost, but not one that fails.
         runs = _Runs(self, call)
         runs.terminate()  # An earlier attempt whose pod was killed has left its run going.
@@ -66,12 +66,12 @@ class BackendPlace:
 class _Runs:
     """The KFP runs of one call. They are found by name, since SIGTERM may come before KFP's reply with the id."""
 
-    def __init__(self, place: BackendPlace, call: Call) -> None:
-        backend, identity = place.backend, Identity.from_environment()
-        pipeline, platform = backend_spec.spec_of(call, place.variables, backend.secrets)
+    def __init__(self, runner: BackendRunner, call: TaskCall) -> None:
+        backend, identity = runner.backend, Identity.from_environment()
+        pipeline, platform = backend_spec.spec_of(call, runner.variables, backend.secrets)
         self._task, self._tries = call.task, 0
-        self._hidden = {name: os.environ.get(name, "") for name in backend.secrets} | dict(place.variables)
-        self._kfp, self._results = kfp_api.Client(backend.endpoint, identity.namespace), Results(backend.store)
+        self._hidden = {name: os.environ.get(name, "") for name in backend.secrets} | dict(runner.variables)
+        self._kfp, self._results = kfp_api.KfpClient(backend.endpoint, identity.namespace), Results(backend.store)
         self._elsewhere = self._kfp.other_namespace()
         self._experiment_id = self._kfp.experiment_id(identity.experiment_name or call.pipeline)
         # KFP adds folders of its own below the attempt's, which is where `gc` looks for it.
@@ -85,7 +85,7 @@ class _Runs:
             None if self._elsewhere else backend.service_account,
         )
 
-    def try_once(self) -> Outcome:
+    def try_once(self) -> TaskResult:
         self._tries += 1
         request = self._request | {"description": f"{self._folder}, try {self._tries}"}
         try:

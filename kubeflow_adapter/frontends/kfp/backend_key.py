@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.errors import listing
+from kubeflow_adapter.files.paths import has_url
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
-from kubeflow_adapter.frontends.kfp.task import Call, Json, Task
+from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskCall
 from kubeflow_adapter.values import digest, texts_in
 
 # These say where, when and with how much a pod runs. Any other setting counts, even one that we do not know.
@@ -76,13 +76,13 @@ def deletes_claim(task: Task) -> bool:
     return _CLAIM_ACTIONS.get(task.container.get("image", "")) == "deletes"
 
 
-def may_fetch(call: Call) -> bool:
+def may_fetch(call: TaskCall) -> bool:
     """False only for a Python component that shows no sign of a client, a URL or a child process."""
     component = PythonComponent.of(call.task)
     if component is None or {Habit.NETWORK, Habit.NATIVE_CLIENT} & component.habits:
         return True
     given = texts_in([dict(call.given.parameters), list(call.task.container.get("env", ()))])
-    return any(map(storage.is_remote, given)) or bool(re.search(r"subprocess|os\.(system|popen)", component.source))
+    return has_url(given) or bool(re.search(r"subprocess|os\.(system|popen)", component.source))
 
 
 def named_claims(task: Task) -> set[str]:

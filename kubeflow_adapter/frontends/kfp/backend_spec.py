@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.frontends.kfp.task import Artifact, Call, Json, Task
+from kubeflow_adapter.files.paths import scheme_of
+from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskArtifact, TaskCall
 
 SCHEMES = ("s3", "minio", "gs", "oci")  # Those that KFP's launcher can fetch.
 
@@ -33,7 +33,7 @@ def check(task: Task, variables: Mapping[str, str]) -> None:
         _as_text(value, f"The value of --env {name}")
 
 
-def spec_of(call: Call, variables: Mapping[str, str], secrets: Mapping[str, str]) -> tuple[Json, Json | None]:
+def spec_of(call: TaskCall, variables: Mapping[str, str], secrets: Mapping[str, str]) -> tuple[Json, Json | None]:
     """The pipeline spec, and the platform spec if it needs one. The arguments are as for `with_variables`."""
     task, name = with_variables(call.task, variables, secrets), _kfp_name(call.task.name)
     parameters = {
@@ -84,7 +84,7 @@ def _list_inputs(task: Task) -> list[str]:
     return [name for name, definition in task.inputs("artifacts").items() if definition.get("isArtifactList")]
 
 
-def _inputs_to_import(call: Call) -> dict[str, Artifact]:
+def _inputs_to_import(call: TaskCall) -> dict[str, TaskArtifact]:
     lists = _list_inputs(call.task)
     return {
         f"{name}-{index}" if name in lists else name: artifact
@@ -119,8 +119,8 @@ def _with_claim_as_constant(mount: Json) -> Json:
     return {key: value for key, value in mount.items() if key != "runtimeValue"} | mount["runtimeValue"]
 
 
-def _importer_of(artifact: Artifact, subject: str) -> Json:
-    if storage.scheme_of(artifact.uri) not in SCHEMES:
+def _importer_of(artifact: TaskArtifact, subject: str) -> Json:
+    if scheme_of(artifact.uri) not in SCHEMES:
         raise BadInput(f"{subject} is at {artifact.uri!r}, which KFP cannot fetch. Put it on s3:// or minio://.")
     metadata = {name: value for name, value in artifact.metadata.items() if value is not None}  # KFP refuses a null.
     return {
@@ -131,8 +131,8 @@ def _importer_of(artifact: Artifact, subject: str) -> Json:
     }
 
 
-def _inputs_as_json(call: Call) -> str:
-    def listed(members: Sequence[Artifact]) -> list[Json]:
+def _inputs_as_json(call: TaskCall) -> str:
+    def listed(members: Sequence[TaskArtifact]) -> list[Json]:
         return [{"name": a.name, "uri": a.uri, "type": _type_of(a), "metadata": _wrapped(a)} for a in members]
 
     defined = call.task.inputs("parameters").items()
@@ -145,7 +145,7 @@ def _inputs_as_json(call: Call) -> str:
     return json.dumps(inputs).replace("$", "\\u0024").replace("{{", "{\\u007b")
 
 
-def _wrapped(artifact: Artifact) -> Json:
+def _wrapped(artifact: TaskArtifact) -> Json:
     """Its metadata as KFP would give it, with each list and each mapping inside a mapping of one key."""
     wrappers: dict[type, str] = {list: "list", dict: "struct"}
     return {k: {wrappers[type(v)]: v} if type(v) in wrappers else v for k, v in artifact.metadata.items()}
@@ -168,7 +168,7 @@ def _as_text(value: Any, subject: str) -> Any:
     return value.replace("$", "$$$$") if re.search(r"\$[$(]", value) else value
 
 
-def _type_of(artifact: Artifact) -> Json:
+def _type_of(artifact: TaskArtifact) -> Json:
     return {"schemaTitle": artifact.schema, "schemaVersion": "0.0.1"}
 
 

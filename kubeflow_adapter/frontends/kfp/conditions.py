@@ -43,7 +43,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Clause:
     left: Operand
     sign: str
     right: Operand
@@ -57,14 +57,12 @@ class Comparison:
         return f"not ({text})" if self.is_negated else text
 
 
-def parse(condition: str, task: str) -> list[Comparison]:
+def parse(condition: str, task: str) -> list[Clause]:
     comparisons, position = [], 0
     while position < len(condition):
         if (found := _COMPARISON.match(condition, position)) is None:
             raise BadInput(f"{task} has a condition that KFP's compiler does not write. Compile the pipeline again.")
-        comparisons.append(
-            Comparison(_operand(found["left"]), found["sign"], _operand(found["right"]), bool(found["not"]))
-        )
+        comparisons.append(Clause(_operand(found["left"]), found["sign"], _operand(found["right"]), bool(found["not"])))
         position = found.end()
     return comparisons
 

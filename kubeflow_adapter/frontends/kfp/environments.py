@@ -17,8 +17,8 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.requirements import Requirement
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.errors import AdapterError, listing
+from kubeflow_adapter.files.text import write_text
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.values import digest
 
@@ -54,7 +54,7 @@ class Environment:
             lines = (f"import site; site.addsitedir({folder!r})\n" for folder in _our_site_folders())
             (own / "_outer.pth").write_text("".join(lines), encoding="utf-8")
             self._install(component)
-            storage.write_text(self.contents, "\n".join(_libraries_in(own)))
+            write_text(self.contents, "\n".join(_libraries_in(own)))
 
     def _install(self, component: PythonComponent) -> None:
         command = [str(self.python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input"]

@@ -11,7 +11,7 @@ from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.frontends.kfp import expressions as e
 from kubeflow_adapter.frontends.kfp import records
 from kubeflow_adapter.pipeline.plan import Channel
-from kubeflow_adapter.runtime.frontend import Progress
+from kubeflow_adapter.runtime.front_end import Progress
 from kubeflow_adapter.store import names
 
 MAX_ITEMS = 5000

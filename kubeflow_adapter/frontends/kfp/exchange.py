@@ -8,27 +8,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.files import is_staged
+from kubeflow_adapter.files.paths import absolute, is_within
 from kubeflow_adapter.frontends.kfp import records
-from kubeflow_adapter.frontends.kfp.task import Artifact, Call, Json, Outcome, Values
+from kubeflow_adapter.frontends.kfp.task import Json, TaskArtifact, TaskCall, TaskResult, Values
 
 _FOLDER_DEPTH = 3  # Under the root: TASK/OUTPUT/ATTEMPT.
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """
+    """The files through which we and KFP's executor talk about one call.
+
     Attributes:
         places: For the folder of each input and output, its path on this machine.
     """
 
-    call: Call
+    call: TaskCall
     scratch: str
     places: Mapping[str, str]
 
     @staticmethod
-    def folder_for(call: Call, output: str) -> str:
+    def folder_for(call: TaskCall, output: str) -> str:
         """Each output has a folder around it, since tasks often write beside its path, as to `path + ".pkl"`."""
         return f"{call.root}/{call.task.name}/{output}/{call.folder_name}"
 
@@ -44,9 +46,9 @@ class Exchange:
         In a pod, s3://bucket/key is at /s3/bucket/key. We have no such folder, so that code moves it into ours.
         """
         linked: list[str] = []
-        for uri in sorted(filter(storage.is_s3, self.places)):
+        for uri in sorted(filter(is_staged, self.places)):
             link = os.path.normpath(os.path.join(self.scratch, uri.replace("://", "/", 1)))
-            if storage.is_within(link, [self.scratch]) and not storage.is_within(link, linked):
+            if is_within(link, [self.scratch]) and not is_within(link, linked):
                 os.makedirs(os.path.dirname(link), exist_ok=True)
                 os.symlink(self.places[uri], link)
                 linked.append(link)
@@ -71,7 +73,7 @@ class Exchange:
             },
         }
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> TaskResult:
         task = self.call.task
         answer = json.loads(self._answer.read_text(encoding="utf-8")) if self._answer.exists() else {}
         parameters = dict(answer.get("parameterValues", {}))
@@ -80,7 +82,9 @@ class Exchange:
                 parameters[name] = _parsed(name, self._file_of(name).read_text(encoding="utf-8"), definition)
         told = {name: some["artifacts"][0] for name, some in answer.get("artifacts", {}).items()}
         artifacts = {name: [self._made(name, told.get(name, {}))] for name in task.outputs("artifacts")}
-        return Outcome(Values(parameters, artifacts), folders=[self.folder_for(self.call, name) for name in artifacts])
+        return TaskResult(
+            Values(parameters, artifacts), folders=[self.folder_for(self.call, name) for name in artifacts]
+        )
 
     @property
     def _answer(self) -> Path:
@@ -89,24 +93,24 @@ class Exchange:
     def _file_of(self, parameter: str) -> Path:
         return Path(self.scratch, "parameters", parameter)
 
-    def _planned(self, output: str) -> Artifact:
+    def _planned(self, output: str) -> TaskArtifact:
         schema = records.schema_of(self.call.task.outputs("artifacts")[output])
-        return Artifact(schema, f"{self.folder_for(self.call, output)}/{output}", {}, output)
+        return TaskArtifact(schema, f"{self.folder_for(self.call, output)}/{output}", {}, output)
 
-    def _made(self, output: str, told: Json) -> Artifact:
+    def _made(self, output: str, told: Json) -> TaskArtifact:
         planned, folder = self._planned(output), self.folder_for(self.call, output)
         uri = told.get("uri") or planned.uri
         # KFP uploads a custom path to the artifact's own place. `dsl.get_uri` gives a path beside the answer.
         if told.get("custom_path"):
             _copy(told["custom_path"], os.path.join(self.places[folder], output))
             uri = planned.uri
-        elif storage.is_within(uri, [self.scratch]):
+        elif is_within(uri, [self.scratch]):
             _copy(uri, os.path.join(self.places[folder], os.path.basename(uri)))
             uri = f"{folder}/{os.path.basename(uri)}"
-        return Artifact(planned.schema, storage.absolute(uri), told.get("metadata", {}), told.get("name") or output)
+        return TaskArtifact(planned.schema, absolute(uri), told.get("metadata", {}), told.get("name") or output)
 
 
-def _described(artifact: Artifact) -> Json:
+def _described(artifact: TaskArtifact) -> Json:
     return {
         "name": artifact.name,
         "type": {"schemaTitle": artifact.schema},

@@ -7,16 +7,15 @@ from typing import Any
 from kubeflow_adapter.frontends.kfp import nodes, records
 from kubeflow_adapter.frontends.kfp.evaluation import filled
 from kubeflow_adapter.frontends.kfp.flattening import TYPES, reference_in
-from kubeflow_adapter.frontends.kfp.task import Artifact, Call, Outcome, Place, Task, Values
+from kubeflow_adapter.frontends.kfp.task import Task, TaskArtifact, TaskCall, TaskResult, TaskRunner, Values
 from kubeflow_adapter.pipeline.plan import Node, Plan, Role
-from kubeflow_adapter.runtime.frontend import Produced, StepRequest
+from kubeflow_adapter.runtime.front_end import Produced, StepRequest
 from kubeflow_adapter.runtime.metrics import exact_texts
-from kubeflow_adapter.store.queries import PropertyValue
 
 METRICS_TYPES = ("system.Metrics", "system.ClassificationMetrics")
 
 
-def execute(plan: Plan, place: Place, request: StepRequest) -> Produced:
+def execute(plan: Plan, runner: TaskRunner, request: StepRequest) -> Produced:
     node, values = request.node, nodes.values_of(request.node)
     task: Task = dataclasses.replace(node.definition.task, name=node.id)
     if node.role is Role.IMPORTER:
@@ -24,16 +23,16 @@ def execute(plan: Plan, place: Place, request: StepRequest) -> Produced:
     task = dataclasses.replace(task, kubernetes=_with_settings(task.kubernetes, values))
     artifacts = {name: list(map(records.artifact_in, request.inputs[name])) for name in node.definition.artifacts}
     given = Values({name: value for name, value in values.items() if not name.startswith("kubernetes ")}, artifacts)
-    call = Call(task, given, plan.name, request.run_id, plan.root, request.folder_name, request.watch)
-    return _produced(node, place.run(call))
+    call = TaskCall(task, given, plan.name, request.run_id, plan.root, request.folder_name, request.watch)
+    return _produced(node, runner.run(call))
 
 
-def _imported(task: Task, values: Mapping[str, Any]) -> Outcome:
+def _imported(task: Task, values: Mapping[str, Any]) -> TaskResult:
     placeholders = {f"{{{{$.inputs.parameters['{name}']}}}}": value for name, value in values.items()}
     metadata = filled(task.container.get("metadata", {}), placeholders)
     schemas = {name: records.schema_of(written) for name, written in task.outputs("artifacts").items()}
-    return Outcome(
-        Values({}, {name: [Artifact(schema, values[nodes.URI], metadata)] for name, schema in schemas.items()})
+    return TaskResult(
+        Values({}, {name: [TaskArtifact(schema, values[nodes.URI], metadata)] for name, schema in schemas.items()})
     )
 
 
@@ -52,7 +51,7 @@ def _with_settings(setting: Any, values: Mapping[str, Any]) -> Any:
     return inner
 
 
-def _produced(node: Node, outcome: Outcome) -> Produced:
+def _produced(node: Node, outcome: TaskResult) -> Produced:
     outputs: dict[str, list[records.Record]] = {}
     metrics: dict[str, Any] = {}
     for name, value in outcome.values.parameters.items():
@@ -64,5 +63,5 @@ def _produced(node: Node, outcome: Outcome) -> Produced:
         for artifact in (artifact for artifact in artifacts if artifact.schema in METRICS_TYPES):
             metrics |= artifact.metadata
     numbers = {name: value for name, value in metrics.items() if type(value) in (int, float)}
-    properties = {name: PropertyValue(string_value=text) for name, text in outcome.properties.items()}
-    return Produced(outputs, properties, exact_texts(numbers) if node.role is Role.COMPONENT else {}, outcome.folders)
+    reported = exact_texts(numbers) if node.role is Role.COMPONENT else {}
+    return Produced(outputs, {}, reported, outcome.folders, outcome.ran_as)

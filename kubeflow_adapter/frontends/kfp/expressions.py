@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter.frontends.kfp.conditions import Comparison
+from kubeflow_adapter.frontends.kfp.conditions import Clause
 from kubeflow_adapter.pipeline.plan import Channel, Variable
 
 
@@ -62,7 +62,7 @@ class Field(Expression):
 
 @dataclass(frozen=True)
 class Condition(Expression):
-    comparisons: Sequence[Comparison]  # All of them must hold.
+    comparisons: Sequence[Clause]  # All of them must hold.
     operands: Mapping[str, Expression]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.frontends.kfp import conditions, records
 from kubeflow_adapter.frontends.kfp import expressions as e
-from kubeflow_adapter.frontends.kfp.spec import Spec
+from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
 from kubeflow_adapter.frontends.kfp.task import Json
 from kubeflow_adapter.pipeline.plan import Channel, Variable
 from kubeflow_adapter.store import names
@@ -71,7 +71,7 @@ class _Lifted:
     outputs: Outputs
 
 
-def flattened(spec: Spec, defaults: Mapping[str, Any]) -> tuple[list[Leaf], Mapping[str, e.Expression]]:
+def flattened(spec: PipelineSpec, defaults: Mapping[str, Any]) -> tuple[list[Leaf], Mapping[str, e.Expression]]:
     """The leaves, each after those that it needs, and the pipeline's own output parameters.
 
     Args:
@@ -96,7 +96,7 @@ def reference_in(setting: Json) -> str | None:
 
 
 class _Flattener:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: PipelineSpec) -> None:
         self._spec = spec
         self.leaves: list[Leaf] = []
         self._count_of: collections.Counter[str] = collections.Counter()

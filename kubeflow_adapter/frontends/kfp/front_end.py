@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter import storage
+from kubeflow_adapter.cache.external_data import DataSource
 from kubeflow_adapter.code_digest import habits, libraries
 from kubeflow_adapter.code_digest.code import Code
 from kubeflow_adapter.code_digest.habits import Habit
@@ -16,21 +16,40 @@ from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput, suggest
+from kubeflow_adapter.files.paths import absolute, scheme_of
 from kubeflow_adapter.frontends.kfp import execution, flattening, nodes, unrolling
 from kubeflow_adapter.frontends.kfp.metric_names import HANDED_ON, logged_by
-from kubeflow_adapter.frontends.kfp.places import place_for
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
-from kubeflow_adapter.frontends.kfp.spec import Spec
-from kubeflow_adapter.frontends.kfp.task import Place, Task
+from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
+from kubeflow_adapter.frontends.kfp.task import Task, TaskRunner
+from kubeflow_adapter.frontends.kfp.task_runners import runner_for
 from kubeflow_adapter.pipeline.arguments import converted
 from kubeflow_adapter.pipeline.binding import TYPES, Binding, ValueOf, type_of
-from kubeflow_adapter.pipeline.plan import KFP, Node, Plan, Role
+from kubeflow_adapter.pipeline.dialect import Dialect
+from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.pipeline.scoring import Evaluation, Gives
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.runtime.frontend import DataSource, Evaluation, Gives, Produced, Progress, StepRequest
-from kubeflow_adapter.runtime.memory import Memory
+from kubeflow_adapter.runtime.front_end import Produced, Progress, StepRequest
+from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import STATE_FOLDER
-from kubeflow_adapter.store.steps import Artifacts
+from kubeflow_adapter.store.records import Artifacts
 from kubeflow_adapter.values import digest
+
+_LACKS_METRIC = ("Its tasks give: {known}", "Log it to a dsl.Metrics output, or return it as a number.")
+KFP = Dialect(
+    stops_at_first_failure=False,
+    numbers_calls=True,
+    imports_code=False,
+    has_typed_steps=False,
+    hands_on_paths=True,
+    runs_on_kfp=True,
+    variable="the pipeline's input",
+    variables="The inputs that its tasks use",
+    cache_setting="set_caching_options({})",
+    lacks_metric=_LACKS_METRIC,
+    lacks_metrics=_LACKS_METRIC,
+    metrics_hint="The tasks seem to give: {known}. Any name in a dsl.Metrics output works.",
+)
 
 
 @dataclass
@@ -39,7 +58,7 @@ class KfpFrontEnd:
 
     plan: Plan
     sources: Sources
-    place: Place
+    runner: TaskRunner
     own_root: str = ""
     own_store: Any = None
 
@@ -89,7 +108,7 @@ class KfpFrontEnd:
         task: Task = node.definition.task
         if node.role is Role.IMPORTER:
             return Code({"metadata": digest(task.container.get("metadata", {}))})
-        entries, notes = self.place.key_of(task)
+        entries, notes = self.runner.key_of(task)
         if node.definition.cache_key:
             entries = {**entries, "cache key": digest(node.definition.cache_key)}
         if (component := PythonComponent.of(task)) is None:
@@ -118,30 +137,31 @@ class KfpFrontEnd:
     def steps_of(self, node: Node, progress: Progress) -> list[Node]:
         return unrolling.steps_of(node, self.plan.root, progress)
 
-    def resolve(self, node: Node, candidates: Artifacts, run_id: str, memory: Memory) -> tuple[Node, Artifacts]:
+    def resolve(self, node: Node, candidates: Artifacts, run_id: str, facts: Facts) -> tuple[Node, Artifacts]:
         if node.definition.obstacle:
             raise node.definition.obstacle
         return node, candidates
 
-    def with_frozen_data(self, node: Node, memory: Memory) -> Node:
+    def with_frozen_data(self, node: Node, facts: Facts) -> Node:
         return node
 
-    def data_sources(self, node: Node, memory: Memory) -> list[DataSource]:
+    def data_sources(self, node: Node, facts: Facts) -> list[DataSource]:
         uri = node.parameters.get(nodes.URI) if node.role is Role.IMPORTER else None
-        return [DataSource.at(storage.absolute(str(uri)))] if uri else []
+        return [DataSource.at(absolute(str(uri)))] if uri else []
 
     def execute(self, request: StepRequest) -> Produced:
-        return execution.execute(self.plan, self.place, request)
+        return execution.execute(self.plan, self.runner, request)
 
 
 def front_end_of(
-    spec: Spec, label: str, folder: str, setup: Setup, sources: Sources, arguments: Mapping[str, Any]
+    spec: PipelineSpec, label: str, folder: str, setup: Setup, sources: Sources, arguments: Mapping[str, Any]
 ) -> KfpFrontEnd:
-    """
+    """The front end of a compiled pipeline. One that cannot run is `BadInput`.
+
     Args:
         arguments: Values for the pipeline's inputs, in place of their defaults.
     """
-    place = place_for(setup, sources)
+    runner = runner_for(setup, sources)
     try:
         leaves, returned = flattening.flattened(spec, _defaults(spec, label, arguments))
         made = nodes.nodes_of(spec, leaves, returned, setup.enable_cache)
@@ -155,22 +175,22 @@ def front_end_of(
         raise BadInput(f"{label} has no task. Name another pipeline.")
     made = [
         nodes.never_reused(node)
-        if node.role is Role.COMPONENT and place.why_never_reused(node.definition.task)
+        if node.role is Role.COMPONENT and runner.why_never_reused(node.definition.task)
         else node
         for node in made
     ]
     root = os.fspath(setup.root) if setup.root else own_root if _can_write(own_root) else str(STATE_FOLDER / "root")
-    root = storage.absolute(os.path.expanduser(root)).rstrip("/") or "/"
-    return KfpFrontEnd(Plan(name, root, folder, made, KFP), sources, place, own_root)
+    root = absolute(os.path.expanduser(root)).rstrip("/") or "/"
+    return KfpFrontEnd(Plan(name, root, folder, made, KFP), sources, runner, own_root)
 
 
 def _can_write(root: str) -> bool:
     """A root that the pipeline names is for its cluster, and may be out of our reach."""
-    scheme = storage.scheme_of(root)
+    scheme = scheme_of(root)
     return bool(root) and (scheme in ("", "s3") or (scheme == "minio" and "AWS_ENDPOINT_URL" in os.environ))
 
 
-def _defaults(spec: Spec, label: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _defaults(spec: PipelineSpec, label: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     accepted = spec.pipeline["root"].get("inputDefinitions", {}).get("parameters", {})
     for name in arguments:
         if name not in accepted:

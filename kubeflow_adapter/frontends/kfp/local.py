@@ -1,4 +1,4 @@
-"""The `Place` that is this machine. It runs Python components."""
+"""The `TaskRunner` that is this machine. It runs Python components."""
 
 import ast
 import contextlib
@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubeflow_adapter import staging, storage
+from kubeflow_adapter.cache.watching import audit, events, fingerprints
 from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.code_digest.code import LIBRARY
 from kubeflow_adapter.code_digest.modules import file_of
@@ -20,12 +20,13 @@ from kubeflow_adapter.code_digest.ownership import Ownership
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.files import file_system_for, matching, removed_on_failure
+from kubeflow_adapter.files.paths import local_among
 from kubeflow_adapter.frontends.kfp.environments import Environment
 from kubeflow_adapter.frontends.kfp.exchange import Exchange
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
-from kubeflow_adapter.frontends.kfp.task import Call, Outcome, Task
-from kubeflow_adapter.observation import audit, events, fingerprints
-from kubeflow_adapter.runtime import interpreter, metrics
+from kubeflow_adapter.frontends.kfp.task import Task, TaskCall, TaskResult
+from kubeflow_adapter.processes import interpreter, reports
 from kubeflow_adapter.runtime.step_process import log_error
 from kubeflow_adapter.values import digest
 
@@ -34,8 +35,9 @@ _ON_A_CLUSTER = "Run the pipeline on a cluster with `submit`"
 
 
 @dataclass(frozen=True)
-class ThisMachine:
-    """
+class LocalRunner:
+    """Runs each task in the step's own process, or in a new interpreter if it needs one.
+
     Attributes:
         environments: The folder that keeps those which are made for `packages_to_install`.
         hidden: The variables of `--env`, whose values are kept out of the log.
@@ -65,7 +67,7 @@ class ThisMachine:
     def why_never_reused(self, task: Task) -> str:
         return ""
 
-    def run(self, call: Call) -> Outcome:
+    def run(self, call: TaskCall) -> TaskResult:
         component = _component_of(call.task)
         environment = self._environment_for(component)
         for pause in call.task.pauses_before_retries():
@@ -74,11 +76,11 @@ class ThisMachine:
             except AdapterError as error:
                 log_error(error, self.hidden)
                 print(f"{call.task.name} is tried again in {pause:g} s", flush=True)
-                metrics.forget_reports()
+                reports.forget_reports()
                 time.sleep(pause)
         return self._attempt(call, component, environment)
 
-    def _attempt(self, call: Call, component: PythonComponent, environment: Environment | None) -> Outcome:
+    def _attempt(self, call: TaskCall, component: PythonComponent, environment: Environment | None) -> TaskResult:
         with tempfile.TemporaryDirectory(prefix="task-") as scratch, events.paused_around(_staged(call)) as places:
             exchange, variables = Exchange(call, scratch, places), _variables_of(call.task)
             unwatched = [scratch, *places.values(), *([str(environment.folder)] if environment else [])]
@@ -107,17 +109,17 @@ class ThisMachine:
 
 
 @contextlib.contextmanager
-def _staged(call: Call) -> Iterator[dict[str, str]]:
+def _staged(call: TaskCall) -> Iterator[dict[str, str]]:
     """The folder of each input and output, with its path on this machine. After a failure no output is left."""
     inputs = {Exchange.home_of(artifact.uri, call.root) for some in call.given.artifacts.values() for artifact in some}
     outputs = [Exchange.folder_for(call, name) for name in call.task.outputs("artifacts")]
     with contextlib.ExitStack() as stack:
-        stack.enter_context(storage.removed_on_failure(outputs))
+        stack.enter_context(removed_on_failure(outputs))
         stack.enter_context(_left_as_they_are([uri for uri in inputs if uri.startswith(call.root + "/")]))
-        places = {uri: stack.enter_context(staging.local_copy(uri)) for uri in sorted(inputs)}
+        places = {uri: stack.enter_context(file_system_for(uri).local_copy(uri)) for uri in sorted(inputs)}
         for folder in outputs:
-            storage.make_shared(os.path.dirname(folder))
-            places[folder] = stack.enter_context(staging.written_to(folder))
+            file_system_for(folder).make_shared(os.path.dirname(folder))
+            places[folder] = stack.enter_context(file_system_for(folder).written_to(folder))
             os.makedirs(places[folder])
         yield places
 
@@ -125,7 +127,7 @@ def _staged(call: Call) -> Iterator[dict[str, str]]:
 @contextlib.contextmanager
 def _left_as_they_are(inputs: Sequence[str]) -> Iterator[None]:
     """A pod has its own copy of each input. Here it is the stored result itself, which other trials share."""
-    shared = (file for uri in inputs if not storage.is_remote(uri) for file in storage.matching(uri))
+    shared = (file for uri in local_among(inputs) for file in matching(uri))
     before = {file: fingerprints.version(file) for file in shared}
     try:
         yield

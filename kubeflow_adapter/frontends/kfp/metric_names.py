@@ -16,7 +16,8 @@ _TRACKERS = ("mlflow", "wandb", "experiment", "run", "client")  # Their `log_met
 
 @dataclass
 class Logged:
-    """
+    """The metrics that a task's source logs or returns.
+
     Attributes:
         values: For each name that is written out, the words of what its value is computed from.
         has_others: Whether it may also give names that it computes, or that code elsewhere has.

@@ -11,10 +11,10 @@ from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.frontends.kfp import backend_key, records
 from kubeflow_adapter.frontends.kfp import expressions as e
 from kubeflow_adapter.frontends.kfp.flattening import TYPES, Leaf
-from kubeflow_adapter.frontends.kfp.spec import Spec
+from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
 from kubeflow_adapter.frontends.kfp.task import Json, Task
+from kubeflow_adapter.pipeline.declare import declaration_in
 from kubeflow_adapter.pipeline.plan import Declaration, Input, Node, Output, Role
-from kubeflow_adapter.runtime.declare import declaration_in
 from kubeflow_adapter.store import names
 from kubeflow_adapter.values import digest
 
@@ -54,9 +54,10 @@ class Definition:
 
 
 def nodes_of(
-    spec: Spec, leaves: Sequence[Leaf], returned: Mapping[str, e.Expression], enable_cache: bool
+    spec: PipelineSpec, leaves: Sequence[Leaf], returned: Mapping[str, e.Expression], enable_cache: bool
 ) -> list[Node]:
-    """
+    """A node for each leaf, in their order.
+
     Args:
         returned: The pipeline's own output parameters.
     """
@@ -93,7 +94,7 @@ def values_of(node: Node) -> dict[str, Any]:
     return {n: json.loads(str(v)) if n in node.json_parameters else v for n, v in node.parameters.items()}
 
 
-def _node(spec: Spec, leaf: Leaf, position: int, returned: Mapping[str, e.Expression]) -> Node:
+def _node(spec: PipelineSpec, leaf: Leaf, position: int, returned: Mapping[str, e.Expression]) -> Node:
     label = leaf.component["executorLabel"]
     executor, is_importer = spec.executors[label], "importer" in spec.executors[label]
     if not (is_importer or "container" in executor):

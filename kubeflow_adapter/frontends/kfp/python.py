@@ -31,7 +31,8 @@ _SETS_VARIABLES = re.compile(r"environ\[[^]]*\]\s*=[^=]|environ\.(update|setdefa
 
 @dataclass(frozen=True)
 class PythonComponent:
-    """
+    """A lightweight Python component, as read back from its container's command.
+
     Attributes:
         arguments: Those for KFP's executor, which calls the function.
         packages: What `packages_to_install` has, apart from KFP. A task always gets the KFP that we run with.

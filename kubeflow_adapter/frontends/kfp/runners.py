@@ -8,7 +8,7 @@ from typing import Any
 
 import wrapt
 
-from kubeflow_adapter.runtime import runners
+from kubeflow_adapter.pipeline import runners
 
 # Other clients are stopped as they connect, once the pipeline is defined. These are held back wherever they are used.
 _SUBMITTERS = {

@@ -8,17 +8,17 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from kubeflow_adapter import documents
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.files import documents
+from kubeflow_adapter.files.text import read_text
 from kubeflow_adapter.frontends.kfp.task import Json
-from kubeflow_adapter.storage import read_text
 
 _OUR_TFX_TASK = "kubeflow_adapter.kfp"  # The package that each task of a compiled TFX pipeline starts.
 
 
 @dataclass(frozen=True)
-class Spec:
+class PipelineSpec:
     pipeline: Json
     platforms: Json = field(default_factory=dict)
 
@@ -38,19 +38,19 @@ class Spec:
 
 def is_pipeline(value: object) -> bool:
     """A single component counts too, since KFP can run one alone."""
-    return isinstance(value, Spec) or any(
+    return isinstance(value, PipelineSpec) or any(
         kind.__name__ == "BaseComponent" and kind.__module__.startswith("kfp.") for kind in type(value).__mro__
     )
 
 
-def of_object(pipeline: Any) -> Spec:
-    if isinstance(pipeline, Spec):
+def of_object(pipeline: Any) -> PipelineSpec:
+    if isinstance(pipeline, PipelineSpec):
         return pipeline
     platforms = MessageToDict(pipeline.platform_spec).get("platforms", {})
-    return Spec(_normalized(MessageToDict(pipeline.pipeline_spec)), _normalized(platforms))
+    return PipelineSpec(_normalized(MessageToDict(pipeline.pipeline_spec)), _normalized(platforms))
 
 
-def of_file(path: str, sources: Sources) -> Spec:
+def of_file(path: str, sources: Sources) -> PipelineSpec:
     """The file is kept with the sources, so that every trial of a sweep sees it as it was."""
     if (absolute := os.path.abspath(path)) not in sources.files:
         sources.files[absolute] = read_text(path).encode()
@@ -61,10 +61,10 @@ def of_file(path: str, sources: Sources) -> Spec:
     if len(pipelines) != 1:
         raise BadInput(f"{path} is not one compiled KFP v2 pipeline. {_what_to_do(found)}")
     platforms = (holder.get("platformSpec", holder) for holder in holders)
-    spec = Spec(pipelines[0], next((p["platforms"] for p in platforms if "platforms" in p), {}))
+    spec = PipelineSpec(pipelines[0], next((p["platforms"] for p in platforms if "platforms" in p), {}))
     if _OUR_TFX_TASK in str(spec.pipeline) and "katib_trial_name" in str(spec.pipeline.get("root")):
         raise BadInput(f"{path} was compiled from a TFX pipeline. Name that pipeline's source, as FILE.py:NAME.")
-    return Spec(_normalized(spec.pipeline), _normalized(spec.platforms))
+    return PipelineSpec(_normalized(spec.pipeline), _normalized(spec.platforms))
 
 
 def only_pipeline_in(module: ModuleType, label: str) -> Any:

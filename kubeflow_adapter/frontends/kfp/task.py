@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from kubeflow_adapter.observation.step import Watch
+from kubeflow_adapter.cache.watching.step import Watch
+from kubeflow_adapter.identity import Identity
 
 Json = Mapping[str, Any]
 
@@ -47,7 +48,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Artifact:
+class TaskArtifact:
     schema: str  # Such as system.Model.
     uri: str
     metadata: Json = field(default_factory=dict)
@@ -59,12 +60,13 @@ class Values:
     """All that goes into a task, or comes out of it."""
 
     parameters: Json = field(default_factory=dict)
-    artifacts: Mapping[str, Sequence[Artifact]] = field(default_factory=dict)
+    artifacts: Mapping[str, Sequence[TaskArtifact]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Call:
-    """
+class TaskCall:
+    """One task with its inputs, ready to run.
+
     Attributes:
         given: Its parameters also have those that only its image or its resources name.
         root: The pipeline's root. The outputs go under ROOT/TASK.
@@ -81,13 +83,13 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskResult:
     values: Values
-    properties: Mapping[str, str] = field(default_factory=dict)  # For the execution, such as the pod that it ran in.
+    ran_as: Identity = field(default_factory=Identity)  # If it had a pod of its own.
     folders: Sequence[str] = ()  # Those that were made for its artifacts.
 
 
-class Place(Protocol):
+class TaskRunner(Protocol):
     """Where tasks run: on this machine, or on a KFP backend. It must pickle."""
 
     def key_of(self, task: Task) -> tuple[Mapping[str, str], Sequence[str]]:
@@ -102,5 +104,5 @@ class Place(Protocol):
     def why_never_reused(self, task: Task) -> str:
         """Empty if the task's result may be reused."""
 
-    def run(self, call: Call) -> Outcome:
+    def run(self, call: TaskCall) -> TaskResult:
         """Run a task to its end, with its retries. It is called in the step's own process, and raises on failure."""

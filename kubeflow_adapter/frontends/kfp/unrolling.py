@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.files.paths import absolute
 from kubeflow_adapter.frontends.kfp import expressions as e
 from kubeflow_adapter.frontends.kfp import nodes
 from kubeflow_adapter.frontends.kfp.evaluation import MAX_ITEMS, Absent, Evaluator, listed
 from kubeflow_adapter.frontends.kfp.nodes import Definition
 from kubeflow_adapter.pipeline.binding import ValueOf
 from kubeflow_adapter.pipeline.plan import Input, Node, Role
-from kubeflow_adapter.runtime.frontend import Progress, Skip
+from kubeflow_adapter.runtime.front_end import Progress, Skip
 
 _NOT_BEGUN = Progress("", lambda _: None, {})
 _KNOWN_EARLY = (e.Constant, e.PipelineInput, e.Text, e.OneOf)
@@ -80,7 +80,7 @@ def _resolved(node: Node, evaluator: Evaluator) -> Node:
             inputs |= {name: Input(list(dict.fromkeys(own.used)))} if own.used else {}
     step = nodes.with_values(dataclasses.replace(node, id=evaluator.step, inputs=inputs), values)
     if node.role is Role.IMPORTER:
-        step = step.with_parameters({nodes.URI: storage.absolute(str(step.parameters[nodes.URI]))})
+        step = step.with_parameters({nodes.URI: absolute(str(step.parameters[nodes.URI]))})
     return step
 
 

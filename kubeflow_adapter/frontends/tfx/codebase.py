@@ -12,11 +12,12 @@ from tfx.dsl.io import fileio
 from tfx.types import Artifact
 from tfx.utils import import_utils
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest.code import Code
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import exists, file_system_for
+from kubeflow_adapter.files.paths import absolute
 from kubeflow_adapter.frontends.tfx.nodes import Definition, names_python_file
 from kubeflow_adapter.pipeline.plan import Node
 from kubeflow_adapter.pipeline.user_code import users_code
@@ -94,14 +95,15 @@ class Codebase:
         return importlib.import_module(name)
 
     def _exists(self, path: str) -> bool:
-        return os.path.abspath(path) in self.sources.files or storage.exists(path)
+        return os.path.abspath(path) in self.sources.files or exists(path)
 
     def _local_copy(self, node: Node, path: str) -> str:
         if not self._exists(path):
             raise BadInput(f"{node.id}'s module_file {path} does not exist. Check the path.")
-        if storage.is_remote(path) and path not in self._downloads:
-            self._downloads[path] = storage.download(path)
-        return self._downloads.get(path) or os.path.abspath(path)
+        path = absolute(path)
+        if path not in self._downloads:
+            self._downloads[path] = file_system_for(path).download(path)
+        return self._downloads[path]
 
 
 def _artifact_classes(node: Node) -> Iterator[type]:

@@ -13,16 +13,16 @@ from tfx.dsl.components.base.base_node import BaseNode
 from tfx.orchestration import pipeline as pipelines
 from tfx.proto.orchestration import executable_spec_pb2, pipeline_pb2
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files.paths import absolute
 from kubeflow_adapter.frontends.tfx import launcher, nodes
-from kubeflow_adapter.frontends.tfx.front_end import TfxFrontEnd
-from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS
+from kubeflow_adapter.frontends.tfx.front_end import TFX, TfxFrontEnd
+from kubeflow_adapter.frontends.tfx.paths import signature_of
+from kubeflow_adapter.pipeline.declare import declaration_of, declare
 from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import users_code
-from kubeflow_adapter.runtime.declare import declaration_of, declare
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.location import STATE_FOLDER
 
@@ -78,18 +78,8 @@ def plan_of(pipeline: pipelines.Pipeline, folder: str, root: str | None) -> Plan
     plain = [_node(node, position, components[node.node_info.id], config) for position, node in enumerate(compiled)]
     own_root = pipeline.pipeline_info.pipeline_root
     root = root or (own_root if isinstance(own_root, str) else "") or str(STATE_FOLDER / "root")
-    root = storage.absolute(os.path.expanduser(root)).rstrip("/") or "/"
-    return Plan(name, root, folder, plain)
-
-
-def signature_of(component: BaseNode) -> dict[str, Any]:
-    """The type of each parameter that a component accepts. A `hyperparameters` input counts, as None."""
-    if not hasattr(component, "spec"):
-        return {
-            name: type(value) if isinstance(value, int) else str for name, value in component.exec_properties.items()
-        }
-    takes_hyperparameters = {HYPERPARAMETERS: None} if HYPERPARAMETERS in component.spec.INPUTS else {}
-    return takes_hyperparameters | {name: p.type for name, p in component.spec.PARAMETERS.items()}
+    root = absolute(os.path.expanduser(root)).rstrip("/") or "/"
+    return Plan(name, root, folder, plain, TFX)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 from tensorflow_model_analysis.writers import eval_config_writer, metrics_plots_and_validations_writer
 from tfx.dsl.io import fileio
 
-from kubeflow_adapter.runtime.metrics import MAX_NAMES
+from kubeflow_adapter.processes.reports import MAX_NAMES
 
 Slice = tuple[tuple[str, str], ...]
 """Pairs of a feature and its value as text, sorted. The overall slice is empty."""

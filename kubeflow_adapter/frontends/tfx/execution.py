@@ -17,21 +17,23 @@ from tfx.dsl.io import fileio
 from tfx.orchestration import data_types_utils
 from tfx.orchestration.portable import inputs_utils, merge_utils, outputs_utils
 
-from kubeflow_adapter import env, staging, storage
 from kubeflow_adapter.adapter import KubeflowMetadataAdapter
+from kubeflow_adapter.cache.watching.events import paused_around
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import file_system_for, is_staged, staging
 from kubeflow_adapter.frontends.tfx import hyperparameters, nodes
 from kubeflow_adapter.frontends.tfx.launcher import NodeLauncher, TfxArtifacts, as_tfx_artifacts
 from kubeflow_adapter.frontends.tfx.pushing import DESTINATION, pushing
 from kubeflow_adapter.frontends.tfx.staged import data_on_s3, staged
-from kubeflow_adapter.observation.events import paused_around
+from kubeflow_adapter.pipeline import env
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS
 from kubeflow_adapter.pipeline.plan import Node, Plan, Role
-from kubeflow_adapter.runtime import flags
-from kubeflow_adapter.runtime.frontend import Produced, StepRequest
+from kubeflow_adapter.processes import flags
+from kubeflow_adapter.runtime.front_end import Produced, StepRequest
 from kubeflow_adapter.runtime.metrics import exact_texts
 from kubeflow_adapter.store import names
-from kubeflow_adapter.store.steps import all_of
+from kubeflow_adapter.store.mlmd.protos import artifact_from, type_from, values_from
+from kubeflow_adapter.store.records import RecordType, StoredArtifact, all_of
 
 _OFFLINE_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 _LOCAL_RUNNERS = ("direct", "directrunner", "fnapirunner")
@@ -80,7 +82,7 @@ def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Prod
         metrics = _evaluated_metrics(outputs)
         local.restore(outputs, result.execution_properties)
     outputs_utils.tag_output_artifacts_with_version(outputs)
-    properties = dict(result.execution_properties)
+    properties = values_from(result.execution_properties)
     if node.serving_folder:  # The executor may have been given a folder of ours, and the node's own is stored already.
         properties.pop(DESTINATION, None)
     return Produced(_published(outputs), properties, metrics)
@@ -88,7 +90,7 @@ def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Prod
 
 def _refuse_s3(plan: Plan, request: StepRequest) -> None:
     places = (plan.root, data_on_s3(request.node) or "", *(artifact.uri for artifact in all_of(request.inputs)))
-    if url := next(filter(storage.is_s3, places), None):
+    if url := next(filter(is_staged, places), None):
         cause = f"It runs on a remote Beam runner, whose workers cannot see this machine's copy of {url}"
         raise BadInput(cause, fix="Use the direct runner, or gs://.")
 
@@ -98,16 +100,16 @@ def _folders(plan: Plan, request: StepRequest, outputs: TfxArtifacts) -> Iterato
     """Prepare the folders of the outputs. Gives a scratch folder, which is removed afterwards."""
     folder, number, name = os.path.join(plan.root, request.node.id), request.execution_id, request.folder_name
     for key, members in outputs.items():
-        storage.make_shared(os.path.join(folder, key))
+        file_system_for(folder).make_shared(os.path.join(folder, key))
         for artifact in members:
             if artifact.uri.startswith(usual := os.path.join(folder, key, str(number))):
                 artifact.uri = os.path.join(folder, key, name) + artifact.uri.removeprefix(usual)
-    if storage.is_s3(folder):
+    if is_staged(folder):
         with staging.scratch() as scratch:
             yield _with_working_folders(scratch)
         return
     scratch = os.path.join(folder, ".system", name)
-    storage.make_shared(os.path.dirname(scratch))
+    file_system_for(folder).make_shared(os.path.dirname(scratch))
     try:
         yield _with_working_folders(scratch)
     except BaseException:
@@ -145,13 +147,15 @@ def _import(handle: KubeflowMetadataAdapter, node: Node, parameters: Mapping[str
         )
 
 
-def _published(outputs: TfxArtifacts) -> dict[str, list[tuple[Any, Any]]]:
-    published: dict[str, list[tuple[Any, Any]]] = {}
+def _published(outputs: TfxArtifacts) -> dict[str, list[tuple[StoredArtifact, RecordType]]]:
+    published: dict[str, list[tuple[StoredArtifact, RecordType]]] = {}
     for key, members in outputs.items():
         for artifact in members:
             if artifact.state != types.artifact.ArtifactState.REFERENCE:
                 artifact.state = types.artifact.ArtifactState.PUBLISHED
-                published.setdefault(key, []).append((artifact.mlmd_artifact, artifact.artifact_type))
+                published.setdefault(key, []).append(
+                    (artifact_from(artifact.mlmd_artifact), type_from(artifact.artifact_type))
+                )
     return published
 
 

@@ -6,21 +6,40 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kubeflow_adapter import storage
+from kubeflow_adapter.cache.external_data import DataSource
+from kubeflow_adapter.cache.misses import NeedsCode
 from kubeflow_adapter.code_digest.code import Code
 from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.code_digest.walk import Walk
+from kubeflow_adapter.files.paths import absolute
 from kubeflow_adapter.frontends.tfx import eval_config, nodes, paths, resolution, spans
 from kubeflow_adapter.pipeline.binding import Binding, ValueOf
+from kubeflow_adapter.pipeline.dialect import Dialect
 from kubeflow_adapter.pipeline.plan import Node, Plan
-from kubeflow_adapter.runtime.frontend import DataSource, Evaluation, Gives, NeedsCode, Produced, Progress, StepRequest
-from kubeflow_adapter.runtime.memory import Memory
+from kubeflow_adapter.pipeline.scoring import Evaluation, Gives
+from kubeflow_adapter.runtime.front_end import Produced, Progress, StepRequest
 from kubeflow_adapter.store import names
-from kubeflow_adapter.store.steps import Artifacts
+from kubeflow_adapter.store.facts import Facts
+from kubeflow_adapter.store.records import Artifacts
 
 if TYPE_CHECKING:
     from kubeflow_adapter.frontends.tfx.codebase import Codebase
+
+TFX = Dialect(
+    stops_at_first_failure=True,
+    numbers_calls=False,
+    imports_code=True,
+    has_typed_steps=True,
+    hands_on_paths=False,
+    runs_on_kfp=False,
+    variable="RuntimeParameter",
+    variables="Its RuntimeParameters",
+    cache_setting="enable_cache={}",
+    lacks_metric=("The Evaluator is set to report {known}, and not {metric}", "Add it there."),
+    lacks_metrics=("Trials run no Evaluator, and no step calls report_metrics", "Have one call it."),
+    metrics_hint="The Evaluator is set to report: {known}. Any name given to report_metrics works too.",
+)
 
 
 @dataclass
@@ -41,9 +60,7 @@ class TfxFrontEnd:
 
     def accepted_by(self, node_id: str) -> dict[str, Any]:
         """The Python type of each parameter that a node accepts, whether or not it is set."""
-        from kubeflow_adapter.frontends.tfx import compiler
-
-        return compiler.signature_of(self.components[node_id])
+        return paths.signature_of(self.components[node_id])
 
     def binding_at(self, node: Node, target: str, parts: Sequence[str]) -> Binding:
         return paths.binding_at(node, self.accepted_by(node.id), target, parts)
@@ -83,19 +100,19 @@ class TfxFrontEnd:
     def steps_of(self, node: Node, progress: Progress) -> list[Node]:
         return [node]
 
-    def resolve(self, node: Node, candidates: Artifacts, run_id: str, memory: Memory) -> tuple[Node, Artifacts]:
+    def resolve(self, node: Node, candidates: Artifacts, run_id: str, facts: Facts) -> tuple[Node, Artifacts]:
         if resolution.uses_strategies(node) and not self.has_code:  # A strategy may be the user's own.
             raise NeedsCode
-        return resolution.resolve(self.plan.name, run_id, node, candidates, memory)
+        return resolution.resolve(self.plan.name, run_id, node, candidates, facts)
 
-    def with_frozen_data(self, node: Node, memory: Memory) -> Node:
-        return spans.at_frozen_span(node, memory) if node.definition.reads == nodes.EXAMPLES else node
+    def with_frozen_data(self, node: Node, facts: Facts) -> Node:
+        return spans.at_frozen_span(node, facts) if node.definition.reads == nodes.EXAMPLES else node
 
-    def data_sources(self, node: Node, memory: Memory) -> list[DataSource]:
+    def data_sources(self, node: Node, facts: Facts) -> list[DataSource]:
         reads = node.definition.reads
         if reads == nodes.EXAMPLES:
-            return [spans.source_of(node, memory)]
-        return [DataSource.at(storage.absolute(str(node.parameters[reads])))] if reads in node.parameters else []
+            return [spans.source_of(node, facts)]
+        return [DataSource.at(absolute(str(node.parameters[reads])))] if reads in node.parameters else []
 
     def execute(self, request: StepRequest) -> Produced:
         from kubeflow_adapter.frontends.tfx import execution

@@ -5,7 +5,6 @@ cache. Its parts are called instead. The only other private names of TFX that we
 that `adapter.py` overrides.
 """
 
-import copy
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -23,13 +22,13 @@ from tfx.types import artifact_utils
 from tfx.types.value_artifact import ValueArtifact
 from tfx.utils import proto_utils
 
-from kubeflow_adapter import staging, storage
 from kubeflow_adapter.adapter import KubeflowMetadataAdapter
+from kubeflow_adapter.files import file_system_for, is_staged
 from kubeflow_adapter.frontends.tfx import nodes
 from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.queries import ArtifactType
-from kubeflow_adapter.store.steps import Artifacts, all_of
+from kubeflow_adapter.store.mlmd.protos import proto_of, proto_of_type
+from kubeflow_adapter.store.records import Artifacts, RecordType, all_of
 
 TfxArtifacts = dict[str, list[types.Artifact]]
 
@@ -102,8 +101,8 @@ def evaluate(store: Store, pipeline: str, run_id: str, node: Node, expression: A
     """The value of a placeholder, such as a condition."""
     given = as_tfx_artifacts(inputs, store.types_of(all_of(inputs)))
     for artifact in (artifact for members in given.values() for artifact in members):
-        if isinstance(artifact, ValueArtifact) and storage.is_s3(url := artifact.uri):
-            with staging.local_copy(url) as path:
+        if isinstance(artifact, ValueArtifact) and is_staged(url := artifact.uri):
+            with file_system_for(url).local_copy(url) as path:
                 artifact.uri = path
                 artifact.read()  # It keeps the value.
             artifact.uri = url
@@ -126,8 +125,10 @@ def find_span(base: str, input_config: str, range_config: str | None) -> dict[st
     return {"span": span, "patterns": [split.pattern for split in splits]}
 
 
-def as_tfx_artifacts(artifacts: Artifacts, artifact_types: Mapping[int, ArtifactType]) -> TfxArtifacts:
+def as_tfx_artifacts(artifacts: Artifacts, artifact_types: Mapping[int, RecordType]) -> TfxArtifacts:
     return {
-        key: [artifact_utils.deserialize_artifact(artifact_types[a.type_id], copy.deepcopy(a)) for a in members]
+        key: [
+            artifact_utils.deserialize_artifact(proto_of_type(artifact_types[a.type_id]), proto_of(a)) for a in members
+        ]
         for key, members in artifacts.items()
     }

@@ -99,3 +99,13 @@ def _wrong(target: str, here: str, name: str, known: Iterable[str]) -> BadInput:
 def _is_repeated(field: FieldDescriptor) -> bool:
     # The two TFX lines have versions of protobuf that say so in different ways.
     return field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED
+
+
+def signature_of(component: Any) -> dict[str, Any]:
+    """The type of each parameter that a component accepts. A `hyperparameters` input counts, as None."""
+    if not hasattr(component, "spec"):
+        return {
+            name: type(value) if isinstance(value, int) else str for name, value in component.exec_properties.items()
+        }
+    takes_hyperparameters = {HYPERPARAMETERS: None} if HYPERPARAMETERS in component.spec.INPUTS else {}
+    return takes_hyperparameters | {name: p.type for name, p in component.spec.PARAMETERS.items()}

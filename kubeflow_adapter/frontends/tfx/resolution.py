@@ -6,10 +6,10 @@ from typing import Any
 
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.pipeline.plan import Node
-from kubeflow_adapter.runtime.frontend import Skip
-from kubeflow_adapter.runtime.memory import Memory
+from kubeflow_adapter.runtime.front_end import Skip
 from kubeflow_adapter.store import notes
-from kubeflow_adapter.store.steps import Artifacts
+from kubeflow_adapter.store.facts import Facts
+from kubeflow_adapter.store.records import Artifacts
 
 _READS_MORE_THAN_INPUTS = re.compile("RUNTIME_INFO|EXEC_INVOCATION|EXEC_PROPERTY|ENVIRONMENT_VARIABLE")
 
@@ -18,13 +18,13 @@ def uses_strategies(node: Node) -> bool:
     return bool(node.definition.ir.inputs.input_graphs)
 
 
-def resolve(pipeline: str, run_id: str, node: Node, candidates: Artifacts, memory: Memory) -> tuple[Node, Artifacts]:
+def resolve(pipeline: str, run_id: str, node: Node, candidates: Artifacts, facts: Facts) -> tuple[Node, Artifacts]:
     ir, inputs = node.definition.ir, dict(candidates)
     if uses_strategies(node):
         from kubeflow_adapter.frontends.tfx import launcher
 
-        chosen = launcher.choose_inputs(memory.store, node, candidates)
-        found = memory.store.artifacts(artifact_id for ids in chosen.values() for artifact_id in ids)
+        chosen = launcher.choose_inputs(facts.store, node, candidates)
+        found = facts.store.artifacts(artifact_id for ids in chosen.values() for artifact_id in ids)
         for key in (key for key, given in node.inputs.items() if not given.channels):
             inputs[key] = [found[artifact_id] for artifact_id in chosen.get(key, ())]
 
@@ -34,7 +34,7 @@ def resolve(pipeline: str, run_id: str, node: Node, candidates: Artifacts, memor
         is_short = len(inputs[key]) < ir.inputs.inputs[key].min_count and not node.is_resolver
         if is_short or (is_tested and not inputs[key]):
             raise Skip(f"{' and '.join(given.producers) or 'its Resolver'} gave nothing for its input {key}")
-    evaluate = functools.partial(_evaluate, pipeline, run_id, node, inputs, memory)
+    evaluate = functools.partial(_evaluate, pipeline, run_id, node, inputs, facts)
     if not all(map(evaluate, conditions)):
         raise Skip("its condition is false")
 
@@ -48,19 +48,19 @@ def resolve(pipeline: str, run_id: str, node: Node, candidates: Artifacts, memor
     return node.with_parameters(values), visible
 
 
-def _evaluate(pipeline: str, run_id: str, node: Node, inputs: Artifacts, memory: Memory, expression: Any) -> Any:
+def _evaluate(pipeline: str, run_id: str, node: Node, inputs: Artifacts, facts: Facts, expression: Any) -> Any:
     def work_out() -> Any:
         from kubeflow_adapter.frontends.tfx import launcher
 
-        return launcher.evaluate(memory.store, pipeline, run_id, node, expression, inputs)
+        return launcher.evaluate(facts.store, pipeline, run_id, node, expression, inputs)
 
     text = str(expression)
     if _READS_MORE_THAN_INPUTS.search(text):
         return work_out()
     # The value is remembered, so that a reused step needs no TensorFlow. Editing an artifact changes its update time.
     versions = {
-        key: [(artifact.id, artifact.last_update_time_since_epoch) for artifact in artifacts]
+        key: [(artifact.id, artifact.updated_ms) for artifact in artifacts]
         for key, artifacts in inputs.items()
         if key in text
     }
-    return memory.remembered(notes.placeholder_value(text, versions), work_out)
+    return facts.remembered(notes.placeholder_value(text, versions), work_out)

@@ -6,7 +6,7 @@ from typing import Any
 
 import wrapt
 
-from kubeflow_adapter.runtime.runners import hand_over
+from kubeflow_adapter.pipeline.runners import hand_over
 
 # Every runner is a subclass of one of these, the user's own too.
 _BASE_CLASSES = {

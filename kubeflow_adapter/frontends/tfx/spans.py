@@ -7,28 +7,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kubeflow_adapter import storage
+from kubeflow_adapter.cache.external_data import DataSource
+from kubeflow_adapter.files import is_staged, matching
+from kubeflow_adapter.files.paths import absolute, is_within, split_at_wildcard
 from kubeflow_adapter.pipeline.plan import Node
-from kubeflow_adapter.runtime.frontend import DataSource
-from kubeflow_adapter.runtime.memory import Memory
 from kubeflow_adapter.store import notes
+from kubeflow_adapter.store.facts import Facts
 
 _SPAN_SPEC = re.compile(r"\{(SPAN|VERSION|YYYY|MM|DD)(:\w*)?\}")
 
 
-def at_frozen_span(node: Node, memory: Memory) -> Node:
+def at_frozen_span(node: Node, facts: Facts) -> Node:
     """In an experiment, an ExampleGen that would take the latest span takes the one that the experiment began with."""
-    if not (memory.freezes and re.search("{SPAN|{YYYY", str(node.parameters["input_config"]))):
+    if not (facts.freezes and re.search("{SPAN|{YYYY", str(node.parameters["input_config"]))):
         return node
-    span = memory.frozen(notes.span(_query(node)), lambda: _latest(node, memory)["span"])
+    span = facts.frozen(notes.span(_query(node)), lambda: _latest(node, facts)["span"])
     fixed = {"static_range": {"start_span_number": span, "end_span_number": span}}
     return node.with_parameters({"range_config": json.dumps(fixed)})
 
 
-def source_of(node: Node, memory: Memory) -> DataSource:
+def source_of(node: Node, facts: Facts) -> DataSource:
     patterns = _written_patterns(node)
     if any(map(_SPAN_SPEC.search, patterns)):
-        patterns = memory.frozen(notes.span_version(_query(node)), lambda: _latest(node, memory))["patterns"]
+        patterns = facts.frozen(notes.span_version(_query(node)), lambda: _latest(node, facts))["patterns"]
     return DataSource(_base(node), patterns)
 
 
@@ -38,15 +39,15 @@ def present_patterns(node: Node) -> list[str]:
     return _chosen(node, _candidates(node))["patterns"] if any(map(_SPAN_SPEC.search, patterns)) else patterns
 
 
-def _latest(node: Node, memory: Memory) -> dict[str, Any]:
+def _latest(node: Node, facts: Facts) -> dict[str, Any]:
     """The span that TFX chooses now, and its patterns. That holds until a file comes or goes, so it is remembered."""
     files = _candidates(node)
-    return memory.remembered(notes.span_among(_query(node), files), lambda: _chosen(node, files))
+    return facts.remembered(notes.span_among(_query(node), files), lambda: _chosen(node, files))
 
 
 def _candidates(node: Node) -> list[str]:
     any_span = [re.sub(r"\*+", "*", _SPAN_SPEC.sub("*", pattern)) for pattern in _written_patterns(node)]
-    return storage.matching(_base(node), any_span)
+    return matching(_base(node), any_span)
 
 
 def _chosen(node: Node, files: Sequence[str]) -> dict[str, Any]:
@@ -54,12 +55,12 @@ def _chosen(node: Node, files: Sequence[str]) -> dict[str, Any]:
     from kubeflow_adapter.frontends.tfx import launcher
 
     base, input_config, range_config = _query(node)
-    if not storage.is_s3(base):
+    if not is_staged(base):
         return launcher.find_span(base, input_config, range_config)
-    fixed = storage.split_at_wildcard(base)[0].rstrip("/")
+    fixed = split_at_wildcard(base)[0].rstrip("/")
     with tempfile.TemporaryDirectory() as folder:
         for path in (Path(folder + file.removeprefix(fixed)) for file in files):
-            if storage.is_within(str(path), [folder]):
+            if is_within(str(path), [folder]):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch()
         try:
@@ -78,4 +79,4 @@ def _written_patterns(node: Node) -> list[str]:
 
 
 def _base(node: Node) -> str:
-    return storage.absolute(str(node.parameters["input_base"]))
+    return absolute(str(node.parameters["input_base"]))

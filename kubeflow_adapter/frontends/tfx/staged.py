@@ -6,10 +6,10 @@ from typing import Any
 
 from tfx import types
 
-from kubeflow_adapter import staging, storage
+from kubeflow_adapter.cache.watching.events import paused, paused_around
+from kubeflow_adapter.files import file_system_for, is_staged
 from kubeflow_adapter.frontends.tfx import nodes, spans
 from kubeflow_adapter.frontends.tfx.launcher import TfxArtifacts
-from kubeflow_adapter.observation.events import paused, paused_around
 from kubeflow_adapter.pipeline.plan import Node
 
 
@@ -22,21 +22,21 @@ class Staged:
 
     def take_inputs(self, inputs: TfxArtifacts) -> None:
         for artifact in _on_s3(inputs):
-            artifact.uri = self._enter(staging.local_copy(artifact.uri), artifact.uri)
+            artifact.uri = self._enter(file_system_for(artifact.uri).local_copy(artifact.uri), artifact.uri)
 
     def take_data(self, node: Node, parameters: dict[str, Any]) -> None:
         """Of an ExampleGen's folder, only the files of the span that it will choose are copied."""
         if url := data_on_s3(node):
             is_examples = node.definition.reads == nodes.EXAMPLES
             with paused():
-                copy = staging.local_copy(url, spans.present_patterns(node) if is_examples else ())
+                copy = file_system_for(url).local_copy(url, spans.present_patterns(node) if is_examples else ())
             parameters["input_base" if is_examples else nodes.SCHEMA_FILE] = self._enter(copy, url)
 
     def take_outputs(self, outputs: TfxArtifacts, root: str) -> None:
         """An output that the pipeline points outside of the root is the step's own to write."""
         for artifact in _on_s3(outputs):
             if artifact.uri.startswith(root + "/"):
-                artifact.uri = self._enter(staging.written_to(artifact.uri), artifact.uri)
+                artifact.uri = self._enter(file_system_for(artifact.uri).written_to(artifact.uri), artifact.uri)
 
     def restore(self, outputs: TfxArtifacts, properties: Mapping[str, Any]) -> None:
         """Executors copy URIs into properties, as an Evaluator does with that of the model that it blesses."""
@@ -69,8 +69,8 @@ def staged() -> Iterator[Staged]:
 def data_on_s3(node: Node) -> str | None:
     name = {nodes.EXAMPLES: "input_base", nodes.SCHEMA_FILE: nodes.SCHEMA_FILE}.get(node.definition.reads, "")
     url = str(node.parameters.get(name))
-    return url if storage.is_s3(url) else None
+    return url if is_staged(url) else None
 
 
 def _on_s3(artifacts: TfxArtifacts) -> Iterable[types.Artifact]:
-    return [artifact for members in artifacts.values() for artifact in members if storage.is_s3(artifact.uri)]
+    return [artifact for members in artifacts.values() for artifact in members if is_staged(artifact.uri)]

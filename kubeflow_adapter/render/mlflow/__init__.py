@@ -11,10 +11,10 @@ from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.render.mlflow import connection, contents, limits, registry, writing
 from kubeflow_adapter.results import Export
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.queries import Context
+from kubeflow_adapter.store.records import StoredExperiment
 
 
-def export(store: Store, experiment: Context, uri: str, into: str | None, register: str | None) -> Export:
+def export(store: Store, experiment: StoredExperiment, uri: str, into: str | None, register: str | None) -> Export:
     address, sweep = connection.Address(uri), trials.read_sweep(store, experiment)
     into = sweep.experiment if into is None else into
     limits.check_experiment_name(into)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from kubeflow_adapter import env
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
+from kubeflow_adapter.pipeline import env
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -6,16 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kubeflow_adapter import results, storage
-from kubeflow_adapter.lineage import backward, curves
+from kubeflow_adapter import results
+from kubeflow_adapter.cache.watching.fingerprints import ABSENT
+from kubeflow_adapter.files.paths import (
+    absolute,
+    is_within,
+    without_secrets,
+)
+from kubeflow_adapter.lineage import curves
 from kubeflow_adapter.lineage.steps import latest_attempts, read_steps
-from kubeflow_adapter.observation.fingerprints import ABSENT
-from kubeflow_adapter.render import text
 from kubeflow_adapter.results import Step, Sweep, Trial
-from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, json_of, text_of
-from kubeflow_adapter.store.queries import Context, Execution
-from kubeflow_adapter.store.steps import StepRecord
+from kubeflow_adapter.results.steps import SIDE_INPUTS, origin_of
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import Execution, StoredExperiment
 from kubeflow_adapter.values import as_text, digest
 
 # These names outlive a release, because the next export finds its runs by them.
@@ -28,14 +31,14 @@ _STATUSES = {results.RUNNING: RUNNING, results.SUCCEEDED: FINISHED, results.EARL
 
 
 @dataclass(frozen=True)
-class Input:
+class DatasetInput:
     name: str
     digest: str
     uri: str
 
 
 @dataclass(frozen=True)
-class Contents:
+class RunContents:
     """One run. Its times are in milliseconds."""
 
     name: str
@@ -45,15 +48,15 @@ class Contents:
     tags: Mapping[str, str]
     parameters: Mapping[str, str] = field(default_factory=dict)
     metrics: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    inputs: Sequence[Input] = ()
+    inputs: Sequence[DatasetInput] = ()
 
 
-def key_of(experiment: Context) -> str:
+def key_of(experiment: StoredExperiment) -> str:
     """The time tells apart the sweeps of one name in two stores, and stays the same when a store is moved."""
-    return digest(experiment.name, experiment.create_time_since_epoch)
+    return digest(experiment.name, experiment.created_ms)
 
 
-def of_sweep(sweep: Sweep, key: str) -> Contents:
+def of_sweep(sweep: Sweep, key: str) -> RunContents:
     objective, best = sweep.objective, sweep.best_trial
     tags = _own_tags(
         experiment=sweep.experiment,
@@ -64,7 +67,7 @@ def of_sweep(sweep: Sweep, key: str) -> Contents:
         best_objective=best.metrics[objective.metric] if best and objective else None,
         ended_because=sweep.ended_because,
     )
-    return Contents(
+    return RunContents(
         name=f"{sweep.experiment}@{sweep.instance}" if sweep.instance else sweep.experiment,
         status=RUNNING if any(trial.state == results.RUNNING for trial in sweep.trials) else FINISHED,
         started=_milliseconds(sweep.created),
@@ -73,8 +76,8 @@ def of_sweep(sweep: Sweep, key: str) -> Contents:
     )
 
 
-def of_trials(store: Store, experiment: Context, sweep: Sweep, parent_id: str) -> Iterator[Contents]:
-    contexts = {text_of(context, names.NAME): context for context in store.children_of(experiment)}
+def of_trials(store: Store, experiment: StoredExperiment, sweep: Sweep, parent_id: str) -> Iterator[RunContents]:
+    contexts = {context.given_name: context for context in store.trials_of(experiment)}
     executions = {execution.id: execution for execution in store.executions_in(experiment)}
     steps, attempts = read_steps(store, executions.values()), defaultdict(list)
     executions |= store.executions({s.computed_by.execution_id for s in steps if s.computed_by} - set(executions))
@@ -87,13 +90,13 @@ def of_trials(store: Store, experiment: Context, sweep: Sweep, parent_id: str) -
         if sweep.objective and sweep.objective.metric in trial.metrics and trial.state == results.SUCCEEDED:
             metrics.setdefault(OBJECTIVE, [trial.metrics[sweep.objective.metric]])
         links = {SWEEP: key_of(experiment), PARENT: parent_id}
-        yield Contents(
+        yield RunContents(
             name=trial.name,
             status=_STATUSES.get(trial.state, "FAILED"),
             started=_milliseconds(trial.started),
             ended=_milliseconds(max(trial.ended or 0, trial.started)),
             tags=links | _tags_of(trial, sweep, own) | _commit_of(own, executions),
-            parameters=json_of(context, names.PARAMETERS, {}),
+            parameters=context.parameters,
             metrics=metrics,
             inputs=_inputs_of(latest_attempts(own), executions),
         )
@@ -109,7 +112,7 @@ def _tags_of(trial: Trial, sweep: Sweep, attempts: Sequence[Step]) -> dict[str, 
         namespace=sweep.namespace,
         pods=", ".join(pods),
         kfp_runs=", ".join(dict.fromkeys(step.kfp_run_id for step in attempts if step.kfp_run_id)),
-        steps="\n".join(f"{step.node}: {text.origin(step)}" for step in latest_attempts(attempts) if step.succeeded),
+        steps="\n".join(f"{step.node}: {origin_of(step)}" for step in latest_attempts(attempts) if step.succeeded),
         model=trial.model,
         unmet=", ".join(trial.unmet),
         best=trial.name == sweep.best or None,
@@ -122,45 +125,38 @@ def _tags_of(trial: Trial, sweep: Sweep, attempts: Sequence[Step]) -> dict[str, 
 def _commit_of(attempts: Sequence[Step], executions: Mapping[int, Execution]) -> dict[str, str]:
     """That of the step that began last, since a trial may be retried with newer code."""
     last = max((step.execution_id for step in attempts if step.execution_id), default=None)
-    commit, _, state = (StepRecord.of(executions[last]).commit if last else "").partition("-")
+    commit, _, state = (executions[last].record.commit if last else "").partition("-")
     return {COMMIT: commit, **_own_tags(git_dirty={"": False, "dirty": True}.get(state))} if commit else {}
 
 
-def _inputs_of(steps: Sequence[Step], executions: Mapping[int, Execution]) -> list[Input]:
+def _inputs_of(steps: Sequence[Step], executions: Mapping[int, Execution]) -> list[DatasetInput]:
     """The data that came from outside the pipeline. One that is recorded as a folder has a digest of its files."""
     made = {artifact.id for step in steps for artifact in step.made()}
     done = [step for step in steps if step.computed_by]  # What a step read is known only once it has succeeded.
     sources = [source for step in done for source in step.sources]
     for step in done:
-        taken = (a for key, members in step.inputs.items() if key not in backward.SIDE_INPUTS for a in members)
+        taken = (a for key, members in step.inputs.items() if key not in SIDE_INPUTS for a in members)
         sources += [artifact.uri for artifact in taken if artifact.uri and artifact.id not in made]
     files = _files_read([executions[step.computed_by.execution_id] for step in done if step.computed_by])
     folders = {}
     for source in dict.fromkeys(source.rstrip("/") or source for source in sources if source not in files):
-        within = {file.removeprefix(source): was for file, was in files.items() if storage.is_within(file, [source])}
+        within = {file.removeprefix(source): was for file, was in files.items() if is_within(file, [source])}
         # MLflow takes inputs of one name and one digest for the same, so even an unknown digest has to differ.
-        folders[source] = digest(within) if within else f"unknown-{digest(_without_secrets(source))[:8]}"
-    digests = folders | {file: was for file, was in files.items() if not storage.is_within(file, folders)}
-    shown = {uri: _without_secrets(uri) for uri in digests}
-    return [Input(posixpath.basename(shown[uri]) or shown[uri], was, shown[uri]) for uri, was in digests.items()]
-
-
-def _without_secrets(uri: str) -> str:
-    """The query of a URL may be a signature that grants access."""
-    return storage.without_password(uri).partition("?")[0] if storage.is_remote(uri) else uri
+        folders[source] = digest(within) if within else f"unknown-{digest(without_secrets(source))[:8]}"
+    digests = folders | {file: was for file, was in files.items() if not is_within(file, folders)}
+    shown = {uri: without_secrets(uri) for uri in digests}
+    return [DatasetInput(posixpath.basename(shown[uri]) or shown[uri], was, shown[uri]) for uri, was in digests.items()]
 
 
 def _files_read(computed: Sequence[Execution]) -> dict[str, str]:
     """The digest of each, by its absolute path. A step that runs no code does not record the pipeline's folder."""
-    seen = [json_of(execution, names.DEPENDENCIES, {}) for execution in computed]
-    usual_folder = next((own["folder"] for own in seen if own), "/")
+    seen = [execution.dependencies for execution in computed]
+    usual_folder = next((own.folder for own in seen if own.folder), "/")
     files: dict[str, str] = {}
     for execution, own in zip(computed, seen, strict=True):
-        read = own.get("record", {}).get("file", {}) | json_of(execution, names.KEY_PARTS, {}).get("data", {})
-        folder = own.get("folder", usual_folder)
-        files |= {
-            storage.absolute(os.path.expanduser(name), folder): was for name, was in read.items() if was != ABSENT
-        }
+        read = {**own.files_read(), **execution.key_parts.get("data", {})}
+        folder = own.folder or usual_folder
+        files |= {absolute(os.path.expanduser(name), folder): was for name, was in read.items() if was != ABSENT}
     return files
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kubeflow_adapter.errors import BadInput, listing
-from kubeflow_adapter.render.mlflow.contents import Contents, Input
+from kubeflow_adapter.render.mlflow.contents import DatasetInput, RunContents
 from kubeflow_adapter.values import digest
 
 _NAME, _PARAMETER, _TAG, _EXPERIMENT, _MODEL, _INPUT_NAME, _INPUT_DIGEST = 250, 6000, 8000, 500, 256, 500, 36
@@ -32,7 +32,7 @@ class Fitter:
     def __init__(self) -> None:
         self._changed: dict[str, dict[str, None]] = defaultdict(dict)
 
-    def fitted(self, run: Contents) -> Contents:
+    def fitted(self, run: RunContents) -> RunContents:
         name = self._text(run.name, _NAME, f"the name of the run {_brief(run.name)}")
         tags = {key: self._text(value, _TAG, f"the tag {key}") for key, value in run.tags.items()}
         parameters = {
@@ -71,9 +71,9 @@ class Fitter:
         self._note(f"shortened to MLflow's {limit} characters", what)
         return _marked(clean, text, limit)
 
-    def _input(self, data: Input) -> Input:
+    def _input(self, data: DatasetInput) -> DatasetInput:
         name = self._text(data.name, _INPUT_NAME, f"the name of the input {_brief(data.name)}")
-        return Input(name, data.digest if len(data.digest) <= _INPUT_DIGEST else digest(data.digest), data.uri)
+        return DatasetInput(name, data.digest if len(data.digest) <= _INPUT_DIGEST else digest(data.digest), data.uri)
 
     def _note(self, what: str, item: str) -> None:
         self._changed[what][item] = None

@@ -4,15 +4,14 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import file_system_for
 from kubeflow_adapter.lineage import backward, trials
 from kubeflow_adapter.render.mlflow import limits, writing
 from kubeflow_adapter.render.mlflow.contents import PREFIX, SWEEP, TRIAL
 from kubeflow_adapter.results import ModelVersion
-from kubeflow_adapter.store import names
-from kubeflow_adapter.store.client import Store, text_of
-from kubeflow_adapter.store.queries import Context
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import StoredExperiment
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -29,20 +28,20 @@ class Promoted:
     uri: str
 
 
-def promoted_model(store: Store, experiment: Context, name: str) -> Promoted:
+def promoted_model(store: Store, experiment: StoredExperiment, name: str) -> Promoted:
     """That of the trial that was last promoted, or rolled back to."""
     limits.check_model_name(name)
-    promoted = [trial for trial in store.children_of(experiment) if text_of(trial, names.PROMOTED)]
+    promoted = [trial for trial in store.trials_of(experiment) if trial.promoted_by]
     if not promoted:
-        cause = f"No trial of {text_of(experiment, names.NAME)} has been promoted, so there is no model to register"
+        cause = f"No trial of {experiment.given_name} has been promoted, so there is no model to register"
         raise BadInput(cause, fix="Run `kubeflow-adapter promote` first, or drop --register.")
-    context = max(promoted, key=_promoted_at)
+    context = max(promoted, key=lambda trial: trial.promoted_at)
     trial = trials.read_trial(store, context)
     # A trial stops once it has its objective, so the model may have been made only when it was promoted.
-    uri = trials.summary_of(backward.run_steps(store, text_of(context, names.PROMOTED)))["model"] or trial.model
+    uri = trials.summary_of(backward.run_steps(store, context.promoted_by)).model or trial.model
     if not uri:
         raise BadInput(f"The promoted trial {trial.name} has no output of the type Model", fix="Drop --register.")
-    if not (storage.is_remote(uri) or os.path.exists(uri)):
+    if file_system_for(uri).is_local and not os.path.exists(uri):
         fix = "Export from a machine that has it, or drop --register."
         raise BadInput(f"The model of {trial.name} is not at {uri}, so it cannot be copied to MLflow", fix=fix)
     return Promoted(name, trial.name, uri)
@@ -55,9 +54,8 @@ def register(client: "MlflowClient", model: Promoted, run_id: str, sweep_key: st
     for version in writing.pages(client.search_model_versions, f"name = {quote}{model.name}{quote}"):
         if tags.items() <= version.tags.items():
             return ModelVersion(model.name, str(version.version), model.trial, version.run_id, version.source, False)
-    source = model.uri if storage.is_remote(model.uri) else _upload(client, run_id, model.uri)
-    if storage.is_s3(source):  # MLflow does not know minio://.
-        source = f"s3://{source.partition('://')[2]}"
+    system = file_system_for(model.uri)
+    source = _upload(client, run_id, model.uri) if system.is_local else system.resolved(model.uri)  # Not minio://.
     version = client.create_model_version(model.name, source, run_id, tags)
     return ModelVersion(model.name, str(version.version), model.trial, run_id, source, True)
 
@@ -69,8 +67,3 @@ def _upload(client: "MlflowClient", run_id: str, path: str) -> str:
     else:
         client.log_artifact(run_id, path, _FOLDER)
     return f"{client.get_run(run_id).info.artifact_uri}/{_FOLDER}"
-
-
-def _promoted_at(trial: Context) -> float:
-    """The first release did not record the time."""
-    return float(text_of(trial, names.PROMOTED_AT) or trial.last_update_time_since_epoch / 1000)

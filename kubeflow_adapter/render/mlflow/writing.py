@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kubeflow_adapter import storage
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files.paths import scheme_of
 from kubeflow_adapter.lineage.curves import FIRST_EPOCH
 from kubeflow_adapter.render.mlflow import limits
-from kubeflow_adapter.render.mlflow.contents import COMMIT, PREFIX, RUNNING, SWEEP, TRIAL, Contents, Input
+from kubeflow_adapter.render.mlflow.contents import COMMIT, PREFIX, RUNNING, SWEEP, TRIAL, DatasetInput, RunContents
 from kubeflow_adapter.results import ExportedRun
 from kubeflow_adapter.values import digest
 
@@ -67,7 +67,7 @@ class Writer:
             found[run.data.tags.get(TRIAL)].append(run)
         self._runs: dict[str | None, Run] = {trial: self._only_one(runs) for trial, runs in found.items()}
 
-    def begin(self, contents: Contents) -> str:
+    def begin(self, contents: RunContents) -> str:
         """The id of a run, which is created if MLflow lacks it."""
         trial = contents.tags.get(TRIAL)
         if trial not in self._runs:
@@ -76,7 +76,7 @@ class Writer:
             self._runs[trial] = self._client.create_run(self.experiment_id, contents.started, tags, contents.name)
         return self._runs[trial].info.run_id
 
-    def write(self, contents: Contents) -> ExportedRun:
+    def write(self, contents: RunContents) -> ExportedRun:
         trial, action = contents.tags.get(TRIAL), "created"
         missing = _points(contents.metrics)
         if run := self._runs.get(trial):
@@ -111,7 +111,7 @@ class Writer:
             self.warnings.append(f"{run.info.run_name} had a second run, {run.info.run_id}, which was deleted")
         return kept
 
-    def _points_in(self, run: "Run", contents: Contents) -> list[Point]:
+    def _points_in(self, run: "Run", contents: RunContents) -> list[Point]:
         """The points that exports have written. Those that the user added are left out."""
         if run.data.tags.get(_HISTORY) == digest(contents.metrics):
             return _points(contents.metrics)
@@ -119,7 +119,7 @@ class Writer:
         # Our points have the trial's start as their time, because we do not record when each was reported.
         return [(m.key, m.step, m.value) for history in histories for m in history if m.timestamp == contents.started]
 
-    def _add_parameters(self, run: "Run", contents: Contents) -> bool:
+    def _add_parameters(self, run: "Run", contents: RunContents) -> bool:
         from mlflow.entities import Param
 
         new = [Param(name, value) for name, value in contents.parameters.items() if name not in run.data.params]
@@ -127,7 +127,7 @@ class Writer:
             self._client.log_batch(run.info.run_id, params=batch, synchronous=True)
         return bool(new)
 
-    def _add_inputs(self, run: "Run", contents: Contents) -> bool:
+    def _add_inputs(self, run: "Run", contents: RunContents) -> bool:
         held = _inputs_in(run)
         new = [_dataset_input(data) for data in contents.inputs if (data.name, data.digest) not in held]
         for start in range(0, len(new), limits.INPUTS_PER_BATCH):
@@ -155,7 +155,7 @@ class Writer:
             self._client.log_batch(run.info.run_id, tags=batch, synchronous=True)
         return bool(stale or new)
 
-    def _set_status(self, run: "Run", contents: Contents) -> bool:
+    def _set_status(self, run: "Run", contents: RunContents) -> bool:
         if run.info.status == contents.status and (contents.status == RUNNING or run.info.end_time == contents.ended):
             return False
         if contents.status == RUNNING:
@@ -165,7 +165,7 @@ class Writer:
         return True
 
 
-def _can_grow_into(run: "Run", held: Sequence[Point], contents: Contents) -> bool:
+def _can_grow_into(run: "Run", held: Sequence[Point], contents: RunContents) -> bool:
     """Whether adding to a run is enough. MLflow can neither change nor remove a parameter, a point or an input."""
     ours = {data for data, is_ours in _inputs_in(run).items() if is_ours}
     return (
@@ -191,8 +191,8 @@ def _inputs_in(run: "Run") -> dict[tuple[str, str], bool]:
     return {(i.dataset.name, i.dataset.digest): any(tag.key == _OUR_INPUT for tag in i.tags) for i in inputs}
 
 
-def _dataset_input(data: Input) -> Any:
+def _dataset_input(data: DatasetInput) -> Any:
     from mlflow.entities import Dataset, DatasetInput, InputTag
 
-    dataset = Dataset(data.name, data.digest, storage.scheme_of(data.uri) or "local", json.dumps({"uri": data.uri}))
+    dataset = Dataset(data.name, data.digest, scheme_of(data.uri) or "local", json.dumps({"uri": data.uri}))
     return DatasetInput(dataset, [InputTag(_OUR_INPUT, "true")])

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kubeflow_adapter import frontends
-from kubeflow_adapter.katib import rules, spec
-from kubeflow_adapter.katib.spec import Experiment
+from kubeflow_adapter.experiment import rules, spec
+from kubeflow_adapter.experiment.spec import Experiment
+from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import Sweep
-from kubeflow_adapter.runtime import runners
 from kubeflow_adapter.sweep import samplers
 from kubeflow_adapter.sweep.local.inspection import inspected
 from kubeflow_adapter.sweep.local.opening import opened_sweep
@@ -63,9 +63,9 @@ def run_sweep(
     if runners.hand_over():
         return Sweep(checked.metadata.name, None, [])
     setup = dataclasses.replace(setup, forced=dict.fromkeys([force] if isinstance(force, str) else force, time.time()))
-    with opened_sweep(setup, checked, options, watcher) as (store, ready, course):
+    with opened_sweep(setup, checked, options, watcher) as (store, ready, loop_plan):
         inspection = ready.inspection
-        trials = SweepLoop(store, checked, course, ForkedTrials(ready.server, ready.setup, inspection), watcher)
+        trials = SweepLoop(store, checked, loop_plan, ForkedTrials(ready.server, ready.setup, inspection), watcher)
         watcher.began(inspection.preview, checked.objective, trials.total, trials.earlier, inspection.location)
         return trials.run()
 

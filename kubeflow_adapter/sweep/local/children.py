@@ -7,28 +7,31 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kubeflow_adapter import frontends, redaction
-from kubeflow_adapter.cache.key import Parts
 from kubeflow_adapter.errors import AdapterError, BadInput, StoreUnavailable
-from kubeflow_adapter.katib.space import sample
-from kubeflow_adapter.katib.spec import Experiment
+from kubeflow_adapter.experiment.space import sample
+from kubeflow_adapter.experiment.spec import Experiment
+from kubeflow_adapter.files import is_out_of_order
+from kubeflow_adapter.pipeline import deploy_steps, git
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import describe
+from kubeflow_adapter.processes import forking
+from kubeflow_adapter.processes.forking import Parent
+from kubeflow_adapter.processes.forkserver import ForkServer
+from kubeflow_adapter.processes.signals import StepDied, Terminated
 from kubeflow_adapter.results import Step
-from kubeflow_adapter.runtime import deployed, forking, git, isolation
-from kubeflow_adapter.runtime.buckets import check_places
-from kubeflow_adapter.runtime.forking import Parent
-from kubeflow_adapter.runtime.forkserver import ForkServer
+from kubeflow_adapter.runtime import isolation
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
+from kubeflow_adapter.runtime.preflight import check_places
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.runtime.schedule import run_plan
-from kubeflow_adapter.runtime.stops import StepDied, Terminated
-from kubeflow_adapter.storage import is_out_of_order
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.sweep import endings, format_1, preview, trial
-from kubeflow_adapter.sweep.glance import Glance
+from kubeflow_adapter.store.records import Parts
+from kubeflow_adapter.sweep import endings, preview, trial
+from kubeflow_adapter.sweep.preview import format_1
+from kubeflow_adapter.sweep.preview.reloading import Variation
+from kubeflow_adapter.sweep.preview.snapshot import Snapshot
 from kubeflow_adapter.sweep.starter import Activity, TrialExited
-from kubeflow_adapter.sweep.survey import Survey
 
 _READ_ON_IMPORT = ("TF_", "KERAS_", "CUDA_", "XLA_", "OMP_", "MKL_", "OPENBLAS_")
 
@@ -38,7 +41,7 @@ class Inspection:
     """What loading the pipeline showed, before any trial began."""
 
     preview: preview.Preview
-    glance: Glance
+    snapshot: Snapshot
     location: Location
     folder: str
     starting_point: Parts
@@ -70,9 +73,9 @@ def answer(parent: Parent, question: Callable[..., object], setup: Setup, *more:
     parent.line.send(outcome)
 
 
-def inspect(setup: Setup, experiment: Experiment, survey: Survey, dry_run: bool) -> Inspection:
+def inspect(setup: Setup, experiment: Experiment, variation: Variation, dry_run: bool) -> Inspection:
     with frontends.load(setup, searched=sample(experiment)) as loaded:
-        shown, location = preview.preview(loaded, experiment, survey), loaded.store_location
+        shown, location = preview.preview(loaded, experiment, variation), loaded.store_location
         if location.kind == "memory":
             raise BadInput("Trials are separate processes, and cannot share an in-memory store. Give a --store.")
         check_places(loaded.plan, (node for node in loaded.plan.nodes if node.id not in shown.on_promote))
@@ -80,18 +83,20 @@ def inspect(setup: Setup, experiment: Experiment, survey: Survey, dry_run: bool)
             server.close()
         is_new = location.kind == "sqlite" and not location.path.exists()
         store = Store.open(":memory:" if dry_run or is_new else location)
-        glance = Glance.of(loaded)  # Without the store's marks, as are the glances that it is compared with.
+        snapshot = Snapshot.of(loaded)  # Without the store's marks, as are the snapshots that it is compared with.
         is_file = location.kind == "sqlite" and not is_new  # A dry run reads that, but contacts no server.
         if _take_marks(loaded, Store.open(location, create=False) if dry_run and is_file else store):
-            shown = preview.preview(loaded, experiment, survey)
+            shown = preview.preview(loaded, experiment, variation)
         may_be_old = format_1.began_any(store, experiment.metadata.name)
-        variants_files = {path: text for glance in survey.variants.values() for path, text in glance.files.items()}
+        variants_files = {
+            path: text for snapshot in variation.variants.values() for path, text in snapshot.files.items()
+        }
         return Inspection(
             shown,
-            glance,
+            snapshot,
             location,
             loaded.plan.folder,
-            preview.surveyed(preview.starting_point(loaded, experiment, store), survey),
+            preview.with_variation(preview.starting_point(loaded, experiment, store), variation),
             preview.starting_point(loaded, experiment, store, as_in_format_1=True) if may_be_old else {},
             loaded.loading.contents(store),
             variants_files | loaded.front_end.sources.files,
@@ -103,7 +108,7 @@ def inspect(setup: Setup, experiment: Experiment, survey: Survey, dry_run: bool)
 
 def _take_marks(loaded: LoadedPipeline, store: Store) -> bool:
     """Mark the deploy steps that only the store remembers, as each trial will. False if there are none."""
-    marked = loaded.plan if loaded.setup.deploy_steps else deployed.with_remembered_marks(store, loaded.plan)
+    marked = loaded.plan if loaded.setup.deploy_steps else deploy_steps.with_remembered_marks(store, loaded.plan)
     are_new = marked.held_back().keys() != loaded.plan.held_back().keys()
     loaded.front_end.plan = marked
     return are_new

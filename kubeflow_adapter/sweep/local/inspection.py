@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from kubeflow_adapter import frontends, redaction
+from kubeflow_adapter.cache.watching import coarse
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.katib.space import Values
-from kubeflow_adapter.katib.spec import Experiment
-from kubeflow_adapter.observation import coarse
+from kubeflow_adapter.experiment.space import Values
+from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.runtime.forkserver import Ended, ForkServer, ServerLost
+from kubeflow_adapter.processes.forkserver import Ended, ForkServer, ServerLost
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.sweep import loop, preview
-from kubeflow_adapter.sweep.glance import Glance, glance_at
 from kubeflow_adapter.sweep.local import children
 from kubeflow_adapter.sweep.local.children import Inspection
-from kubeflow_adapter.sweep.survey import Survey, survey
+from kubeflow_adapter.sweep.preview.reloading import Variation, variation_of
+from kubeflow_adapter.sweep.preview.snapshot import Snapshot, snapshot_at
 
 _FOR_KFP = ("kfp.dsl.executor", "kubeflow_adapter.frontends.kfp.front_end", children.__name__)
 _FOR_TFX = (
@@ -34,7 +34,8 @@ _FOR_TFX = (
 
 @dataclass(frozen=True)
 class Ready:
-    """
+    """A pipeline that has been looked over, with the server that will fork its trials.
+
     Attributes:
         setup: What each trial is to load.
     """
@@ -47,15 +48,16 @@ class Ready:
     def inspection_for(self, other: Experiment) -> Inspection:
         """Of the same pipeline, as it would be for another search space."""
         setup = preview.for_experiment(self.setup, other)
-        first = _taken(self.server, *_ask(self.server, children.inspect, setup, other, Survey(), True))
-        return _surveyed(self.server, setup, other, True, first, self.pins).inspection
+        first = _taken(self.server, *_ask(self.server, children.inspect, setup, other, Variation(), True))
+        return _with_variation(self.server, setup, other, True, first, self.pins).inspection
 
 
 @contextlib.contextmanager
 def inspected(
     setup: Setup, experiment: Experiment, dry_run: bool, earlier_pins: Callable[[Location], Mapping[str, Any]]
 ) -> Iterator[Ready]:
-    """
+    """Give a `Ready` pipeline for the length of a block.
+
     Args:
         earlier_pins: Gives the pins of the sweep that is being resumed, once its store is known.
     """
@@ -63,35 +65,34 @@ def inspected(
     if setup.store and setup.store.is_server and not dry_run:
         Store.open(setup.store)  # A wrong address is refused now, and not after TensorFlow has loaded.
     environment = _thread_limits(experiment) | coarse.streams() | dict(setup.env)
-    preloaded = [*(_FOR_KFP if frontends.seems_plain_kfp(setup) else _FOR_TFX)]
-    preloaded += ["optuna"] if experiment.spec.early_stopping and not dry_run else []
+    preloaded = _FOR_KFP if frontends.seems_plain_kfp(setup) else _FOR_TFX
     try:
         for is_last_try in (False, True):
             with contextlib.closing(ForkServer.spawned(environment, preloaded)) as server:
-                imported, first = _ask(server, children.inspect, setup, experiment, Survey(), dry_run)
+                imported, first = _ask(server, children.inspect, setup, experiment, Variation(), dry_run)
                 if imported.variables and not is_last_try:  # They came too late for the server's TensorFlow.
                     environment |= imported.variables
                     continue
                 inspection = _taken(server, imported, first)
-                yield _surveyed(server, setup, experiment, dry_run, inspection, earlier_pins(inspection.location))
+                yield _with_variation(server, setup, experiment, dry_run, inspection, earlier_pins(inspection.location))
                 return
     except ServerLost as lost:
         raise AdapterError(f"The process that starts trials {lost}. Run the command again to resume.") from None
 
 
-def _surveyed(
+def _with_variation(
     server: ForkServer, setup: Setup, experiment: Experiment, dry_run: bool, first: Inspection, pins: Mapping[str, Any]
 ) -> Ready:
-    def look(setup: Setup, values: Values) -> Glance:
-        return _taken(server, *_ask(server, glance_at, setup, values))
+    def look(setup: Setup, values: Values) -> Snapshot:
+        return _taken(server, *_ask(server, snapshot_at, setup, values))
 
-    found = survey(setup, experiment, first.glance, look, pins)
+    found = variation_of(setup, experiment, first.snapshot, look, pins)
     setup, inspection = dataclasses.replace(found.pinned(setup), store=first.location), first
-    if found != Survey():
+    if found != Variation():
         inspection = _taken(server, *_ask(server, children.inspect, setup, experiment, found, dry_run))
     if inspection.frameworks:
         server.preload(inspection.frameworks)
-    return Ready(server, dataclasses.replace(setup, root=inspection.glance.root), inspection, found.pins)
+    return Ready(server, dataclasses.replace(setup, root=inspection.snapshot.root), inspection, found.pins)
 
 
 def _ask(

@@ -9,26 +9,26 @@ from kubeflow_adapter import frontends
 from kubeflow_adapter.cache import lock
 from kubeflow_adapter.cache.index import Holder
 from kubeflow_adapter.errors import BadInput, NotFound
-from kubeflow_adapter.katib.spec import Experiment
+from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.queries import Context
+from kubeflow_adapter.store.records import StoredExperiment
 from kubeflow_adapter.sweep import samplers
-from kubeflow_adapter.sweep.asking import Asker
 from kubeflow_adapter.sweep.local import resuming
 from kubeflow_adapter.sweep.local.inspection import Ready, inspected
 from kubeflow_adapter.sweep.local.resuming import Opened
-from kubeflow_adapter.sweep.loop import Course
+from kubeflow_adapter.sweep.loop import LoopPlan
 from kubeflow_adapter.sweep.options import SweepOptions
+from kubeflow_adapter.sweep.samplers.optuna_study import Asker
 from kubeflow_adapter.sweep.watcher import Watcher
 
 
 @contextlib.contextmanager
 def opened_sweep(
     setup: Setup, experiment: Experiment, options: SweepOptions, watcher: Watcher
-) -> Iterator[tuple[Store, Ready, Course]]:
+) -> Iterator[tuple[Store, Ready, LoopPlan]]:
     """Within the block, no other process can run the experiment."""
     name, ends_at = experiment.metadata.name, options.time_limit and time.time() + options.time_limit
     earlier_pins = functools.partial(resuming.pins_to_resume, experiment, options.restart)
@@ -43,7 +43,7 @@ def opened_sweep(
         store = Store.open(ready.inspection.location)
         if options.retry_failed and not resuming.earlier_sweeps(store, experiment):
             raise BadInput(f"{store.location} has no sweep {name}. Drop --retry-failed to begin it.")
-        opened, teacher = _open(store, experiment, ready, options)
+        opened, earlier = _open(store, experiment, ready, options)
         with lock.held(store, notes.sweep_lock(opened.context.id), refuse):
             if options.continue_ or options.retry_failed:
                 opened.take_in_changes(watcher)
@@ -51,12 +51,12 @@ def opened_sweep(
                 opened.check_unchanged()
             if options.retry_failed:
                 opened.reopen_failed()
-            if teacher:
-                opened.learn_from(teacher, watcher)
+            if earlier:
+                opened.learn_from(earlier, watcher)
             seed, searched = _seed(options.seed, experiment, opened.began_with["seed"]), experiment.spec.parameters
             # Values that are left out are drawn by the experiment's own seed, so they are the same when it resumes.
             given = enumerate(experiment.spec.start_with, opened.began_with["seed"])
-            course = Course(
+            loop_plan = LoopPlan(
                 context_id=opened.context.id,
                 seed=seed,
                 reach={step: names or [p.name for p in searched] for step, names in preview.per_trial.items()},
@@ -66,7 +66,7 @@ def opened_sweep(
                 ends_at=ends_at,
                 deadline=options.deadline,
             )
-            yield store, ready, course
+            yield store, ready, loop_plan
 
 
 def _seed(given: int | None, experiment: Experiment, experiments_own: int) -> int:
@@ -76,7 +76,7 @@ def _seed(given: int | None, experiment: Experiment, experiments_own: int) -> in
     return int(state) if state.isdigit() else experiments_own
 
 
-def _teacher(store: Store, experiment: Experiment, name: str) -> Context:
+def _to_learn_from(store: Store, experiment: Experiment, name: str) -> StoredExperiment:
     try:
         found = trials.find_experiment(store, name, experiment.metadata.namespace)
     except NotFound:
@@ -86,13 +86,15 @@ def _teacher(store: Store, experiment: Experiment, name: str) -> Context:
     return found
 
 
-def _open(store: Store, experiment: Experiment, ready: Ready, options: SweepOptions) -> tuple[Opened, Context | None]:
+def _open(
+    store: Store, experiment: Experiment, ready: Ready, options: SweepOptions
+) -> tuple[Opened, StoredExperiment | None]:
     """Also gives the experiment to learn from. To learn from its own name, a sweep starts anew, and only once."""
     latest, restart, learn_from = resuming.earlier_sweeps(store, experiment)[-1:], options.restart, options.learn_from
     if learn_from == experiment.metadata.name and latest and not restart:
         opened = Opened.open(store, experiment, ready, restart=False)
-        if options.continue_ or options.retry_failed or (opened.teacher_id is not None and not opened.changes()):
+        if options.continue_ or options.retry_failed or (opened.warm_start_id is not None and not opened.changes()):
             return opened, None
-    teacher = _teacher(store, experiment, learn_from) if learn_from else None
-    is_own = teacher is not None and teacher.id in (context.id for context in latest)
-    return Opened.open(store, experiment, ready, restart or is_own), teacher
+    earlier = _to_learn_from(store, experiment, learn_from) if learn_from else None
+    is_own = earlier is not None and earlier.id in (context.id for context in latest)
+    return Opened.open(store, experiment, ready, restart or is_own), earlier

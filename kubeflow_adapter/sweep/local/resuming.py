@@ -8,28 +8,26 @@ from typing import Any
 
 from kubeflow_adapter import redaction, results
 from kubeflow_adapter.cache import key
+from kubeflow_adapter.cache.watching import record
 from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.errors import AdapterError, BadInput, listing
+from kubeflow_adapter.experiment import space
+from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.experiment.space import Values
+from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.katib import space
-from kubeflow_adapter.katib.space import Values
-from kubeflow_adapter.katib.spec import Experiment
 from kubeflow_adapter.lineage import trials
-from kubeflow_adapter.objective import Assignment
-from kubeflow_adapter.observation import record
-from kubeflow_adapter.observation.dependencies import Dependencies
 from kubeflow_adapter.results import Change
-from kubeflow_adapter.runtime.memory import Memory
-from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.client import Store, json_of, text_of
+from kubeflow_adapter.store import notes
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.queries import Context
-from kubeflow_adapter.store.steps import StepRecord, has_succeeded
-from kubeflow_adapter.store.trials import ensure_experiment, objective_text, update_context, update_contexts
-from kubeflow_adapter.sweep import format_1
-from kubeflow_adapter.sweep.asking import Asker
+from kubeflow_adapter.store.records import Parts, StoredExperiment, StoredTrial
+from kubeflow_adapter.store.trials import ensure_experiment
 from kubeflow_adapter.sweep.local.children import Inspection
 from kubeflow_adapter.sweep.local.inspection import Ready
+from kubeflow_adapter.sweep.preview import format_1
+from kubeflow_adapter.sweep.samplers.optuna_study import Asker
 from kubeflow_adapter.sweep.trial import record_running
 from kubeflow_adapter.sweep.watcher import Watcher
 
@@ -39,12 +37,10 @@ _MOST_LEARNT = 3
 _QUESTION = ("objective", "search space")
 
 
-def earlier_sweeps(store: Store, experiment: Experiment) -> list[Context]:
+def earlier_sweeps(store: Store, experiment: Experiment) -> list[StoredExperiment]:
     """The local sweeps of this name, oldest first."""
-    namespace, found = experiment.metadata.namespace, trials.named(store, names.EXPERIMENT, experiment.metadata.name)
-    return [
-        c for c in found if text_of(c, names.NAMESPACE) == namespace and text_of(c, names.INSTANCE).startswith(_LOCAL)
-    ]
+    namespace, found = experiment.metadata.namespace, trials.experiments_named(store, experiment.metadata.name)
+    return [c for c in found if c.namespace == namespace and c.instance.startswith(_LOCAL)]
 
 
 def pins_to_resume(experiment: Experiment, restart: bool, location: Location) -> Mapping[str, Any]:
@@ -65,7 +61,7 @@ class Opened:
     store: Store
     experiment: Experiment
     ready: Ready
-    context: Context
+    context: StoredExperiment
     began_with: Mapping[str, Any]
 
     @classmethod
@@ -81,7 +77,7 @@ class Opened:
     def changes(self) -> list[Change]:
         """Since it began, or was last continued."""
         changed = self._changes_in(self.ready.inspection)
-        return changed or Memory.of(self.store, self.context).changes_to(self.ready.inspection.loaded_files)
+        return changed or Facts.of(self.store, self.context).changes_to(self.ready.inspection.loaded_files)
 
     def check_unchanged(self) -> None:
         if changed := self.changes():
@@ -98,29 +94,28 @@ class Opened:
             changed = self._changes_apart_from_space(changed)
         self._check_comparable(changed, "continue")
         changed = [change for change in changed if change.part not in _QUESTION]
-        changed += Memory.of(store, self.context).changes_to(self.ready.inspection.loaded_files)
-        ended = {
-            c.id
-            for c in store.children_of(self.context)
-            if text_of(c, names.OUTCOME) and not text_of(c, names.EARLIER_CODE)
-        }
+        changed += Facts.of(store, self.context).changes_to(self.ready.inspection.loaded_files)
+        ended = {c.id for c in store.trials_of(self.context) if c.outcome and not c.earlier_code}
         stale = dict.fromkeys(ended, changed) if changed else self._trials_whose_files_changed(ended)
+        following = self.context.round_number + 1
         if stale:
-            update_contexts(store, stale, {names.EARLIER_CODE: str(Memory.of(store, self.context).round_number + 1)})
-            watcher.warn(
-                f"its trials so far are marked as made by earlier code: {key.summary(next(iter(stale.values())))}"
-            )
-        following = {names.ROUND: str(Memory.of(store, self.context).round_number + 1)}
-        asked = {names.SEARCH_DIGEST: self.experiment.digest(), **objective_text(self.experiment.objective)}
-        self.context = update_context(store, self.context.id, following | asked)
-        Memory.of(store, self.context).changes_to(self.ready.inspection.loaded_files)  # This freezes them anew.
+            marked = store.contexts(StoredTrial, stale)
+            for trial in marked:
+                trial.earlier_code = str(following)
+            store.update(marked)
+            cause = key.summary(next(iter(stale.values())))
+            watcher.warn(f"its trials so far are marked as made by earlier code: {cause}")
+        with store.editing(self.context) as self.context:
+            self.context.round_number, self.context.digest = following, self.experiment.digest()
+            self.context.objective = self.experiment.objective
+        Facts.of(store, self.context).changes_to(self.ready.inspection.loaded_files)  # This freezes them anew.
         self.began_with = _starting_point(self.experiment, self.ready, self.began_with["seed"])
         store.revise_note(notes.starting_point(self.context.id), self.began_with)
 
-    def learn_from(self, teacher: Context, watcher: Watcher) -> None:
+    def learn_from(self, earlier: StoredExperiment, watcher: Watcher) -> None:
         """Only its best values are taken. Its scores may be of other data or another objective."""
-        sweep, contexts = trials.read_sweep(self.store, teacher), self.store.children_of(teacher)
-        values = {text_of(context, names.NAME): json_of(context, names.PARAMETERS) for context in contexts}
+        sweep, contexts = trials.read_sweep(self.store, earlier), self.store.trials_of(earlier)
+        values = {context.given_name: context.parameters for context in contexts}
         scored = (
             t
             for t in sweep.ranked()
@@ -136,19 +131,19 @@ class Opened:
             watcher.warn(
                 f"the best trial of {sweep.experiment} has no value that fits {listing(unfit)}, so one is drawn"
             )
-        self.store.revise_note(notes.tried_first(self.context.id), {"from": teacher.id, "values": points})
+        self.store.revise_note(notes.tried_first(self.context.id), {"from": earlier.id, "values": points})
 
     def reopen_failed(self) -> None:
         """From here on they count as unfinished, so a loop that is killed and resumed retries each only once."""
-        for trial in self.store.children_of(self.context):
-            fits = space.within_space(self.experiment, json_of(trial, names.PARAMETERS))
-            if fits and text_of(trial, names.STATE) == results.FAILED:
-                for kfp_run_id in {text_of(e, names.KFP_RUN_ID) for e in self.store.executions_in(trial)} - {""}:
+        for trial in self.store.trials_of(self.context):
+            fits = space.within_space(self.experiment, trial.parameters)
+            if fits and trial.state == results.FAILED:
+                for kfp_run_id in {e.kfp_run_id for e in self.store.executions_in(trial)} - {""}:
                     self.store.revise_note(notes.kfp_run_terminated(kfp_run_id), True)  # So its Job retries that run.
                 record_running(self.store, trial)
 
     @property
-    def teacher_id(self) -> int | None:
+    def warm_start_id(self) -> int | None:
         return (self.store.note(notes.tried_first(self.context.id)) or {}).get("from")
 
     @property
@@ -197,19 +192,18 @@ class Opened:
     def _trials_whose_files_changed(self, trial_ids: set[int]) -> dict[int, list[Change]]:
         """A step may import a module or read a file as it runs, and those are in no starting point."""
         project = record.Project(self.ready.inspection.folder, Sources(), self.store, self.ready.setup.env)
-        records = {e.id: StepRecord.of(e) for e in self.store.executions_in(self.context) if has_succeeded(e)}
+        records = {e.id: e.record for e in self.store.executions_in(self.context) if e.has_succeeded}
         users = [(r.trial_id, r.computed_by or i) for i, r in records.items() if r.trial_id and r.trial_id in trial_ids]
         changes = {}
         for execution_id, execution in self.store.executions(computed for _, computed in users).items():
-            if text := text_of(execution, names.DEPENDENCIES):
-                seen = Dependencies.parse(text)
+            if (seen := execution.dependencies).folder:
                 sources = {n: was for n, was in seen.loading.get(record.SOURCE, {}).items() if n != "."}
                 files = {**project.contents_in(seen.record), record.SOURCE: sources}
                 changes[execution_id] = project.changes_since(files, seen.folder)
         return {trial_id: changes[computed] for trial_id, computed in users if changes.get(computed)}
 
 
-def _of_needed_steps(then: key.Parts, inspection: Inspection) -> key.Parts:
+def _of_needed_steps(then: Parts, inspection: Inspection) -> Parts:
     """Trials used to run the steps that their score does not need."""
     later = set(inspection.preview.on_promote).intersection(n.removeprefix("step ") for n in then.get("pipeline", ()))
     if not later:

@@ -4,12 +4,12 @@ import signal
 from collections.abc import Collection
 from multiprocessing.connection import wait
 
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.objective import Assignment
+from kubeflow_adapter.pipeline import git
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.runtime import git
-from kubeflow_adapter.runtime.forkserver import Child, Ended, ForkServer
-from kubeflow_adapter.runtime.stops import describe_ending
+from kubeflow_adapter.processes.forkserver import Child, Ended, ForkServer
+from kubeflow_adapter.processes.signals import describe_ending
 from kubeflow_adapter.store.location import log_folder
 from kubeflow_adapter.sweep.local import children
 from kubeflow_adapter.sweep.local.children import Imported, Inspection
@@ -21,7 +21,7 @@ class ForkedTrials:
 
     def __init__(self, server: ForkServer, setup: Setup, inspection: Inspection) -> None:
         self._server, self._setup, self._inspection = server, setup, inspection
-        self._logs = log_folder(inspection.glance.root) / inspection.preview.experiment
+        self._logs = log_folder(inspection.snapshot.root) / inspection.preview.experiment
         self._running: dict[str, Child] = {}
         self._last_words: dict[str, TrialExited] = {}
         self._told_to_end: set[str] = set()

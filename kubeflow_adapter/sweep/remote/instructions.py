@@ -1,24 +1,19 @@
 """What the pod of a trial or of a promotion is to do. It reaches the pod in one variable, as JSON."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.kube import carried
-from kubeflow_adapter.kube.workloads import KubeObject
-
-VARIABLE = "KUBEFLOW_ADAPTER_JOB"
-VERSION = 1
+from kubeflow_adapter.cluster.carried import Carried
+from kubeflow_adapter.cluster.workloads import KubeObject
 
 RUN_HERE, RUN_ON_KFP, PROMOTE = "job", "kfp", "promote"
 
 
 @dataclass(frozen=True)
-class Instructions:
-    """Manifests outlive a release, so add fields with defaults, and never rename one.
+class Instructions(Carried):
+    """The work of one Job.
 
     Attributes:
         do: RUN_HERE and RUN_ON_KFP are the two kinds of trial. The third choice is PROMOTE.
@@ -31,6 +26,8 @@ class Instructions:
         is_chosen: Whether the user named that trial.
         mounts: Where the promotion's pod has volumes.
     """
+
+    VARIABLE = "KUBEFLOW_ADAPTER_JOB"
 
     do: str
     setup: Mapping[str, Any]
@@ -46,18 +43,11 @@ class Instructions:
     is_chosen: bool = True
     anyway: bool = False
     mounts: Sequence[str] | None = None
-    version: int = VERSION
 
-    @classmethod
-    def from_environment(cls) -> "Instructions":
-        if VARIABLE not in os.environ:
-            raise BadInput("This command is for the Jobs that `manifest` writes. To run a pipeline, use `run`.")
-        return carried.read(cls, os.environ, VARIABLE, VERSION)
-
-    def environment(self) -> dict[str, str]:
+    def fields(self) -> dict[str, Any]:
+        """A trial's are as in format 1, since Katib refuses an update that changes a trial's template."""
         of_promotions = () if self.do == PROMOTE else ("is_chosen", "anyway", "mounts")
-        fields = {name: value for name, value in asdict(self).items() if name not in of_promotions}
-        return {VARIABLE: json.dumps(fields, sort_keys=True)}
+        return {name: value for name, value in super().fields().items() if name not in of_promotions}
 
     def variables(self) -> dict[str, str]:
         """The values of `env`, in the pod."""

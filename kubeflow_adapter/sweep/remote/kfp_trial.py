@@ -5,25 +5,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from kubeflow_adapter import results
+from kubeflow_adapter.cluster import kfp_api
+from kubeflow_adapter.cluster.settings import Cluster
+from kubeflow_adapter.cluster.waiting import Stuck
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib import collectors
 from kubeflow_adapter.katib.collectors import Collector
-from kubeflow_adapter.kfp import payload
-from kubeflow_adapter.kube import kfp_api
-from kubeflow_adapter.kube.cluster import Cluster
-from kubeflow_adapter.kube.obstacles import Stuck
 from kubeflow_adapter.lineage import backward
 from kubeflow_adapter.lineage.steps import latest_attempts
+from kubeflow_adapter.processes.signals import Stopped, Terminated
 from kubeflow_adapter.results import RunResult, Step
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.sharing import freeze_inputs
-from kubeflow_adapter.runtime.stops import Stopped, Terminated
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.attempts import mark_dead
+from kubeflow_adapter.tfx_on_kfp import payload
 
 
 class KfpTrial:
-    """
+    """Runs one trial as one KFP run.
+
     Args:
         service_account: For the run's tasks, if they are in the trial's namespace. By default, KFP's own.
     """
@@ -31,7 +32,7 @@ class KfpTrial:
     def __init__(self, run: Run, cluster: Cluster, collector: Collector, service_account: str | None):
         self._run, self._cluster, self._collector = run, cluster, collector
         self._service_account = service_account
-        self._kfp = kfp_api.Client(cluster.kfp_endpoint, run.identity.namespace)
+        self._kfp = kfp_api.KfpClient(cluster.kfp_endpoint, run.identity.namespace)
         self._kfp_run_id: str | None = None
         self._reported: set[int | None] = set()
 
@@ -55,7 +56,7 @@ class KfpTrial:
             run.stopped = Stopped(cause)
             return RunResult(run.run_id, self._steps())
         error = f"the run {self._kfp_run_id} ended as {state}. {self._kfp.failure_of(self._kfp_run_id)}"
-        for execution in run.store.executions_in(run.groups[-1]):
+        for execution in run.store.executions_in(run.trial) if run.trial else ():
             mark_dead(run.store, execution, error)  # A task that was killed, say for memory, left its step running.
         steps = self._steps()
         if all(step.succeeded for step in steps):
@@ -94,8 +95,8 @@ class KfpTrial:
             self._kfp.terminate(self._kfp_run_id)
 
     def _compiled(self) -> tuple[str, dict[str, Any]]:
-        from kubeflow_adapter.kfp.compiler import TRIAL_INPUTS, build, kfp_value
-        from kubeflow_adapter.kfp.planning import tasks_of
+        from kubeflow_adapter.tfx_on_kfp.compiler import TRIAL_INPUTS, build, kfp_value
+        from kubeflow_adapter.tfx_on_kfp.planning import tasks_of
 
         identity, assignment = self._run.identity, self._run.assignment
         values = assignment.parameters

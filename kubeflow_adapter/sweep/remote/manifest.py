@@ -7,29 +7,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter import documents, env, frontends
+from kubeflow_adapter import frontends
+from kubeflow_adapter.cluster import jobs, kfp_api, reachability, workloads
+from kubeflow_adapter.cluster.settings import KUBERNETES, Cluster
+from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import BadInput, suggest
-from kubeflow_adapter.katib import admission, algorithms, collectors, extensions, manifests, rules, sidecar, spec
-from kubeflow_adapter.katib.space import sample
-from kubeflow_adapter.katib.spec import Experiment, Fault
-from kubeflow_adapter.kfp import payload, places
-from kubeflow_adapter.kube import jobs, kfp_api, workloads
-from kubeflow_adapter.kube.cluster import KUBERNETES, Cluster
-from kubeflow_adapter.kube.workloads import KubeObject
-from kubeflow_adapter.objective import Assignment
-from kubeflow_adapter.pipeline.plan import KFP, Plan
+from kubeflow_adapter.experiment import extensions, rules, spec
+from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.experiment.space import sample
+from kubeflow_adapter.experiment.spec import Experiment, Fault
+from kubeflow_adapter.files import documents
+from kubeflow_adapter.files.paths import is_within
+from kubeflow_adapter.katib import admission, algorithms, collectors, manifests, sidecar
+from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.pipeline.plan import Plan
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.storage import is_within
 from kubeflow_adapter.store import instances
 from kubeflow_adapter.sweep import samplers
-from kubeflow_adapter.sweep.glance import glance_at
 from kubeflow_adapter.sweep.options import SweepOptions
 from kubeflow_adapter.sweep.preview import Preview, for_experiment, preview
+from kubeflow_adapter.sweep.preview.reloading import Variation, variation_of
+from kubeflow_adapter.sweep.preview.snapshot import snapshot_at
 from kubeflow_adapter.sweep.remote import plain_kfp, plain_kfp_checks
 from kubeflow_adapter.sweep.remote.instructions import Instructions
-from kubeflow_adapter.sweep.scheduler.charter import Charter, loop_job
-from kubeflow_adapter.sweep.survey import Survey, survey
-from kubeflow_adapter.values import digest
+from kubeflow_adapter.sweep.remote.scheduler.loop_config import LoopConfig, loop_job
+from kubeflow_adapter.tfx_on_kfp import payload
+from kubeflow_adapter.values import Duration, digest
 
 CLUSTER_STORE = "grpc://metadata-grpc-service.kubeflow:8080"
 
@@ -54,29 +57,45 @@ def manifest(
     cluster: Cluster,
     *,
     namespace: str | None = None,
-    is_for_one_use: bool = False,
-    **options: Any,
+    seed: int | None = None,
+    restart: bool = False,
+    continue_: bool = False,
+    retry_failed: bool = False,
+    learn_from: str | None = None,
+    time_limit: Duration | None = None,
 ) -> Manifest:
     """Write an Experiment for Katib, or a Job that runs our own loop. It opens neither the store nor the root.
 
     The same input gives the same manifest, so one with a higher `maxTrialCount` can be applied over the last.
+    If the scheduler is `kubernetes`, `seed`, `restart`, `continue_`, `retry_failed`, `learn_from` and `time_limit` are
+    as for `run_sweep`.
 
     Args:
         setup: The pipeline, and how to run it.
         experiment: A Katib Experiment, as a file's path or as a mapping.
         cluster: How the pods are set up.
         namespace: In place of the Experiment's own.
-        is_for_one_use: Give it an instance that no other manifest has, as `submit` does.
-        **options: If the scheduler is `kubernetes`: `seed`, `restart`, `continue_`, `retry_failed`, `learn_from` and
-            `time_limit`, as for `run_sweep`.
 
     Raises:
         BadInput: With every fault that Katib would refuse or fail on, each with its field's path.
     """
+    options = SweepOptions(seed, restart, continue_, retry_failed, learn_from, time_limit)  # type: ignore[arg-type]
+    return manifest_for(setup, experiment, cluster, namespace, options, is_for_one_use=False)
+
+
+def manifest_for(
+    setup: Setup,
+    experiment: str | os.PathLike[str] | Mapping[str, Any],
+    cluster: Cluster,
+    namespace: str | None,
+    options: SweepOptions,
+    is_for_one_use: bool,
+) -> Manifest:
+    """With `is_for_one_use`, it gets an instance that no other manifest has."""
     setup, (document, source) = setup.importable(), spec.document_of(experiment)
     if cluster.scheduler == KUBERNETES:
-        return _with_own_loop(setup, document, source, cluster, namespace, SweepOptions(**options))
-    if unusable := [name for name, value in options.items() if value is not None and value is not False]:
+        return _with_own_loop(setup, document, source, cluster, namespace, options)
+    if unusable := [name for name, value in vars(options).items() if value is not None and value is not False]:
         raise BadInput(
             f"Katib cannot do --{unusable[0].strip('_').replace('_', '-')}. Drop it, or use --scheduler kubernetes."
         )
@@ -140,9 +159,9 @@ def _with_own_loop(
     searched["metadata"].pop("annotations", None)
     retain = bool(template and template.retain) if cluster.retain is None else cluster.retain
     trial = _with_work(job, primary, variables, setup, cluster)
-    charter = Charter(searched, trial, primary, instructions.store, dataclasses.asdict(options), retain)
+    config = LoopConfig(searched, trial, primary, instructions.store, dataclasses.asdict(options), retain)
     assignment = Assignment("", given.digest(), given.objective)
-    return Manifest(loop_job(charter, job), warnings, shown, assignment)
+    return Manifest(loop_job(config, job), warnings, shown, assignment)
 
 
 def _with_katibs_algorithm(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -185,7 +204,7 @@ def _for_pipeline(
     with env.applied(backend.environment()):  # A plain KFP pipeline is to load as it will in a trial's pod.
         instructions, shown, plan = _instructions(setup, experiment, cluster, jobs.mounts_of(job, primary), warnings)
     pod, dropped = manifests.without_values(job, primary)
-    if plan.kind == KFP:
+    if plan.dialect.runs_on_kfp:
         backend = plain_kfp.with_object_store(backend, plan.root, job, primary, setup.env)
         warnings += plain_kfp.namespace_warnings(backend, experiment.metadata.namespace)
         job, pod = (plain_kfp.with_backend(each, primary, backend) for each in (job, pod))
@@ -199,19 +218,19 @@ def _instructions(
         cluster = dataclasses.replace(cluster, volumes={claim: path for path, claim in mounts.items() if claim})
         mounts = {path: claim for claim, path in cluster.volumes.items()}
     setup = for_experiment(setup, experiment)
-    found = _surveyed(setup, experiment)
+    found = _with_variation(setup, experiment)
     setup = found.pinned(setup)
     with frontends.load(setup, searched=sample(experiment)) as loaded:
-        if loaded.plan.kind == KFP:
+        if loaded.plan.dialect.runs_on_kfp:
             warnings += plain_kfp_checks.examined(loaded, experiment, cluster)
         shown, plan = preview(loaded, experiment, found), loaded.plan
-        store = places.store_for_pods(setup.store, loaded.front_end.own_store, cluster, mounts)
-    places.check_root(plan.root, setup.env)
-    if problem := next(places.unshared(plan.root, store, mounts), None):
+        store = reachability.store_for_pods(setup.store, loaded.front_end.own_store, cluster, mounts)
+    reachability.check_root(plan.root, setup.env)
+    if problem := next(reachability.unshared(plan.root, store, mounts), None):
         raise BadInput(
             f"{problem[0].upper()}{problem[1:]}. Add --volume CLAIM:PATH, or use s3:// or gs://, and a database."
         )
-    warnings += [*shown.warnings, *places.unbacked(plan, mounts)]
+    warnings += [*shown.warnings, *reachability.unbacked(plan, mounts)]
     if store is None:
         warnings.append(f"trials will use the cluster's store, {CLUSTER_STORE}")
     elif store.kind == "sqlite":
@@ -220,8 +239,8 @@ def _instructions(
     record = payload.portable(setup.for_pods(folder).record(), folder) | {"root": plan.root}
     instructions = Instructions(cluster.trial_kind, record, repr(store) if store else CLUSTER_STORE, list(setup.env))
     if cluster.trial_kind == "kfp":
-        from kubeflow_adapter.kfp.compiler import build
-        from kubeflow_adapter.kfp.planning import tasks_of
+        from kubeflow_adapter.tfx_on_kfp.compiler import build
+        from kubeflow_adapter.tfx_on_kfp.planning import tasks_of
 
         # Each trial will do this, so it must work.
         build(tasks_of(setup, cluster, searched=sample(experiment)), cluster, setup.env)
@@ -231,8 +250,8 @@ def _instructions(
     return instructions, shown, plan
 
 
-def _surveyed(setup: Setup, experiment: Experiment) -> Survey:
-    found = survey(setup, experiment, glance_at(setup, sample(experiment)), glance_at, {})
+def _with_variation(setup: Setup, experiment: Experiment) -> Variation:
+    found = variation_of(setup, experiment, snapshot_at(setup, sample(experiment)), snapshot_at, {})
     if setup.cache and (paths := sorted(found.pinned(setup).pinned)):  # What this machine gave may mean nothing there.
         raise BadInput(
             f"{paths[0]} differs each time that the pipeline loads, as {found.pins[paths[0]]!r} now, so pods "

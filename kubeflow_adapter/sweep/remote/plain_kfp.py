@@ -4,13 +4,13 @@ import copy
 import dataclasses
 from collections.abc import Mapping
 
-from kubeflow_adapter import storage
+from kubeflow_adapter.cluster import jobs, kfp_api, workloads
+from kubeflow_adapter.cluster.kfp_backend import KfpBackend
+from kubeflow_adapter.cluster.settings import Cluster
+from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import listing
+from kubeflow_adapter.files.paths import scheme_of
 from kubeflow_adapter.katib import manifests
-from kubeflow_adapter.kube import jobs, kfp_api, kfp_backend, workloads
-from kubeflow_adapter.kube.cluster import Cluster
-from kubeflow_adapter.kube.kfp_backend import KfpBackend
-from kubeflow_adapter.kube.workloads import KubeObject
 
 TASKS_AT_ONCE = 8  # In one trial. Each is a process of the Job that only waits for KFP.
 
@@ -29,7 +29,7 @@ def with_object_store(
     """To KFP, minio:// is its own S3 server. So it is to the Job, unless the user has set up another."""
     given = [*variables, *_variables_of(job, primary)]
     is_set_up = any(name.startswith("AWS_ENDPOINT_URL") for name in given) or _container_of(job, primary).get("envFrom")
-    if storage.scheme_of(root) != "minio" or is_set_up:
+    if scheme_of(root) != "minio" or is_set_up:
         return backend
     return dataclasses.replace(backend, object_store=f"http://seaweedfs.{_namespace_of(backend.endpoint)}:9000")
 
@@ -62,14 +62,14 @@ def with_backend(job: KubeObject, primary: str, backend: KfpBackend) -> KubeObje
 
 def for_promotion(job: KubeObject, primary: str, cluster: Cluster) -> KubeObject:
     """The tasks of a promotion get its own Secrets too. The Job of a TFX pipeline is returned as it is."""
-    backend = KfpBackend.from_environment(_variables_of(job, primary))
+    backend = KfpBackend.named_in(_variables_of(job, primary))
     if backend is None:
         return job
     return with_backend(job, primary, dataclasses.replace(backend, secrets={**backend.secrets, **cluster.secrets}))
 
 
 def uses_kfp(job: KubeObject, primary: str) -> bool:
-    return kfp_backend.VARIABLE in _variables_of(job, primary)
+    return KfpBackend.VARIABLE in _variables_of(job, primary)
 
 
 def add_token(job: KubeObject, primary: str) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from kubeflow_adapter import storage
+from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.experiment.spec import Experiment
+from kubeflow_adapter.files import is_staged
+from kubeflow_adapter.files.paths import scheme_of
 from kubeflow_adapter.frontends.kfp import backend_key, backend_spec
 from kubeflow_adapter.frontends.kfp.nodes import URI, takes_artifacts, task_of
-from kubeflow_adapter.katib.spec import Experiment
-from kubeflow_adapter.kube.cluster import Cluster
 from kubeflow_adapter.pipeline.plan import Node, Plan, Role
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.rules import TRIAL
@@ -45,7 +46,7 @@ def _check_options(plan: Plan, experiment: Experiment, cluster: Cluster) -> None
             f"KFP runs each task of {plan.name} with the resources that the pipeline gives it",
             fix="Set them there, and drop --trial-kind, --gpu and resources for one node.",
         )
-    if storage.scheme_of(plan.root) not in ("s3", "minio") or "?" in plan.root:
+    if not is_staged(plan.root) or "?" in plan.root:
         raise BadInput(
             f"KFP and the trials' Jobs cannot share the root {plan.root.partition('?')[0]}",
             fix="Give a --root on s3:// or minio://, with no query, such as minio://mlpipeline/tuning.",
@@ -56,12 +57,12 @@ def _check_options(plan: Plan, experiment: Experiment, cluster: Cluster) -> None
 
 def _importer_warnings(node: Node) -> Iterator[str]:
     uri = node.parameters.get(URI)  # It is None if a task gives it.
-    if uri and storage.scheme_of(str(uri)) not in backend_spec.SCHEMES:
+    if uri and scheme_of(str(uri)) not in backend_spec.SCHEMES:
         raise BadInput(
             f"{node.id} imports {uri}, which KFP cannot fetch",
             fix="Copy it to s3:// or minio://, and give its URL with --param.",
         )
-    if uri and not storage.is_s3(str(uri)):
+    if uri and not is_staged(str(uri)):
         yield f"{uri} is not on S3, where a trial's Job could check it, so no result is reused beyond its experiment"
 
 

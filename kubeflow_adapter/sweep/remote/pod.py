@@ -4,30 +4,30 @@ import dataclasses
 import math
 
 from kubeflow_adapter import redaction, results
+from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.collectors import Collector
-from kubeflow_adapter.kfp import payload
-from kubeflow_adapter.kube.cluster import Cluster
 from kubeflow_adapter.lineage.steps import metrics_of_run
-from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.pipeline import reference
-from kubeflow_adapter.pipeline.plan import KFP
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import describe
+from kubeflow_adapter.processes.forkserver import call_in_child
+from kubeflow_adapter.production import promotion
+from kubeflow_adapter.production.deployment import Terms
 from kubeflow_adapter.results import RunResult, Trial
-from kubeflow_adapter.runtime.buckets import check_places
-from kubeflow_adapter.runtime.forkserver import call_in_child
-from kubeflow_adapter.runtime.recorded import PodSettings
+from kubeflow_adapter.runtime.preflight import check_places
+from kubeflow_adapter.runtime.provenance import PodSettings
 from kubeflow_adapter.runtime.run import Observer, Run
 from kubeflow_adapter.runtime.schedule import run_plan
 from kubeflow_adapter.store import instances
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.sweep import endings, promotion, trial
-from kubeflow_adapter.sweep.production.shipping import Terms
+from kubeflow_adapter.sweep import endings, trial
 from kubeflow_adapter.sweep.remote import plain_kfp
 from kubeflow_adapter.sweep.remote.instructions import PROMOTE, RUN_ON_KFP, Instructions
 from kubeflow_adapter.sweep.remote.kfp_trial import KfpTrial
+from kubeflow_adapter.tfx_on_kfp import payload
 
 
 def run_pod(observer: Observer, collector: Collector) -> RunResult:
@@ -78,7 +78,7 @@ def _run_trial(instructions: Instructions, observer: Observer, collector: Collec
             result = KfpTrial(run, cluster, collector, instructions.kfp_service_account).perform(left_out)
         else:
             check_places(run.plan, (node for node in run.plan.nodes if node.id not in left_out))
-            if run.plan.kind == KFP:
+            if run.plan.dialect.runs_on_kfp:
                 run.jobs = plain_kfp.TASKS_AT_ONCE
             result = run_plan(run, left_out)
     _report(endings.conclude(run, result), result, run, collector)

@@ -1,25 +1,27 @@
 """`submit`: create an Experiment on a cluster, and follow it from here."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from kubeflow_adapter import results
+from kubeflow_adapter.cluster.kubernetes_api import Kubernetes, condition_of
+from kubeflow_adapter.cluster.settings import KUBERNETES, Cluster
+from kubeflow_adapter.cluster.waiting import Stuck, Unfinished, wait_for
+from kubeflow_adapter.cluster.workloads import KubeObject
+from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.katib import progress
-from kubeflow_adapter.kube.client import Kubernetes, condition_of
-from kubeflow_adapter.kube.cluster import KUBERNETES, Cluster
-from kubeflow_adapter.kube.obstacles import Patience, Stuck
-from kubeflow_adapter.kube.workloads import KubeObject
-from kubeflow_adapter.objective import Objective
+from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import Sweep, Trial
-from kubeflow_adapter.runtime import runners
+from kubeflow_adapter.sweep.options import SweepOptions
 from kubeflow_adapter.sweep.remote import plain_kfp
-from kubeflow_adapter.sweep.remote.manifest import manifest
-from kubeflow_adapter.sweep.scheduler import following
+from kubeflow_adapter.sweep.remote.manifest import manifest_for
+from kubeflow_adapter.sweep.remote.scheduler import following
 from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
-from kubeflow_adapter.values import natural
+from kubeflow_adapter.values import Duration, natural
 
 _STATES = {
     "Succeeded": results.SUCCEEDED,
@@ -36,9 +38,16 @@ def submit(
     namespace: str | None = None,
     wait: bool = False,
     watcher: Watcher | None = None,
-    **options: Any,
+    seed: int | None = None,
+    restart: bool = False,
+    continue_: bool = False,
+    retry_failed: bool = False,
+    learn_from: str | None = None,
+    time_limit: Duration | None = None,
 ) -> Sweep:
     """Create the Experiment on the cluster of your kubeconfig.
+
+    `seed`, `restart`, `continue_`, `retry_failed`, `learn_from` and `time_limit` are as for `manifest`.
 
     Args:
         setup: The pipeline, and how to run it.
@@ -47,7 +56,6 @@ def submit(
         namespace: In place of the Experiment's own, or else the kubeconfig's.
         wait: Follow it to its end, and return its trials. Otherwise the result has none.
         watcher: Hears of each trial, and of what the Experiment is stuck on.
-        **options: As for `manifest`.
 
     Raises:
         SweepFailed: No trial gave a result, whatever Katib's own condition says, or too many failed. Or the
@@ -56,7 +64,8 @@ def submit(
     if runners.hand_over():
         return Sweep("", None, [])
     watcher = watcher or Watcher()
-    written = manifest(setup, experiment, cluster, namespace=namespace, is_for_one_use=True, **options)
+    options = SweepOptions(seed, restart, continue_, retry_failed, learn_from, time_limit)  # type: ignore[arg-type]
+    written = manifest_for(setup, experiment, cluster, namespace, options, is_for_one_use=True)
     metadata, objective = written.document["metadata"], written.assignment.objective
     assert objective is not None
     kubernetes = Kubernetes(metadata.get("namespace"))
@@ -72,12 +81,13 @@ def submit(
         return sweep
     watcher.began(written.preview, objective, written.document["spec"].get("maxTrialCount"), [], None)
     seen: dict[str, Trial] = {}
-    patience, template = Patience("it", watcher.warn), written.document["spec"]["trialTemplate"]
-    read_logs = cluster.trial_kind == "kfp" or plain_kfp.uses_kfp(
-        template["trialSpec"], template["primaryContainerName"]
-    )
-    for found, listed in kubernetes.follow(sweep.experiment):
-        before = dict(seen)
+    template = written.document["spec"]["trialTemplate"]
+    job, primary = template["trialSpec"], template["primaryContainerName"]
+    read_logs = cluster.trial_kind == "kfp" or plain_kfp.uses_kfp(job, primary)
+    changes = kubernetes.follow(sweep.experiment)
+
+    def look() -> dict[str, str] | Unfinished:
+        (found, listed), before = next(changes), dict(seen)
         for trial in (_trial_of(item, sweep, objective) for item in listed):
             if trial.name not in seen:
                 watcher.trial_began(trial.name, {name: str(value) for name, value in trial.parameters.items()})
@@ -85,15 +95,16 @@ def submit(
                 watcher.trial_ended(trial)
             seen[trial.name] = trial
         if ending := condition_of(found, ("Succeeded", "Failed")):
-            break
+            return ending
         running = [item["metadata"]["name"] for item in listed if not condition_of(item, tuple(_STATES))]
         now = progress.of_experiment(kubernetes, found, running, read_logs)
-        try:
-            patience.check(now.obstacles, now.is_working or seen != before)
-        except Stuck as stuck:
-            remove = f"kubectl delete experiment {sweep.experiment} -n {sweep.namespace}"
-            ending = {"type": "Failed", "message": f"{stuck} It goes on if you mend that. To remove it, run: {remove}"}
-            break
+        return Unfinished(now.obstacles, now.is_working or seen != before)
+
+    try:
+        ending = wait_for("it", look, watcher.warn, itertools.repeat(0.2))
+    except Stuck as stuck:
+        remove = f"kubectl delete experiment {sweep.experiment} -n {sweep.namespace}"
+        ending = {"type": "Failed", "message": f"{stuck} It goes on if you mend that. To remove it, run: {remove}"}
     because = ending.get("message") or ending.get("reason") or f"Katib says {ending['type']}"
     done = list(seen.values())
     sweep = dataclasses.replace(sweep, best=results.best_of(done, objective), trials=done, ended_because=because)

@@ -8,11 +8,11 @@ import signal
 import sys
 
 from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.sidecar import Sidecar
-from kubeflow_adapter.objective import Assignment
 from kubeflow_adapter.sweep.remote.instructions import Instructions
-from kubeflow_adapter.sweep.remote.supervisor import Supervisor
+from kubeflow_adapter.sweep.remote.pod_supervisor import PodSupervisor
 
 START_AGAIN = os.EX_TEMPFAIL
 """The exit status for a server that is away. A Job fails for good on 1 and 2, and starts a new pod on any other."""
@@ -22,7 +22,7 @@ TERMINATED = 128 + signal.SIGTERM
 
 def supervise() -> None:
     """Returns only in the child process, which is to do the Job's work."""
-    supervisor, identity, assignment = Supervisor(), Identity.from_environment(), Assignment.from_environment()
+    supervisor, identity, assignment = PodSupervisor(), Identity.from_environment(), Assignment.from_environment()
     sidecar = Sidecar(identity.trial_name, assignment.collector)
     sidecar.create_file()
     if supervisor.fork():
@@ -43,7 +43,7 @@ def supervise() -> None:
     sys.exit(TERMINATED if supervisor.was_told_to_end and supervisor.exit_status else supervisor.exit_status)
 
 
-def _record_ending(supervisor: Supervisor, stopped_early: bool) -> None:
+def _record_ending(supervisor: PodSupervisor, stopped_early: bool) -> None:
     from kubeflow_adapter.store.client import Store
     from kubeflow_adapter.sweep import endings
 

@@ -1,0 +1,60 @@
+"""Local and remote files. `system.py` has the one protocol for them, and this chooses by a URL's scheme."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from kubeflow_adapter.files.local import LocalFiles, disk_fault_in, nearest_existing
+from kubeflow_adapter.files.paths import local_among, scheme_of
+from kubeflow_adapter.files.s3.file_system import S3Files
+from kubeflow_adapter.files.system import FileSystem
+from kubeflow_adapter.files.tensorflow import TensorFlowFiles
+
+_BY_SCHEME: dict[str, FileSystem] = {"": LocalFiles(), "s3": S3Files(), "minio": S3Files(), "gs": TensorFlowFiles()}
+
+
+def file_system_for(path: str) -> FileSystem:
+    return _BY_SCHEME.get(scheme_of(path)) or TensorFlowFiles()
+
+
+def names_files(path: str) -> bool:
+    """False for a scheme that we do not know, which may be a service's name for a table or a model."""
+    return scheme_of(path) in _BY_SCHEME
+
+
+def is_staged(path: str) -> bool:
+    return file_system_for(path).is_staged
+
+
+def is_at_hand(path: str) -> bool:
+    """Whether its files can be reached without TensorFlow."""
+    return not isinstance(file_system_for(path), TensorFlowFiles)
+
+
+def exists(path: str) -> bool:
+    return file_system_for(path).exists(path)
+
+
+def matching(base: str, patterns: Sequence[str] = ()) -> list[str]:
+    """The files that the patterns match within a folder. With no pattern, all files at or under a path.
+
+    Raises:
+        NoFileSystem: Nothing can read URLs of this scheme.
+    """
+    return file_system_for(base).tree(base, patterns).files
+
+
+@contextlib.contextmanager
+def removed_on_failure(folders: Iterable[str]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        for folder in folders:
+            with contextlib.suppress(Exception):
+                file_system_for(folder).remove(folder)
+        raise
+
+
+def is_out_of_order(root: str, error: str = "") -> bool:
+    """Whether the root or the temporary folder can take no more. A step's own `error` may be about any other disk."""
+    folders = (None, *map(nearest_existing, local_among([root])))
+    return file_system_for(root).is_away(error) or any(disk_fault_in(folder, 2**20) for folder in folders)

@@ -1,0 +1,113 @@
+"""`--env` and `--env-file`: one meaning for every command."""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from dotenv.parser import parse_stream
+
+from kubeflow_adapter import identity
+from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.files.text import read_text
+from kubeflow_adapter.redaction import CREDENTIALS, scrubbed
+
+OWN_PREFIX = "KUBEFLOW_ADAPTER_"
+MAX_VALUE_BYTES = 32 * 1024
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+Value = TypeVar("Value")
+
+
+def parse(entries: Iterable[str] = (), files: Iterable[str | Path] = ()) -> dict[str, str]:
+    """Combine env files, then `K=V` entries. The last of a name wins."""
+    variables: dict[str, str] = {}
+    for path in files:
+        variables |= _read_file(path)
+    for position, entry in enumerate(entries, 1):
+        name, equals, value = entry.partition("=")
+        if not equals:
+            # What is not plainly a name may be a value, as in TOKEN:secret.
+            shown = repr(name) if re.fullmatch(r"[A-Z_][A-Z0-9_]*", name) else f"entry {position}"
+            raise BadInput(f"--env {shown} has no '='. Write NAME=VALUE, or NAME= for an empty value.")
+        if not name:
+            raise BadInput(f"--env entry {position} has no name before its '='. Write NAME=VALUE.")
+        variables[name] = value
+    return checked(variables)
+
+
+def checked(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables, sorted by name. A refusal names the entry, never its value."""
+    for name, value in variables.items():
+        if not _NAME.fullmatch(name):
+            raise BadInput(f"{name!r} is not a variable name. Use letters, digits and underscores, and no digit first.")
+        if name in identity.VARIABLES or name.startswith(OWN_PREFIX):
+            raise BadInput(f"The variable {name} is reserved: it is set for you. Remove it, or rename it.")
+        if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
+            raise BadInput(f"The value of {name} must be UTF-8 text without NUL. Encode it, as base64 say.")
+        if len(value.encode()) > MAX_VALUE_BYTES:
+            raise BadInput(f"The value of {name} is over the limit of 32 KiB. Pass a file's path instead.")
+    return dict(sorted(variables.items()))
+
+
+@contextlib.contextmanager
+def applied(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables in this process for the length of a block."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def credential_files() -> list[str]:
+    """Those that a variable names. A step's own client may read them."""
+    named = ("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
+    return [os.path.abspath(path) for name in named if os.path.isfile(path := os.environ.get(name, ""))]
+
+
+def without_credentials(variables: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: value for name, value in variables.items() if name not in CREDENTIALS}
+
+
+def refuse_credentials(variables: Iterable[str]) -> None:
+    """For the variables that are to be written into a manifest or a compiled pipeline."""
+    if name := next((name for name in variables if name in CREDENTIALS), None):
+        fix = f"Put it in a Secret, and give --secret {name}=SECRET/KEY."
+        raise BadInput(f"--env {name} would be readable in the YAML", fix=fix)
+
+
+@contextlib.contextmanager
+def kept_out_of_errors(variables: Mapping[str, str]) -> Iterator[None]:
+    """An error of ours may quote one of the user's, which may quote a value."""
+    try:
+        yield
+    except AdapterError as error:
+        if (message := scrubbed(str(error), variables)) == str(error):
+            raise
+        error.args, error.cause = (message,), scrubbed(error.cause, variables)
+        raise error from None
+
+
+def _read_file(path: str | Path) -> dict[str, str]:
+    variables = {}
+    for line in parse_stream(io.StringIO(read_text(path))):
+        written = line.original.string
+        number = line.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+        if line.error or (line.key is not None and line.value is None):
+            raise BadInput(f"{path}, line {number} is not NAME=VALUE. Check its '=' and its quotes.")
+        if line.key is not None and line.value is not None:
+            variables[line.key] = line.value
+    try:
+        return checked(variables)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None

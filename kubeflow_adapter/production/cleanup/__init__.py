@@ -1,0 +1,78 @@
+"""`gc`: free the files of losing trials and dead attempts. Their lineage and their metrics stay.
+
+An output is first marked, so that no step takes it any more. Only then do we look for the last time at who uses it.
+A step does the two the other way round (`cache/reuse.py`), so at least one of us sees the other.
+"""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+
+from kubeflow_adapter.cache import lock
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import exists, file_system_for
+from kubeflow_adapter.production.cleanup.losers import Losers
+from kubeflow_adapter.production.cleanup.usage import Usage
+from kubeflow_adapter.results import Cleanup, Garbage
+from kubeflow_adapter.store import notes
+from kubeflow_adapter.store.attempts import change_states
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.location import StoreLike
+from kubeflow_adapter.store.records import ArtifactState, StoredTrial
+from kubeflow_adapter.values import Duration, seconds_in
+
+_LIVE, _MARKED, _DELETED = ArtifactState.LIVE, ArtifactState.MARKED_FOR_DELETION, ArtifactState.DELETED
+
+
+def gc(
+    store: StoreLike = None, *, keep_best: int = 3, older_than: Duration | None = None, yes: bool = False
+) -> Cleanup:
+    """Find the outputs that only losing trials have used, and those of dead attempts. It is safe beside running sweeps.
+
+    Args:
+        store: As for `Lineage`.
+        keep_best: How many of each experiment's best trials keep their files.
+        older_than: Only what ended longer ago than this, such as `30d`.
+        yes: Remove them. Otherwise they are only listed, and nothing is written.
+    """
+    if not (isinstance(keep_best, int) and keep_best >= 0):
+        raise BadInput(f"keep_best is {keep_best!r}. Give a whole number, from 0 up.")
+    cutoff = time.time() - seconds_in(older_than) if older_than is not None else None
+    opened = Store.open(store, create=False)
+    losers = Losers.find(opened, keep_best, cutoff)
+    usage = Usage(opened, losers, cutoff)
+    usage.check_roots()
+    unwanted = _retire(opened, losers, usage) if yes else usage.unwanted()
+    folders = list(_measured([*usage.folders_of(unwanted), *usage.folders_of_dead_attempts()]))
+    for folder in folders if yes else ():
+        file_system_for(folder.path).remove(folder.path)
+    return Cleanup(folders, sum(folder.bytes for folder in folders), yes, losers.warnings)
+
+
+def _retire(store: Store, losers: Losers, usage: Usage) -> set[int]:
+    """Store that the unwanted outputs are deleted, and return their ids. No file is removed before that."""
+    with contextlib.ExitStack() as stack:
+        checks = [
+            stack.enter_context(lock.held(store, notes.production_lock(name))) for name in sorted(usage.pipelines)
+        ]
+        unwanted = usage.unwanted()
+        change_states(store, unwanted, _LIVE, _MARKED)
+        usage.look_again(unwanted, losers.restarted(store))
+        still_unwanted = usage.unwanted()
+        # A gc that was killed may have left a mark. Nothing is removed while it is only marked.
+        change_states(store, (unwanted | usage.marked) - still_unwanted, _MARKED, _LIVE)
+        for check in checks:
+            check()
+        change_states(store, still_unwanted, _MARKED, _DELETED)
+        bereft = store.contexts(StoredTrial, losers.unflagged(usage.bereft_trials(still_unwanted)))
+        for trial in bereft:
+            trial.is_gone = True
+        store.update(bereft)
+    return still_unwanted
+
+
+def _measured(folders: Sequence[Garbage]) -> Iterator[Garbage]:
+    for folder in dict.fromkeys(folders):
+        if exists(folder.path) or file_system_for(folder.path).unfinished_uploads(folder.path):
+            yield dataclasses.replace(folder, bytes=file_system_for(folder.path).bytes_under(folder.path))

@@ -1,0 +1,65 @@
+"""What a run, a sweep or a question returns, and how each is shown. `--json` prints these, field for field."""
+
+from kubeflow_adapter.results.answer import Answer
+from kubeflow_adapter.results.cleanups import Cleanup, Garbage
+from kubeflow_adapter.results.explanations import Comparison, Impact, Why
+from kubeflow_adapter.results.exports import Export, ExportedRun, ModelVersion
+from kubeflow_adapter.results.steps import (
+    EXECUTED,
+    FAILED,
+    REUSED,
+    SKIPPED,
+    Artifact,
+    Author,
+    Change,
+    Metrics,
+    RunResult,
+    Step,
+)
+from kubeflow_adapter.results.sweeps import (
+    EARLY_STOPPED,
+    RUNNING,
+    SILENT,
+    SUCCEEDED,
+    Sweep,
+    Trial,
+    best_of,
+    ranked,
+    score_of,
+)
+from kubeflow_adapter.results.traces import BestOf, Origin, Rollback, Trace
+
+__all__ = [
+    "EARLY_STOPPED",
+    "EXECUTED",
+    "FAILED",
+    "REUSED",
+    "RUNNING",
+    "SILENT",
+    "SKIPPED",
+    "SUCCEEDED",
+    "Answer",
+    "Artifact",
+    "Author",
+    "BestOf",
+    "Change",
+    "Cleanup",
+    "Comparison",
+    "Export",
+    "ExportedRun",
+    "Garbage",
+    "Impact",
+    "Metrics",
+    "ModelVersion",
+    "Origin",
+    "Rollback",
+    "RunResult",
+    "Step",
+    "Sweep",
+    "Trace",
+    "Trial",
+    "Why",
+    "best_of",
+    "ranked",
+    "score_of",
+]

@@ -1,0 +1,212 @@
+"""The result of a sweep and of each of its trials, and how trials are ranked."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.results.answer import Answer, dataframe_of
+from kubeflow_adapter.results.steps import FAILED, logs_of
+from kubeflow_adapter.results.text import (
+    for_notebook,
+    html_table,
+    pairs,
+    short_path,
+    shown,
+    table,
+    tally,
+    to_csv,
+    warning_lines,
+)
+from kubeflow_adapter.values import Scalar, duration, one_line
+
+if TYPE_CHECKING:
+    import pandas
+
+SUCCEEDED, EARLY_STOPPED, RUNNING = "succeeded", "early_stopped", "running"
+SILENT = "silent"  # A trial that never recorded an ending, and no longer shows that it is alive.
+
+_MOST_COLUMNS = 4
+_CSV_COLUMNS = ("model", "computed", "reused", "saved_seconds", "promoted", "pod", "error")
+
+
+@dataclass(frozen=True)
+class Trial(Answer):
+    """One set of values, and what came of trying it.
+
+    Attributes:
+        metrics: One number for each name, by Katib's rule.
+        metrics_at_best: The numbers that belong with the objective's, such as those of the same epoch.
+        earlier_code: Whether the sweep has since been continued with other code.
+        unmet: The metrics whose constraints it does not meet.
+        gone: Whether `gc` has removed its model, or if it has none, any of its files.
+    """
+
+    name: str
+    state: str
+    parameters: Mapping[str, Scalar] = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    experiment: str | None = None
+    model: str | None = None
+    error: str | None = None
+    failed_step: str | None = None
+    pod: str | None = None
+    log: str | None = None
+    computed: int = 0
+    reused: int = 0
+    saved_seconds: float = 0
+    started: float = 0
+    ended: float | None = None
+    promoted: bool = False
+    metrics_at_best: Mapping[str, float] = field(default_factory=dict)
+    earlier_code: bool = False
+    unmet: Sequence[str] = ()
+    gone: bool = False
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return Sweep(self.experiment or "", None, [self])._repr_mimebundle_()
+
+
+@dataclass(frozen=True)
+class Sweep(Answer):
+    """An experiment and its trials, in the order that they began."""
+
+    experiment: str
+    best: str | None
+    trials: Sequence[Trial]
+    objective: Objective | None = None
+    namespace: str = ""
+    instance: str = ""
+    created: float = 0
+    ended_because: str | None = None
+    warnings: Sequence[str] = ()
+
+    @property
+    def best_trial(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.name == self.best), None)
+
+    def ranked(self) -> list[Trial]:
+        return ranked(self.trials, self.objective)
+
+    def metric_names(self) -> list[str]:
+        """The objective's first, then the additional ones, then the rest by name."""
+        declared = (
+            [self.objective.metric, *self.objective.additional, *self.objective.constraints] if self.objective else []
+        )
+        return list(dict.fromkeys([*declared, *sorted({name for trial in self.trials for name in trial.metrics})]))
+
+    def to_csv(self) -> str:
+        trials = self.ranked()
+        parameters = list(dict.fromkeys(name for trial in trials for name in trial.parameters))
+        metrics = self.metric_names()
+        named = [*(f"metrics.{name}" for name in metrics), *(f"parameters.{name}" for name in parameters)]
+        rows: list[list[object]] = [["name", "state", *named, *_CSV_COLUMNS]]
+        for trial in trials:
+            values = [*map(trial.metrics.get, metrics), *map(trial.parameters.get, parameters)]
+            rows.append([trial.name, trial.state, *values, *(getattr(trial, name) for name in _CSV_COLUMNS)])
+        return to_csv(rows)
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A row for each trial, with columns such as `parameters.learning_rate`."""
+        return dataframe_of(self.ranked())
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return for_notebook(sweep_table(self, self.experiment), sweep_lines(self, models=False))
+
+
+def score_of(trial: Trial, objective: Objective | None) -> float | None:
+    """Higher is better. None if the trial has no finite objective."""
+    value = trial.metrics.get(objective.metric, math.nan) if objective else math.nan
+    return objective.score(value) if objective and math.isfinite(value) else None
+
+
+def ranked(trials: Sequence[Trial], objective: Objective | None) -> list[Trial]:
+    """Best first. Those that ran to their end and meet the constraints lead, as does the earlier of two equals.
+
+    Those of earlier code come after those of today's, whose scores they may not compare with.
+    """
+    scores = {trial.name: score_of(trial, objective) for trial in trials}
+    return sorted(
+        trials,
+        key=lambda t: (
+            t.state != SUCCEEDED,
+            bool(t.unmet),
+            scores[t.name] is None,
+            t.earlier_code,
+            -(scores[t.name] or 0),
+        ),
+    )
+
+
+def best_of(trials: Sequence[Trial], objective: Objective | None) -> str | None:
+    winners = (t for t in ranked(trials, objective) if t.state == SUCCEEDED and score_of(t, objective) is not None)
+    return next((trial.name for trial in winners if not trial.unmet), None)
+
+
+def trial_line(trial: Trial, metric: str, namespace: str | None = None) -> str:
+    if trial.state in (FAILED, SILENT):
+        ending = "failed" if trial.state == FAILED else "has fallen silent"
+        step = f" in {trial.failed_step}" if trial.failed_step else ""
+        pod = f" (pod {trial.pod})" if trial.pod else ""
+        log = logs_of(trial, namespace)
+        return f"{trial.name} {ending}{step}{pod}: {one_line(str(trial.error))}{f' Log: {log}' if log else ''}"
+    result = f": {metric}={shown(trial.metrics[metric])}" if metric in trial.metrics else ""
+    counts = f" ({tally(trial.computed, trial.reused)})" if trial.computed or trial.reused else ""
+    return f"{trial.name} {trial.state.replace('_', ' ')}{result}{counts}"
+
+
+def metrics_for_people(trial: Trial) -> Mapping[str, float]:
+    """By Katib's rule, a loss beside an accuracy would show its worst epoch."""
+    return {**trial.metrics, **trial.metrics_at_best}
+
+
+def sweep_rows(sweep: Sweep, models: bool) -> list[list[object]]:
+    trials, objective = sweep.ranked(), sweep.objective
+    metrics = sweep.metric_names()[
+        : len({objective.metric, *objective.additional, *objective.constraints}) if objective else _MOST_COLUMNS
+    ]
+    parameters = list(dict.fromkeys(name for trial in trials for name in trial.parameters))
+    labels = map(objective.label, metrics) if objective else metrics
+    rows: list[list[object]] = [["", "trial", "state", *labels, *parameters, "saved", "model"]]
+    for trial in trials:
+        numbers = [metrics_for_people(trial).get(name, "-") for name in metrics]
+        values = [trial.parameters.get(name, "-") for name in parameters]
+        rest = [duration(trial.saved_seconds), "(gone)" if trial.gone else short_path(trial.model or "-")]
+        marks = ["earlier code"] * trial.earlier_code + [f"{name} out of bounds" for name in trial.unmet]
+        state = trial.state + (f" ({', '.join(marks)})" if marks else "")
+        rows.append(["*" if trial.name == sweep.best else "", trial.name, state, *numbers, *values, *rest])
+    return rows if models else [row[:-1] for row in rows]
+
+
+def sweep_lines(sweep: Sweep, models: bool = True) -> Iterator[str]:
+    trials = sweep.ranked()
+    yield from table(sweep_rows(sweep, models)) if trials else [f"{sweep.experiment} has no trials yet."]
+    yield ""
+    for trial in trials:
+        if trial.state in (FAILED, SILENT):
+            yield trial_line(trial, "", sweep.namespace)
+    yield from warning_lines(sweep.warnings)
+    if best := sweep.best_trial:
+        yield f"Best: {best.name}" + (", promoted" if best.promoted else "")
+        if best.model:
+            yield f"Model: {best.model}" + (" (gone)" if best.gone else "")
+
+
+def experiment_lines(sweeps: Sequence[Sweep]) -> Iterator[str]:
+    rows: list[list[object]] = [["experiment", "namespace", "trials", "best", "objective"]]
+    for sweep in sweeps:
+        namesakes = [s for s in sweeps if (s.experiment, s.namespace) == (sweep.experiment, sweep.namespace)]
+        superseded = sorted(namesakes, key=lambda s: s.objective is not None)[-1] is not sweep
+        best, metric = sweep.best_trial, sweep.objective.metric if sweep.objective else ""
+        name = f"{sweep.experiment}@{sweep.instance}" if superseded else sweep.experiment
+        value = pairs({metric: best.metrics[metric]}) if best else "-"
+        rows.append([name, sweep.namespace or "-", len(sweep.trials), sweep.best or "-", value])
+    yield from table(rows) if sweeps else ["This store has no experiments."]
+
+
+def sweep_table(sweep: Sweep, title: str) -> str:
+    failed = (trial for trial in sweep.trials if trial.state in (FAILED, SILENT))
+    notes = [*(trial_line(trial, "", sweep.namespace) for trial in failed), *warning_lines(sweep.warnings)]
+    ending = [f"Ended because {sweep.ended_because}."] if sweep.ended_because else []
+    return html_table(title, sweep_rows(sweep, models=False), [*notes, *ending])

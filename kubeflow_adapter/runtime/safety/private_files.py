@@ -1,0 +1,94 @@
+"""A step's private files are one more of its outputs. They are reused, promoted and freed like any other."""
+
+import contextlib
+import dataclasses
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+
+from kubeflow_adapter.cache import contents
+from kubeflow_adapter.files import file_system_for, is_at_hand, is_staged
+from kubeflow_adapter.files.overlay import layers
+from kubeflow_adapter.files.overlay.layers import LayerIndex
+from kubeflow_adapter.files.overlay.view import View, stamp_of
+from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.store import names
+from kubeflow_adapter.store.attempts import new_artifact
+from kubeflow_adapter.store.location import STATE_FOLDER
+from kubeflow_adapter.store.records import Artifacts, StoredArtifact
+
+OUTPUT = "private-files"
+
+
+def view_for(run: Run, node: Node, folder: str = "") -> View:
+    """The real files, under the layers that the steps before this one left in a trial."""
+    earlier = () if run.rules.touches_production else run.steps_before(node)
+    return view_of(run, [layer for step in earlier for layer in (run.outputs_of(step) or {}).get(OUTPUT, ())], folder)
+
+
+def uri_for(run: Run, node: Node, folder_name: str) -> str:
+    """Under a root that only TensorFlow can reach, the files stay on this machine."""
+    root = run.plan.root if is_at_hand(run.plan.root) else (STATE_FOLDER / "root").absolute()
+    return f"{root}/{node.id}/{OUTPUT}/{folder_name}"
+
+
+def folder_for(run: Run, uri: str) -> str:
+    """Where a step's private files go while it runs. It does not exist yet."""
+    if is_staged(uri) or run.rules.touches_production:
+        return temporary_name("private-")
+    return os.path.realpath(uri)
+
+
+def temporary_name(prefix: str) -> str:
+    return os.path.join(os.path.realpath(tempfile.gettempdir()), prefix + secrets.token_hex(6))
+
+
+def stored(run: Run, view: View, before: View, uri: str, outputs: Artifacts) -> StoredArtifact:
+    """Also points each output whose files are private at the copy that is kept of them."""
+    for artifact in (artifact for members in outputs.values() for artifact in members if artifact.uri[:1] == "/"):
+        if view.under(path := view.resolve(artifact.uri)) or path in view:
+            for within in view.walk(path):
+                view.own(within)
+            artifact.uri = f"{uri}/{view.name_of(path)}"
+    layer = new_artifact(run.store, uri, names.PRIVATE_FILES)
+    layer.manifest = dataclasses.asdict(layers.sealed(view, before))
+    file_system_for(uri).move_in(view.folder, uri)
+    return layer
+
+
+def write_for_real(run: Run, stored_layers: Sequence[StoredArtifact], is_checked: bool = False) -> list[str]:
+    """Returns the paths that it left alone: a step edited each in place, and someone else has changed it since.
+
+    Args:
+        is_checked: Whether all that the step read is known to be as it was.
+    """
+    view = view_of(run, stored_layers)
+    edited = (entry for layer in stored_layers for entry in _manifest_of(layer).edited.items())
+    then = {view.path_named(name): tuple(was) for name, was in edited if not is_checked}
+    spared = [
+        path
+        for path, was in then.items()
+        if os.path.lexists(path) and view.place_of(path) and stamp_of(path) not in (was, stamp_of(view.place_of(path)))
+    ]
+    layers.write_for_real(view, spared)
+    return spared
+
+
+def discard(view: View) -> None:
+    with contextlib.suppress(OSError):
+        shutil.rmtree(view.folder)
+
+
+def view_of(run: Run, stored_layers: Iterable[StoredArtifact], folder: str = "") -> View:
+    view = View(run.plan.folder, folder)
+    for layer in stored_layers:
+        local = os.path.realpath(run.cleanup.enter_context(file_system_for(layer.uri).local_copy(layer.uri)))
+        layers.add_to(view, local, _manifest_of(layer), contents.of_artifact(layer), lambda: run.scratch)
+    return view
+
+
+def _manifest_of(layer: StoredArtifact) -> LayerIndex:
+    return LayerIndex(**layer.manifest)

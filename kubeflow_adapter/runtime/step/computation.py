@@ -1,0 +1,268 @@
+"""Compute one step, and check afterwards that what it read is still what its key says."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing.connection import Connection
+
+from kubeflow_adapter import redaction
+from kubeflow_adapter.cache import contents, freshness, handed_files, key
+from kubeflow_adapter.cache.external_data import ExternalData
+from kubeflow_adapter.cache.outputs import inventory
+from kubeflow_adapter.cache.watching.findings import Findings, findings_of
+from kubeflow_adapter.cache.watching.step import Observation
+from kubeflow_adapter.errors import AdapterError, Harmful
+from kubeflow_adapter.files import exists, file_system_for, names_files, staging
+from kubeflow_adapter.files.local import DISK_FAULTS, disk_fault_in
+from kubeflow_adapter.files.overlay import layers
+from kubeflow_adapter.files.overlay.policy import Policy
+from kubeflow_adapter.files.overlay.privacy import Privacy
+from kubeflow_adapter.files.overlay.view import View
+from kubeflow_adapter.files.paths import (
+    absolute,
+    is_within,
+)
+from kubeflow_adapter.katib.collectors import DB_MANAGER
+from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.pipeline.plan import Node, Role
+from kubeflow_adapter.pipeline.scoring import counts_for
+from kubeflow_adapter.processes.reports import Reports
+from kubeflow_adapter.processes.signals import Stopped
+from kubeflow_adapter.runtime.front_end import Produced, StepRequest
+from kubeflow_adapter.runtime.inputs import data_of
+from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.runtime.safety import bucket_paths, private_files
+from kubeflow_adapter.runtime.sharing import refuse_changes
+from kubeflow_adapter.runtime.step.attempt import Attempt, Result
+from kubeflow_adapter.runtime.step.early_stopping import Pruner
+from kubeflow_adapter.runtime.step_process import StepProcess
+from kubeflow_adapter.store.records import (
+    Artifacts,
+    Dependencies,
+    StoredArtifact,
+    all_of,
+)
+from kubeflow_adapter.values import texts_in, with_texts
+
+
+class Computation:
+    """`start` it, and then call `poll` until that returns the result or raises the step's error."""
+
+    def __init__(self, run: Run, node: Node, inputs: Artifacts, keyed_data: ExternalData, attempt: Attempt) -> None:
+        self._execution_id, self._key = attempt.execution.id, attempt.execution.key
+        self._folder_name = attempt.record.folder_name(self._execution_id)
+        self._private_uri = private_files.uri_for(run, node, self._folder_name)
+        self._view = private_files.view_for(run, node, private_files.folder_for(run, self._private_uri))
+        self._run, self._node, self._inputs, self._keyed_data = run, node, inputs, keyed_data
+        self._process: StepProcess | None = None
+        self._result: Result | None = None
+        self._pruner = Pruner(run, node.id)
+        self.reports = Reports(self._show_report)
+        self._observation, self._day = self._new_observation(), freshness.today()
+
+    @property
+    def connections(self) -> list[Connection]:
+        return self._process.connections if self._process else []
+
+    def start(self) -> None:
+        run, node = self._run, self._node
+        if node.is_resolver:
+            chosen = {name: found for name, found in self._inputs.items() if not name.startswith("_")}
+            self._result = Result(chosen, Dependencies(run.plan.folder))
+            return
+        if run.rules.freezes_inputs:
+            self._refuse(self._data_changes())
+        types = run.store.types_of(all_of(self._inputs))
+        watch = self._observation.watch
+        inputs = {name: [a.with_texts(redaction.revealed) for a in members] for name, members in self._inputs.items()}
+        request = StepRequest(node, run.run_id, self._execution_id, self._folder_name, inputs, types, run.store, watch)
+        assert run.executor is not None
+        # An Importer runs none of the user's code, so it needs no process.
+        if node.role is Role.IMPORTER:
+            self._result = self._checked(run.front_end.execute(request))
+            return
+        with self._unless_stopped():
+            started = run.executor.start(request, self.reports, self._observation)
+        if isinstance(started, Produced):
+            self._result = self._checked(started)
+        else:
+            self._process = started
+
+    def poll(self) -> Result | None:
+        if self._result is None and self._process:
+            with self._unless_stopped():
+                produced = self._process.poll()
+            self._result = self._checked(produced) if produced else None
+        return self._result
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.stop()
+
+    def close(self) -> None:
+        """Read what the step reported, and remove the files that it wrote for us."""
+        self._observation.close()
+        self.reports.close()
+        if working_copy := self._observation.watch.privacy.working_copy:
+            shutil.rmtree(working_copy, ignore_errors=True)
+        if not (self._result and private_files.OUTPUT in self._result.outputs):
+            private_files.discard(self._view)
+
+    @contextlib.contextmanager
+    def _unless_stopped(self) -> Iterator[None]:
+        """If we stopped a step, that is why it failed, whatever error it made of it."""
+        try:
+            yield
+        except Exception:
+            if refusal := self._observation.refusal():
+                raise Harmful(refusal) from None
+            raise
+
+    def _new_observation(self) -> Observation:
+        run, node, root = self._run, self._node, self._run.plan.root
+        inputs = [absolute(artifact.uri) for artifact in all_of(self._inputs) if artifact.uri]
+        own = [f"{root}/{node.id}", f"{root}/_wheels", self.reports.file, staging.folder(), *env.credential_files()]
+        texts = [*texts_in(node.parsed_parameters()), *node.code.texts]
+        host, _, port = DB_MANAGER.partition(":")
+        ours = [(host, int(port))]
+        if run.store.location.kind == "grpc":  # A database server may hold the user's own tables too.
+            ours.append(run.store.location.address)
+        keyed = [*own, *inputs, *self._keyed_data.uris]
+        if run.store.location.kind == "sqlite":
+            own += [f"{run.store.location.path}{ending}" for ending in ("", "-journal", "-wal", "-shm")]
+        is_private = not (run.rules.touches_production or node.is_allowed)
+        shared = [
+            "/".join([root, *uri[len(root) + 1 :].split("/")[:3]]) for uri in inputs if uri.startswith(root + "/")
+        ]
+        policy = Policy(is_private, own, shared, texts, run.logs if is_private else set())
+        working_copy = private_files.temporary_name("step-") if is_private else ""
+        privacy = Privacy(run.plan.node_id_of(node.id), policy, self._view, run.stale, working_copy)
+        return Observation([run.plan.folder, os.getcwd()], keyed, self._keyed_data.bases, texts, ours, privacy, root)
+
+    def _findings(self, before: View) -> Findings:
+        run = self._run
+        assert run.loading is not None
+        if self._node.role is Role.IMPORTER:
+            return Findings(Dependencies(run.plan.folder))
+        project = dataclasses.replace(run.project, view=before)
+        found = findings_of(self._observation, self._node.code, run.loading, project, self._node.touches_production)
+        if run.rules.freezes_inputs:
+            self._refuse([f"file {run.project.name_of(p)} changed" for p in found.edited if p not in found.written])
+            refuse_changes(run.facts.changes_to(project.contents_in(found.dependencies.record, found.written)))
+        return found
+
+    def _show_report(self, values: Mapping[str, str]) -> None:
+        try:
+            own = counts_for(self._run.plan, self._node.id, self._run.metrics)
+            values = {**values, **{metric: values[name] for metric, name in own.items() if name in values}}
+            self._run.observer.reported(self._node.id, values)
+            self._pruner.judge(values)
+        except Stopped as stopped:
+            self._run.stop(stopped)
+
+    def _checked(self, produced: Produced) -> Result:
+        run, node = self._run, self._node
+        if run.stopped:
+            raise run.stopped
+        self.reports.close()
+        if refusal := self._observation.refusal():
+            raise Harmful(refusal)
+        before, watch = private_files.view_for(run, node), self._observation.watch
+        watch.working_copy().take_changes()
+        layers.tidy(self._view, before, watch.privacy.policy)
+        for name, text in produced.metrics.items():
+            self.reports.metrics.setdefault(name, [text])
+
+        changes = self._data_changes() + self._code_changes()
+        if run.rules.freezes_inputs:
+            self._refuse(changes)
+        else:
+            changes += [f"its input {uri} is gone" for uri in self._lost_inputs()]
+        found = self._findings(before)
+        changes += [*(f"file {run.project.name_of(path)} changed" for path in found.edited), *found.doubts]
+        reasons = [f"its result will not be reused: while it ran, {change}" for change in changes]
+        if self._process and self._process.has_other_code:
+            reasons.append("its result will not be reused: loading the pipeline again for it gave other code or values")
+
+        outputs: dict[str, list[StoredArtifact]] = {}
+        for name, members in produced.outputs.items():
+            for artifact, artifact_type in members:
+                artifact.type_id, artifact.type = run.store.type_id("artifact", artifact_type), artifact_type.name
+                real = artifact.with_texts(lambda t: self._view.without_places(watch.working_copy().with_real_paths(t)))
+                outputs.setdefault(name, []).append(real.without_secrets())
+        traffic = with_texts(found.traffic, redaction.scrubbed)
+        if run.trial:
+            bucket_paths.check(run, node, self._key, self._inputs, traffic)
+        handed = self._handed_files(outputs)
+        if self._view.written or any(self._view.is_private(a.uri) for a in all_of(outputs) if a.uri[:1] == "/"):
+            outputs[private_files.OUTPUT] = [private_files.stored(run, self._view, before, self._private_uri, outputs)]
+        paths = [] if node.role is Role.IMPORTER else [artifact.uri for artifact in all_of(outputs)]
+        paths = [*produced.folders, *(path for path in paths if not is_within(path, produced.folders))]
+        _check_room_for([path for path in paths if path.startswith(run.plan.root + "/")])
+        paths += [artifact.pushed_to for artifact in all_of(outputs)]
+        files = inventory(filter(self._holds_files, paths))
+        contents.add_digests(outputs, files, run.plan.root)
+        is_component = node.role is Role.COMPONENT
+        return Result(
+            outputs,
+            dataclasses.replace(found.dependencies, bound_to=contents.inputs_named_by(outputs, self._inputs)),
+            files,
+            produced.properties,
+            produced.ran_as,
+            handed,
+            reasons,
+            found.notes,
+            sorted(found.written),
+            watched_by=self._observation.watched_by if is_component else "",
+            why_source=[
+                redaction.scrubbed(why, run.setup.env) for why in (*found.why_source, *self._keyed_data.unchecked)
+            ],
+            day=self._day if found.asks_for_date else "",
+            shared_file=run.project.name_of(min(found.read_back)) if run.trial and found.read_back else "",
+            acted=found.acted,
+            took=found.took,
+            traffic=traffic,
+        )
+
+    def _handed_files(self, outputs: Artifacts) -> dict[str, str]:
+        run, node = self._run, self._node
+        if not run.plan.dialect.hands_on_paths or node.role is not Role.COMPONENT or node.touches_production:
+            return {}
+        return handed_files.found_in(outputs, run.plan.root, self._observation.began_ns, run.setup.env)
+
+    def _data_changes(self) -> list[str]:
+        now = data_of(self._run, self._node, self._inputs, self._run.facts.unfrozen())
+        changed = key.changes({"data": self._keyed_data.digests}, {"data": now.digests})
+        return [key.summary(changed)] if changed else []
+
+    def _code_changes(self) -> list[str]:
+        """A step runs the bytes that are in its key, unless it or its workers read the files again."""
+        if not self._node.reads_code_from_disk:
+            return []
+        edited = list(filter(self._run.front_end.sources.is_edited, self._node.code.files))
+        return [f"{edited[0]} was edited, and its workers read it from disk"] if edited else []
+
+    def _lost_inputs(self) -> list[str]:
+        uris = (artifact.uri for artifact in all_of(self._inputs) if artifact.has_files)
+        return [uri for uri in uris if uri.startswith(self._run.plan.root + "/") and not exists(uri)]
+
+    def _holds_files(self, path: str) -> bool:
+        """A Pusher's destination may be a service's name for the model, which we cannot check."""
+        return bool(path) and (names_files(path) or path.startswith(self._run.plan.root))
+
+    @staticmethod
+    def _refuse(changes: Sequence[str]) -> None:
+        if changes:
+            raise AdapterError(f"Since the experiment began, {changes[0]}. Put it back, or start anew with --restart.")
+
+
+def _check_room_for(outputs: Sequence[str]) -> None:
+    """A write to a file that is never closed fails without a word if the disk is full."""
+    for folder in {os.path.dirname(path) for path in outputs if os.path.exists(path)}:
+        if (fault := disk_fault_in(folder, 2**14)) and fault.errno in DISK_FAULTS:
+            for path in filter(os.path.isdir, outputs):
+                file_system_for(path).remove(path)
+            cause = f"Its outputs may not be whole, since {folder} could take no more: {fault.strerror}"
+            raise AdapterError(cause, fix="Free some space, or choose another --root.")

@@ -1,1 +1,0 @@
-"""What each destination has been served, and how a model compares with that."""

@@ -1,0 +1,109 @@
+"""What a sweep has tried so far, and whether that ends it."""
+
+import math
+from dataclasses import dataclass
+
+from kubeflow_adapter import results
+from kubeflow_adapter.experiment.space import Values
+from kubeflow_adapter.experiment.spec import Experiment
+from kubeflow_adapter.lineage import trials
+from kubeflow_adapter.results import Trial
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.records import Outcome, StoredTrial
+from kubeflow_adapter.store.trials import metrics_of_trial
+from kubeflow_adapter.sweep.samplers.tried import Tried
+from kubeflow_adapter.sweep.stopping_rules import EarlyStopping
+
+
+@dataclass(frozen=True)
+class Ending:
+    because: str
+    is_failure: bool = False
+    is_refusal: bool = False
+
+
+class History:
+    """The trials of one experiment, as the loop and its sampler see them.
+
+    Attributes:
+        tried: Every trial, in the order that they began.
+        warnings: What the trials have shown to be wrong with the Experiment.
+        cut_off: A trial that lost its store or its disk. No trial should start after that.
+        refusal: Why a trial was stopped from doing harm. Nor should any start after that.
+    """
+
+    def __init__(self, store: Store, experiment: Experiment) -> None:
+        self._store, self._experiment, self._objective = store, experiment, experiment.objective
+        self.tried: list[Tried] = []
+        self.stopping = EarlyStopping(experiment)
+        self.warnings: dict[str, None] = {}
+        self.cut_off: Trial | None = None
+        self.refusal = ""
+        self._failures, self._has_seen_objective = 0, False
+        self._goal_reached_by: str | None = None
+        self._lacked_objective: Trial | None = None
+
+    def add(self, values: Values) -> int:
+        """Take in a trial that is running, and return its number."""
+        self.tried.append(Tried(values, running=True))
+        return len(self.tried) - 1
+
+    def count(self, number: int, context: StoredTrial) -> Trial:
+        """Take in a trial that has ended."""
+        trial = trials.read_trial(self._store, context, self._experiment.metadata.name, self._objective)
+        watched, metric = self.stopping.watched, self._objective.metric
+        curve = metrics_of_trial(self._store, context).get(watched.metric, []) if watched else []
+        self.tried[number] = self._as_tried(self.tried[number].values, trial, context, curve)
+        if trial.state == results.FAILED and (trial.earlier_code or not self.tried[number].values):
+            return trial  # What made it fail may have been mended since.
+        self._has_seen_objective |= metric in trial.metrics
+        if trial.state == results.FAILED:
+            self._failures += 1
+            self.refusal = self.refusal or context.refusal
+            self.cut_off = trial if context.was_cut_off else self.cut_off
+            self._lacked_objective = (
+                trial if context.outcome and context.outcome.lacked_objective else self._lacked_objective
+            )
+        elif trial.state == results.SUCCEEDED and self.tried[number].score is not None and not trial.earlier_code:
+            if self._objective.reached_by(trial.metrics[metric]) and not trial.unmet:
+                self._goal_reached_by = self._goal_reached_by or trial.name
+            self.stopping.learn(curve)
+            unreported = (
+                f"{name} has a constraint, and a trial did not report it"
+                for name in trial.unmet
+                if name not in trial.metrics
+            )
+            self.warnings |= dict.fromkeys(filter(None, [self.stopping.warning_about(curve), *unreported]))
+        return trial
+
+    def reason_to_end(self) -> Ending | None:
+        spec, lacking = self._experiment.spec, self._lacked_objective
+        if self.refusal:
+            return Ending(self.refusal.rstrip("."), is_failure=True, is_refusal=True)
+        if self.cut_off:
+            cause = f"{self.cut_off.name} lost its store or its disk ({str(self.cut_off.error).rstrip('.')})"
+            return Ending(f"{cause}. Mend that, and run the command again to resume", is_failure=True)
+        if self._goal_reached_by:
+            return Ending(f"{self._goal_reached_by} reached the goal")
+        if lacking and not self._has_seen_objective:
+            cause = f"no trial has reported {self._objective.metric}. {lacking.name}: {lacking.error}"
+            return Ending(f"{cause} Check objectiveMetricName", is_failure=True)
+        if spec.max_failed_trial_count is not None and self._failures >= max(spec.max_failed_trial_count, 1):
+            cause = f"{self._failures} failed, and maxFailedTrialCount is {spec.max_failed_trial_count}"
+            return Ending(cause, is_failure=True)
+        if len(self.tried) >= (spec.max_trial_count or math.inf):
+            return Ending("it reached maxTrialCount")
+        return None
+
+    def _as_tried(self, values: Values, trial: Trial, context: StoredTrial, curve: list[str]) -> Tried:
+        outcome, watched = context.outcome or Outcome(), self.stopping.watched
+        stored = () if trial.gone or trial.earlier_code else outcome.stored
+        if trial.state == results.SUCCEEDED:
+            violation = sum(self._objective.violations(trial.metrics_at_best).values())
+            score = results.score_of(trial, self._objective)
+            return Tried(values, score, violation=violation, seconds=outcome.seconds, stored=stored)
+        if trial.state == results.EARLY_STOPPED and watched and curve:
+            last = watched.score(curve[-1])
+            stopped_at = (len(curve), -math.inf if math.isnan(last) else last)
+            return Tried(values, stopped_at=stopped_at, seconds=outcome.seconds, stored=stored)
+        return Tried(values)

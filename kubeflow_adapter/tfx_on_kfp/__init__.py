@@ -1,0 +1,1 @@
+"""Compile a TFX pipeline for open-source KFP v2. Each of its tasks runs `kfp/task.py`."""

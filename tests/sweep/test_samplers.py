@@ -1,0 +1,201 @@
+import collections
+import dataclasses
+import math
+import statistics
+
+import optuna
+import pytest
+
+from kubeflow_adapter import search
+from kubeflow_adapter.experiment import rules
+from kubeflow_adapter.experiment.spec import Parameter
+from kubeflow_adapter.sweep.samplers import ALGORITHMS, runs_here, sampler_for
+from kubeflow_adapter.sweep.samplers.optuna_study import Asker
+from kubeflow_adapter.sweep.samplers.tpe import seed_for
+from kubeflow_adapter.sweep.samplers.tried import Tried
+from tests.support.workspace import experiment
+
+SPACES = {
+    "stepped": search.double(0.1, 0.5, step=0.1),
+    "whole": search.int(10, 50, step=32),
+    "word": search.categorical(["a", "1.10"]),
+    "logged": search.double(1e-6, 1, distribution="logUniform"),
+    "log_whole": search.int(1, 1000, step=9, distribution="logUniform"),
+}
+
+
+def suggestions(algorithm, names, count, seed=0, tried=(), score=lambda values: float(values["stepped"])):
+    document = experiment(*({"name": n, **SPACES[n]} for n in names), algorithm=algorithm, maxTrialCount=count)
+    suggester, tried = sampler_for(rules.checked(document, "test", runs_here), seed), list(tried)
+    while len(tried) < count and (values := suggester.next(tried)):
+        tried.append(Tried(values, score(values)))
+    return tried
+
+
+@pytest.mark.parametrize("algorithm", sorted(set(ALGORITHMS) - {"grid"}))
+def test_values_stay_in_their_space_and_resume_as_if_unbroken(algorithm):
+    tried = suggestions(algorithm, SPACES, 30)
+    column = {name: [trial.values[name] for trial in tried] for name in SPACES}
+
+    assert set(column["stepped"]) <= {"0.1", "0.2", "0.3", "0.4", "0.5"}
+    assert set(column["whole"]) == {"10", "42"}
+    assert set(column["word"]) == {"a", "1.10"}
+    assert all(1 <= int(text) <= 1000 and int(text) % 9 == 1 for text in column["log_whole"])
+    assert 1e-6 <= min(map(float, column["logged"])) < 1e-3
+    assert suggestions(algorithm, SPACES, 30, tried=tried[:17]) == tried
+    assert suggestions(algorithm, SPACES, 30, seed=1) != tried
+
+
+def test_a_grid_gives_each_point_once_and_resumes():
+    tried = suggestions("grid", ["stepped", "whole"], 99)
+    assert len(tried) == len({tuple(trial.values.values()) for trial in tried}) == 10
+    assert suggestions("grid", ["stepped", "whole"], 99, tried=tried[:3]) == tried
+
+
+@pytest.mark.parametrize("algorithm", ["tpe", "multivariate-tpe", "cmaes"])
+def test_learning_algorithms_move_toward_higher_scores(algorithm):
+    tried = suggestions(algorithm, ["stepped", "logged"], 60, score=lambda values: math.log10(float(values["logged"])))
+    assert statistics.median(trial.score for trial in tried[40:]) > -1.5  # By chance it would be -3.
+
+
+def test_settings_reach_optuna():
+    def with_startup(count):
+        settings = [{"name": "n_startup_trials", "value": count}, {"name": "gamma", "value": "0.3"}]
+        return suggestions({"algorithmName": "tpe", "algorithmSettings": settings}, ["stepped", "logged"], 6)
+
+    assert with_startup(3)[:3] == with_startup(50)[:3]
+    assert with_startup(3)[3:] != with_startup(50)[3:]
+
+
+def sampler_of(algorithm, spaces, reach=(), seed=0):
+    document = experiment(*({"name": name, **space} for name, space in spaces.items()), algorithm=algorithm)
+    return sampler_for(rules.checked(document, "test", runs_here), seed, dict(reach))
+
+
+def searched(sampler, count, outcome=lambda values: {"score": 0}):
+    tried = []
+    while len(tried) < count and (values := sampler.next(tried)):
+        tried.append(Tried(values, **outcome(values)))
+    return tried
+
+
+@pytest.mark.parametrize(("distribution", "scale"), [("normal", float), ("logNormal", math.log10)])
+def test_a_normal_distribution_is_centred_and_ends_three_deviations_away(distribution, scale):
+    sampler = sampler_of("random", {"x": search.double(1, 1e6, distribution=distribution)})
+    shares = [(scale(float(t.values["x"])) - scale(1)) / (scale(1e6) - scale(1)) for t in searched(sampler, 400)]
+    assert (statistics.fmean(shares), statistics.stdev(shares)) == pytest.approx((1 / 2, 1 / 6), abs=0.025)
+
+
+CONDITIONAL = {
+    "nesterov": search.when({"momentum": [0.9]}, search.categorical(["true", "false"])),
+    "momentum": search.when({"optimizer": ["sgd"]}, search.double(0.5, 0.9, step=0.4)),
+    "optimizer": search.categorical(["adam", "sgd"]),
+    "layers": search.int(1, 2),
+}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_parameter_has_a_value_exactly_when_its_condition_holds(algorithm):
+    tried = [trial.values for trial in searched(sampler_of(algorithm, CONDITIONAL), 25)]
+    assert all(("momentum" in values) == (values["optimizer"] == "sgd") for values in tried)
+    assert all(("nesterov" in values) == (values.get("momentum") == "0.9") for values in tried)
+    if algorithm in ("grid", "pipeline-tpe"):
+        assert len(tried) == len({frozenset(values.items()) for values in tried}) == 8
+
+
+def test_constraints_steer_the_search_away_from_higher_scores():
+    def outcome(values):
+        return {"score": float(values["x"]), "violation": max(float(values["x"]) - 0.3, 0)}
+
+    tried = searched(sampler_of("multivariate-tpe", {"x": search.double(0, 1)}), 50, outcome)
+    assert statistics.median(trial.score for trial in tried[25:]) == pytest.approx(0.3, abs=0.1)
+
+
+THREE = {name: search.double(0, 1) for name in "abc"}
+CHAIN = {"Prepare": "a", "Embed": "ab", "Train": "abc"}
+
+
+def costing(*seconds):
+    def outcome(values):
+        score = -sum((float(text) - 0.3) ** 2 for text in values.values())
+        return {"score": score, "seconds": dict(zip(CHAIN, seconds, strict=True)), "stored": list(CHAIN)}
+
+    return outcome
+
+
+def test_pipeline_tpe_changes_each_of_three_stages_more_often_the_less_that_costs():
+    tried = searched(sampler_of("pipeline-tpe", THREE, CHAIN), 70, costing(90, 9, 1))
+    prepared, embedded, trained = (len({tuple(t.values[n] for n in names) for t in tried}) for names in CHAIN.values())
+    assert 2 <= prepared <= 7 < embedded <= 30 < trained == 70
+    assert max(trial.score for trial in tried) > max(trial.score for trial in tried[:5])
+
+
+def test_part_way_follows_each_scale_and_the_conditions_of_where_it_lands():
+    spaces = {
+        "rate": search.double(1e-4, 1, distribution="logUniform"),
+        "depth": search.int(0, 10),
+        "kind": search.categorical(["a", "b"]),
+        "extra": search.when({"depth": [10]}, search.double(0, 1)),
+    }
+    asker = Asker([Parameter.model_validate({"name": name, **space}) for name, space in spaces.items()])
+    start = {"rate": "0.0001", "depth": "2", "kind": "a"}
+    end = {"rate": "1.0", "depth": "10", "kind": "b", "extra": "0.5"}
+    assert asker.part_way(0, start, end, 0.5) == {"rate": "0.01", "depth": "6", "kind": "b"}
+
+
+def test_with_cheap_early_steps_pipeline_tpe_is_tpe():
+    ours, theirs = (
+        searched(sampler_of(name, THREE, CHAIN), 20, costing(1, 1, 20)) for name in ("pipeline-tpe", "multivariate-tpe")
+    )
+    assert ours == theirs
+
+
+def test_our_multivariate_tpe_suggests_what_optunas_does_from_the_same_seeds():
+    outcome, study = costing(1, 1, 20), optuna.create_study(direction="maximize")
+    for number, ours in enumerate(searched(sampler_of("multivariate-tpe", THREE), 30, outcome)):
+        study.sampler = optuna.samplers.TPESampler(multivariate=True, seed=seed_for(0, number))
+        asked = study.ask()
+        assert {name: repr(asked.suggest_float(name, 0, 1)) for name in THREE} == ours.values
+        study.tell(asked, ours.score)
+
+
+def test_pipeline_tpe_builds_only_on_results_that_are_stored_so_no_slot_waits():
+    sampler = sampler_of("pipeline-tpe", THREE, CHAIN)
+    tried = [Tried(sampler.next([]), running=True)]
+    for _ in range(3):
+        tried.append(Tried(sampler.next(tried), running=True))
+    assert len({trial.values["a"] for trial in tried}) == 4
+    tried[0] = Tried(tried[0].values, **costing(90, 9, 1)(tried[0].values))
+    for _ in range(8):
+        tried.append(Tried(sampler.next(tried), running=True))
+    shared = collections.Counter(trial.values["a"] for trial in tried)
+    assert [value for value, count in shared.items() if count > 1] == [tried[0].values["a"]]
+    gone = [dataclasses.replace(tried[0], stored=())]
+    assert sampler.next(gone)["a"] != tried[0].values["a"]
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"optimizer": {"when": {"nesterov": ["true"]}}}, r"parameters\[\d\].when: makes a circle"),
+        ({"layers": {"when": {"layers": [1]}}}, r"parameters\[3\].when: makes a circle: layers -> layers"),
+        ({"layers": {"when": {"optimiser": ["sgd"]}}}, r"parameters\[3\].when: .* Did you mean optimizer"),
+        ({"layers": {"when": {"optimizer": ["SGD"]}}}, r"when.optimizer: has SGD, which optimizer cannot take"),
+        ({"layers": {"when": {"optimizer": []}}}, r"when.optimizer: is empty"),
+        ({"layers": {"when": ["optimizer"]}}, r"parameters\[3\].when: must be a mapping"),
+        ({"startWith": [{"layers": 3}]}, r"startWith\[0\].layers: is 3, which is outside its space"),
+        ({"startWith": [{"optimizer": "adam", "momentum": 0.5}]}, r"startWith\[0\].momentum: is searched only"),
+        ({"objective": {"constraints": [{"name": "size"}]}}, r"constraints\[0\]: needs min, max or both"),
+        ({"objective": {"constraints": [{"name": "size", "max": "1,5"}]}}, r"constraints\[0\].max: .* no comma"),
+        ({"objective": {"constraints": [{"name": "s", "min": 2, "max": 1}]}}, r"constraints\[0\].min: is above max"),
+        (
+            {"earlyStopping": {"algorithmName": "asha", "algorithmSettings": [{"name": "metric", "value": "loss"}]}},
+            "lacks its type",
+        ),
+    ],
+)
+def test_a_bad_form_is_refused_by_its_field(change, fault):
+    parameters = ({"name": name, **space, **change.get(name, {})} for name, space in CONDITIONAL.items())
+    document = experiment(*parameters, **{name: value for name, value in change.items() if name not in CONDITIONAL})
+    with pytest.raises(ValueError, match=fault):
+        rules.checked(document, "test", runs_here)

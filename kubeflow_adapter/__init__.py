@@ -32,54 +32,33 @@ _HOMES = {
     "tune": "sweep.tuning",
 }
 
-__all__ = [
-    "AdapterError",
-    "BadInput",
-    "Cluster",
-    "Identity",
-    "KubeflowDagRunner",
-    "KubeflowDagRunnerConfig",
-    "KubeflowMetadataAdapter",
-    "Lineage",
-    "LocalDagRunner",
-    "Setup",
-    "declare",
-    "gc",
-    "inject",
-    "manifest",
-    "promote",
-    "record_step",
-    "report_each_epoch",
-    "report_metrics",
-    "rollback",
-    "run_sweep",
-    "search",
-    "submit",
-    "tune",
-]
+__all__ = [*_HOMES, "search"]
 
 if TYPE_CHECKING:
-    from kubeflow_adapter import search
-    from kubeflow_adapter.adapter import KubeflowMetadataAdapter
-    from kubeflow_adapter.cluster.settings import Cluster
-    from kubeflow_adapter.components.keras import report_each_epoch
-    from kubeflow_adapter.errors import AdapterError, BadInput
-    from kubeflow_adapter.identity import Identity
-    from kubeflow_adapter.katib.injection import inject
-    from kubeflow_adapter.pipeline.declare import declare
-    from kubeflow_adapter.pipeline.setup import Setup
-    from kubeflow_adapter.production.cleanup import gc
-    from kubeflow_adapter.production.promotion import promote
-    from kubeflow_adapter.production.rollback import rollback
-    from kubeflow_adapter.questions import Lineage
-    from kubeflow_adapter.runner import LocalDagRunner
-    from kubeflow_adapter.runtime.metrics import report_metrics
-    from kubeflow_adapter.runtime.recording import record_step
-    from kubeflow_adapter.sweep.local import run_sweep
-    from kubeflow_adapter.sweep.remote.manifest import manifest
-    from kubeflow_adapter.sweep.remote.submission import submit
-    from kubeflow_adapter.sweep.tuning import tune
-    from kubeflow_adapter.tfx_on_kfp.dag_runner import KubeflowDagRunner, KubeflowDagRunnerConfig
+    from kubeflow_adapter import search as search
+    from kubeflow_adapter.adapter import KubeflowMetadataAdapter as KubeflowMetadataAdapter
+    from kubeflow_adapter.cluster.settings import Cluster as Cluster
+    from kubeflow_adapter.components.keras import report_each_epoch as report_each_epoch
+    from kubeflow_adapter.errors import AdapterError as AdapterError, BadInput as BadInput
+    from kubeflow_adapter.identity import Identity as Identity
+    from kubeflow_adapter.katib.injection import inject as inject
+    from kubeflow_adapter.pipeline.declare import declare as declare
+    from kubeflow_adapter.pipeline.setup import Setup as Setup
+    from kubeflow_adapter.production.cleanup import gc as gc
+    from kubeflow_adapter.production.promotion import promote as promote
+    from kubeflow_adapter.production.rollback import rollback as rollback
+    from kubeflow_adapter.questions import Lineage as Lineage
+    from kubeflow_adapter.runner import LocalDagRunner as LocalDagRunner
+    from kubeflow_adapter.runtime.metrics import report_metrics as report_metrics
+    from kubeflow_adapter.runtime.recording import record_step as record_step
+    from kubeflow_adapter.sweep.local import run_sweep as run_sweep
+    from kubeflow_adapter.sweep.remote.manifest import manifest as manifest
+    from kubeflow_adapter.sweep.remote.submission import submit as submit
+    from kubeflow_adapter.sweep.tuning import tune as tune
+    from kubeflow_adapter.tfx_on_kfp.dag_runner import (
+        KubeflowDagRunner as KubeflowDagRunner,
+        KubeflowDagRunnerConfig as KubeflowDagRunnerConfig,
+    )
 
 
 if importlib.util.find_spec("tfx") is None:  # The base install has no TFX, and `import *` has to work there too.

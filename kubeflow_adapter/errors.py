@@ -5,11 +5,7 @@ from collections.abc import Iterable
 
 
 class AdapterError(Exception):
-    """The work failed.
-
-    Args:
-        fix: What to do about it. It ends the message, and `doctor` shows it apart from the cause.
-    """
+    """The work failed. `fix` says what to do. It ends the message, and `doctor` shows it apart from the cause."""
 
     exit_status = 1
 

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files.text import write_text
+from kubeflow_adapter.files import write_text
 from kubeflow_adapter.lineage import backward, curves, forward, trials
 from kubeflow_adapter.results import Comparison, Export, Impact, Sweep, Trace, Why
 from kubeflow_adapter.results.answer import import_pandas

@@ -14,8 +14,7 @@ from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.collectors import Collector
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import metrics_of_run
-from kubeflow_adapter.pipeline import arguments as conversions
-from kubeflow_adapter.pipeline import runners
+from kubeflow_adapter.pipeline import arguments as conversions, runners
 from kubeflow_adapter.pipeline.binding import Binding
 from kubeflow_adapter.pipeline.setup import PipelineLike, Setup
 from kubeflow_adapter.production import baseline, comparison

@@ -6,11 +6,11 @@ It is only for measuring what they cost. The product has no such switch, since i
 import contextlib
 
 from kubeflow_adapter.cache import outputs
-from kubeflow_adapter.cache.watching import findings, loaded_code, loading, step
-from kubeflow_adapter.store.records import Dependencies
+from kubeflow_adapter.cache.watching import code_use, findings, loading, step
+from kubeflow_adapter.store import Dependencies
 
 loading.Loading.watching = step.watching = lambda *_: contextlib.nullcontext()
 step.obstacle = lambda: "this is a benchmark"
-loaded_code.LoadedCode.take = lambda _: loaded_code.LoadedCode({}, {})
+code_use.LoadedCode.take = lambda _: code_use.LoadedCode({}, {})
 findings.findings_of = lambda *_: findings.Findings(Dependencies("/", watcher="none"))
 outputs._digest = lambda uri, *_: uri

@@ -1,12 +1,7 @@
 """An artifact by its content, so that equal inputs are equal whoever made them."""
 
 from kubeflow_adapter.cache.outputs import Inventory, inventory
-from kubeflow_adapter.store.records import (
-    Artifacts,
-    Packed,
-    StoredArtifact,
-    all_of,
-)
+from kubeflow_adapter.store import Artifacts, Packed, StoredArtifact, all_of
 from kubeflow_adapter.values import digest
 
 

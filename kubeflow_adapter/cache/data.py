@@ -4,9 +4,8 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from kubeflow_adapter.files import file_system_for
+from kubeflow_adapter.files import Tree, file_system_for
 from kubeflow_adapter.files.paths import common_folder
-from kubeflow_adapter.files.system import Tree
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import digest, file_digest

@@ -6,18 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kubeflow_adapter.cache import data
-from kubeflow_adapter.files import file_system_for
-from kubeflow_adapter.files.paths import (
-    absolute,
-    split_at_wildcard,
-    without_password,
-)
-from kubeflow_adapter.files.system import NoFileSystem
-from kubeflow_adapter.pipeline.plan import Node, Plan
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.files import NoFileSystem, absolute, file_system_for, split_at_wildcard
+from kubeflow_adapter.files.paths import without_password
+from kubeflow_adapter.pipeline import Node, Plan
+from kubeflow_adapter.store import Artifacts, all_of, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.facts import Facts
-from kubeflow_adapter.store.records import Artifacts, all_of
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,10 @@ from collections.abc import Iterable, Sequence
 
 from kubeflow_adapter.cache import contents, key
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.pipeline import Node, Plan, Role
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import Artifacts, StepRecord, notes
 from kubeflow_adapter.store.facts import Facts
-from kubeflow_adapter.store.records import Artifacts, StepRecord
 from kubeflow_adapter.values import digest, duration
 
 FORCED = "it was forced"

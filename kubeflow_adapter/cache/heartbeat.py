@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator
 
 from kubeflow_adapter.cache.index import lease_seconds
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import StoredTrial, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredTrial
 
 _LONGEST_PAUSE = 15  # Whoever reads the heartbeat may have a shorter lease time than the trial has.
 
@@ -32,11 +31,7 @@ def beating(store: Store, trial: StoredTrial | None) -> Iterator[None]:
 
 
 def silence_of(store: Store, trial: StoredTrial, last_write: float) -> float | None:
-    """The seconds since a trial's last sign of life, or None if that was recent enough.
-
-    Args:
-        last_write: When the trial last stored a step, which is a sign of life too.
-    """
+    """The seconds since a trial's last beat or its `last_write` of a step, or None if that was recent enough."""
     last_beat = store.note(notes.heartbeat(trial.id)) or 0
     seconds = time.time() - max(last_beat, last_write, trial.updated)
     return seconds if seconds > 2 * lease_seconds() else None

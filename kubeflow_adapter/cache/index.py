@@ -19,13 +19,9 @@ from typing import Any
 import psutil
 
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Context, Execution, names, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.notes import Subject
-from kubeflow_adapter.store.records import (
-    Context,
-    Execution,
-)
 from kubeflow_adapter.values import from_fields
 
 LEASE_VARIABLE = "KUBEFLOW_ADAPTER_LEASE_SECONDS"
@@ -133,11 +129,7 @@ class Index:
 
 
 class LeaseWait:
-    """The wait for another process's lease. It never blocks, so that the waiter can do other work meanwhile.
-
-    Args:
-        patience: The seconds without a renewal after which the holder counts as gone.
-    """
+    """The wait for a lease, whose holder is gone after `patience` silent seconds. It never blocks the waiter."""
 
     def __init__(self, index: Index, lease: Entry, patience: float) -> None:
         self._index, self._patience, self._head = index, patience, lease
@@ -178,11 +170,8 @@ def lease_of(store: Store, execution: Execution) -> tuple[Index, Entry] | None:
 
 def _processes() -> str:
     boot, namespace = Path("/proc/sys/kernel/random/boot_id"), "/proc/self/ns/pid"
-    return (
-        f"{socket.gethostname()} {boot.read_text().strip()} {os.readlink(namespace)}"
-        if boot.exists()
-        else socket.gethostname()
-    )
+    host = socket.gethostname()
+    return f"{host} {boot.read_text().strip()} {os.readlink(namespace)}" if boot.exists() else host
 
 
 def _born(pid: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kubeflow_adapter.errors import listing
 from kubeflow_adapter.results import Change
-from kubeflow_adapter.store.records import Parts
+from kubeflow_adapter.store import Parts
 from kubeflow_adapter.values import digest
 
 _SHOWS_VALUES = ("pipeline", "tfx", "parameters", "objective", "search space", "path", "place", "library")

@@ -9,12 +9,10 @@ from kubeflow_adapter import redaction
 from kubeflow_adapter.cache import contents
 from kubeflow_adapter.cache.external_data import ExternalData
 from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.pipeline import Keyed, Node, Plan, env
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS
-from kubeflow_adapter.pipeline.plan import Keyed, Node, Plan
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.store import names
-from kubeflow_adapter.store.records import Artifacts, Parts
+from kubeflow_adapter.store import Artifacts, Parts, names
 from kubeflow_adapter.values import digest, to_json
 
 _LONGEST_SHOWN = 1000

@@ -7,19 +7,12 @@ from kubeflow_adapter.cache import data, key
 from kubeflow_adapter.cache.watching.dependencies import changes_to, hold_without_loading
 from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.cache.watching.record import Project
-from kubeflow_adapter.files import exists
-from kubeflow_adapter.files.paths import absolute
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.files import absolute, exists
+from kubeflow_adapter.pipeline import Node, Plan, Role
 from kubeflow_adapter.results import Change
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import Artifacts, Execution, Parts, all_of, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.facts import Facts
-from kubeflow_adapter.store.records import (
-    Artifacts,
-    Execution,
-    Parts,
-    all_of,
-)
 from kubeflow_adapter.store.steps import computed_for
 
 _WEAKER = "an earlier release computed it, whose key was weaker"
@@ -31,17 +24,12 @@ class NeedsCode(Exception):
 
 @dataclass(frozen=True)
 class Miss:
-    """Why a stored result cannot be reused.
-
-    Attributes:
-        compared_with: The id of the execution that `changes` start from.
-        is_final: Whether it is the whole reason, whatever differs from other runs.
-    """
+    """Why a stored result cannot be reused."""
 
     reason: str
     changes: Sequence[Change] = ()
-    compared_with: int | None = None
-    is_final: bool = False
+    compared_with: int | None = None  # The id of the execution that `changes` start from.
+    is_final: bool = False  # Whether it is the whole reason, whatever differs from other runs.
 
 
 def outdated(

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
 from kubeflow_adapter.cache import data
-from kubeflow_adapter.files import exists, file_system_for, is_staged
-from kubeflow_adapter.files.system import Tree
+from kubeflow_adapter.files import Tree, exists, file_system_for, is_staged
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import digest
 

@@ -4,8 +4,11 @@ from typing import Any
 
 import click
 
+import kubeflow_adapter as api
 from kubeflow_adapter.cli import completing, options, output
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.results import text
+from kubeflow_adapter.results.sweeps import experiment_lines
 from kubeflow_adapter.values import printable
 
 
@@ -15,20 +18,17 @@ from kubeflow_adapter.values import printable
 @options.question
 def trials(experiment: str | None, csv: str | None, store: str | None, namespace: str | None, as_json: bool) -> None:
     """Show an experiment's trials, best first. Without one, list the experiments."""
-    from kubeflow_adapter.questions import Lineage
-    from kubeflow_adapter.results.sweeps import experiment_lines, sweep_lines
-
     if experiment is None:
         if csv:
             raise BadInput("CSV is written for one experiment. Name it first: trials EXPERIMENT --csv [FILE].")
-        sweeps = [sweep for sweep in Lineage(store).experiments() if namespace in (None, sweep.namespace)]
+        sweeps = [sweep for sweep in api.Lineage(store).experiments() if namespace in (None, sweep.namespace)]
         output.answer(as_json, {"experiments": [s.to_json() for s in sweeps]}, experiment_lines(sweeps))
         return
-    sweep = Lineage(store).trials(experiment, namespace)
+    sweep = api.Lineage(store).trials(experiment, namespace)
     if csv:
         output.deliver(sweep.to_csv(), csv, as_json, sweep.to_json())
     else:
-        output.answer(as_json, sweep.to_json(), sweep_lines(sweep))
+        output.show(sweep, as_json)
 
 
 @click.command()
@@ -39,11 +39,8 @@ def trials(experiment: str | None, csv: str | None, store: str | None, namespace
 @options.question
 def trace(artifact: str, reusers: bool, form: str, out: str | None, **given: Any) -> None:
     """Go back from an artifact's id or path to its trial, pods and data."""
-    from kubeflow_adapter.questions import Lineage
-    from kubeflow_adapter.results.traces import trace_lines
-
-    found = Lineage(given["store"]).trace(artifact, reusers=reusers)
-    tree = "".join(f"{printable(line)}\n" for line in trace_lines(found))
+    found = api.Lineage(given["store"]).trace(artifact, reusers=reusers)
+    tree = "".join(f"{printable(line)}\n" for line in found.lines())
     drawn = tree if form == "tree" else found.to_mermaid() if form == "mermaid" else found.to_dot()
     output.deliver(drawn, out, given["as_json"], found.to_json())
 
@@ -54,11 +51,7 @@ def trace(artifact: str, reusers: bool, form: str, out: str | None, **given: Any
 @options.question
 def impact(artifact: str | None, pod: str | None, store: str | None, namespace: str | None, as_json: bool) -> None:
     """Go forward from an artifact, a data or code file, or a pod, to all that depends on it."""
-    from kubeflow_adapter.questions import Lineage
-    from kubeflow_adapter.results.explanations import impact_lines
-
-    found = Lineage(store).impact(artifact, pod=pod, namespace=namespace)
-    output.answer(as_json, found.to_json(), impact_lines(found))
+    output.show(api.Lineage(store).impact(artifact, pod=pod, namespace=namespace), as_json)
 
 
 @click.command()
@@ -67,11 +60,7 @@ def impact(artifact: str | None, pod: str | None, store: str | None, namespace: 
 @options.question
 def why(run_or_trial: str, node: str, store: str | None, namespace: str | None, as_json: bool) -> None:
     """Say why a step ran, or whose result it reused."""
-    from kubeflow_adapter.questions import Lineage
-    from kubeflow_adapter.results.explanations import why_lines
-
-    found = Lineage(store).why(run_or_trial, node, namespace)
-    output.answer(as_json, found.to_json(), why_lines(found))
+    output.show(api.Lineage(store).why(run_or_trial, node, namespace), as_json)
 
 
 @click.command()
@@ -80,11 +69,7 @@ def why(run_or_trial: str, node: str, store: str | None, namespace: str | None, 
 @options.question
 def compare(first: str, second: str, store: str | None, namespace: str | None, as_json: bool) -> None:
     """Set two trials or runs side by side, and find the first step at which they part."""
-    from kubeflow_adapter.questions import Lineage
-    from kubeflow_adapter.results.explanations import comparison_lines
-
-    found = Lineage(store).compare(first, second, namespace)
-    output.answer(as_json, found.to_json(), comparison_lines(found))
+    output.show(api.Lineage(store).compare(first, second, namespace), as_json)
 
 
 @click.command()
@@ -95,9 +80,7 @@ def compare(first: str, second: str, store: str | None, namespace: str | None, a
 @options.question
 def report(experiment: str, out: str, store: str | None, namespace: str | None, as_json: bool) -> None:
     """Write an experiment's plots, lineage and trials as one HTML page."""
-    from kubeflow_adapter.questions import Lineage
-
-    output.deliver(Lineage(store).report(experiment, namespace=namespace), out, as_json, {"file": out})
+    output.deliver(api.Lineage(store).report(experiment, namespace=namespace), out, as_json, {"file": out})
 
 
 @click.command()
@@ -108,11 +91,8 @@ def report(experiment: str, out: str, store: str | None, namespace: str | None, 
 @options.question
 def export(experiment: str, uri: str, store: str | None, as_json: bool, **how: Any) -> None:
     """Write an experiment to MLflow, with a run for each trial. Exporting again updates the runs."""
-    from kubeflow_adapter.questions import Lineage
-    from kubeflow_adapter.render import mlflow
-
-    done = Lineage(store).export(experiment, uri, **how)
-    output.answer(as_json, done.to_json(), mlflow.lines(done))
+    done = api.Lineage(store).export(experiment, uri, **how)
+    output.show(done, as_json)
     output.warn(done.warnings)
 
 
@@ -125,11 +105,8 @@ def export(experiment: str, uri: str, store: str | None, as_json: bool, **how: A
 @options.as_json
 def gc(store: str | None, as_json: bool, **how: Any) -> None:
     """Free the files of losing trials and dead attempts. Their lineage and metrics stay."""
-    from kubeflow_adapter.production import cleanup
-    from kubeflow_adapter.results.cleanups import cleanup_lines
-
-    found = cleanup.gc(store, **how)
-    output.answer(as_json, found.to_json(), cleanup_lines(found))
+    found = api.gc(store, **how)
+    output.show(found, as_json)
     output.warn(found.warnings)
 
 
@@ -139,11 +116,10 @@ def gc(store: str | None, as_json: bool, **how: Any) -> None:
 @options.as_json
 def doctor(store: str | None, root: str | None, as_json: bool) -> int:
     """Say what is wrong with this install or store, and the fix."""
-    from kubeflow_adapter.results import text
     from kubeflow_adapter.runtime import doctor
 
     findings = doctor.doctor(store, root)
-    rows = []
+    rows: list[list[str]] = []
     for finding in findings:
         rows.append([finding.level, finding.subject, finding.message])
         if finding.fix:

@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import kubeflow_adapter as api
 from kubeflow_adapter.cli import options, output, running
 from kubeflow_adapter.errors import ServiceAway
-from kubeflow_adapter.files.text import read_text
+from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.files import read_text
+from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.pipeline import env as environments
+from kubeflow_adapter.results import Sweep
 
 if TYPE_CHECKING:
-    from kubeflow_adapter.results import Sweep
     from kubeflow_adapter.sweep.watcher import Watcher
 
 _kfp_store = click.option("--kfp-store", metavar="URL", help="KFP's own ML Metadata, for a plain KFP pipeline.")
@@ -51,11 +55,9 @@ def compile_(pipeline: str, out: str | None, exit_handler: str | None, **given: 
 @options.pipeline
 def manifest(pipeline: str, file: str, out: str | None, **given: Any) -> None:
     """Write the Experiment in FILE for Katib, or with --scheduler kubernetes, a Job that runs it."""
-    from kubeflow_adapter.sweep.remote.manifest import manifest
-
     setup, cluster = options.setup_from(pipeline, given), options.cluster_from(given)
     with output.diverted():
-        written = manifest(setup, file, cluster, namespace=given["namespace"], **options.sweeping_from(given))
+        written = api.manifest(setup, file, cluster, namespace=given["namespace"], **options.sweeping_from(given))
     _deliver(written.yaml, written.warnings, out, given["as_json"], written.document)
 
 
@@ -71,21 +73,13 @@ def manifest(pipeline: str, file: str, out: str | None, **given: Any) -> None:
 def submit(pipeline: str, file: str, wait: bool, **given: Any) -> None:
     """Create that Experiment on the cluster of your kubeconfig."""
     from kubeflow_adapter.cli.progress import SweepProgress
-    from kubeflow_adapter.sweep.remote.submission import submit
 
     setup, cluster = options.setup_from(pipeline, given), options.cluster_from(given)
+    how = {"namespace": given["namespace"], **options.sweeping_from(given)}
 
-    def work(watcher: "Watcher") -> "Sweep":
+    def work(watcher: "Watcher") -> Sweep:
         with output.diverted():
-            return submit(
-                setup,
-                file,
-                cluster,
-                namespace=given["namespace"],
-                wait=wait,
-                watcher=watcher,
-                **options.sweeping_from(given),
-            )
+            return api.submit(setup, file, cluster, wait=wait, watcher=watcher, **how)
 
     if wait:
         running.show_sweep(work, pipeline, given, ["--image", cluster.image])
@@ -103,10 +97,7 @@ def submit(pipeline: str, file: str, wait: bool, **given: Any) -> None:
 @options.question
 def inject(file: str, out: str | None, env: list[str], env_file: list[str], store: str | None, **given: Any) -> None:
     """Add --env and identity to your own workload or Experiment. `-` reads standard input."""
-    from kubeflow_adapter.katib.injection import inject
-    from kubeflow_adapter.pipeline import env as environments
-
-    injected = inject(read_text(file), environments.parse(env, env_file), store=store, source=file)
+    injected = api.inject(read_text(file), environments.parse(env, env_file), store=store, source=file)
     _deliver(injected.yaml, injected.warnings, out, given["as_json"], {"yaml": injected.yaml})
 
 
@@ -127,8 +118,6 @@ def job() -> None:
     supervision.supervise()
 
     from kubeflow_adapter.cli.progress import PodProgress
-    from kubeflow_adapter.experiment.objective import Assignment
-    from kubeflow_adapter.identity import Identity
     from kubeflow_adapter.katib import collectors
     from kubeflow_adapter.processes.signals import StepDied, Terminated
     from kubeflow_adapter.sweep.remote.pod import run_pod

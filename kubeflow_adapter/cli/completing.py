@@ -7,6 +7,9 @@ from typing import Any
 import click
 from click.shell_completion import get_completion_class
 
+from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.store import StoredTrial, names
+
 
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
@@ -19,19 +22,14 @@ def completion(context: click.Context, shell: str) -> None:
 
 def _names_of(kind: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     def offer(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-        from kubeflow_adapter.errors import AdapterError
-        from kubeflow_adapter.store import names
         from kubeflow_adapter.store.client import Store
-        from kubeflow_adapter.store.records import StoredTrial
 
         with contextlib.suppress(AdapterError):
-            found = Store.open(context.params.get("store"), create=False).contexts_of_type(
-                StoredTrial, getattr(names, kind)
-            )
+            found = Store.open(context.params.get("store"), create=False).contexts_of_type(StoredTrial, kind)
             return sorted({n for c in found if (n := c.given_name).startswith(start) and n.isprintable()})
         return []
 
     return offer
 
 
-experiments, trials = _names_of("EXPERIMENT"), _names_of("TRIAL")
+experiments, trials = _names_of(names.EXPERIMENT), _names_of(names.TRIAL)

@@ -1,15 +1,13 @@
 """Options that mean the same on every command that has them."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import kubeflow_adapter as api
 from kubeflow_adapter.errors import BadInput
-
-if TYPE_CHECKING:
-    from kubeflow_adapter.cluster.settings import Cluster
-    from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.pipeline import env
 
 Decorator = Callable[[Any], Any]
 
@@ -122,16 +120,14 @@ def sweeping_from(given: dict[str, Any]) -> dict[str, Any]:
     return {name: given[name] for name in ("seed", "restart", "continue_", "retry_failed", "learn_from", "time_limit")}
 
 
-def cluster_from(given: dict[str, Any]) -> "Cluster":
-    from kubeflow_adapter.cluster.settings import Cluster
-
+def cluster_from(given: dict[str, Any]) -> "api.Cluster":
     resources: dict[str, dict[str, str]] = {}
     for kind in ("cpu", "memory", "gpu"):
         for node, _, amount in (entry.rpartition("=") for entry in given[kind]):
             resources.setdefault(node, {})[kind] = amount
-    same_name = {name: given.get(name) for name in Cluster.__dataclass_fields__ if name != "node_selector"}
+    same_name = {name: given.get(name) for name in api.Cluster.__dataclass_fields__ if name != "node_selector"}
     chosen: dict[str, Any] = {name: v for name, v in same_name.items() if v is not None and v is not False}
-    return Cluster(
+    return api.Cluster(
         **chosen,
         node_selector=dict(pairs("--node-selector", given["node_selector"])),
         volumes={claim: path for claim, _, path in (entry.partition(":") for entry in given["volume"])},
@@ -141,17 +137,15 @@ def cluster_from(given: dict[str, Any]) -> "Cluster":
     )
 
 
-def setup_from(reference: str, given: dict[str, Any]) -> "Setup":
+def setup_from(reference: str, given: dict[str, Any]) -> "api.Setup":
     from kubeflow_adapter.files import documents
-    from kubeflow_adapter.pipeline import env
     from kubeflow_adapter.pipeline.arguments import Typed
-    from kubeflow_adapter.pipeline.setup import Setup
 
     from_file = documents.read_mapping(given["args_file"]) if given.get("args_file") else {}
     aliases: dict[str, list[str]] = {}
     for name, path in pairs("--bind", given.get("bind", ())):
         aliases.setdefault(name, []).append(path)
-    return Setup(
+    return api.Setup(
         reference,
         arguments=from_file | {name: Typed(value) for name, value in pairs("--arg", given["arg"])},
         parameters={name: Typed(value) for name, value in pairs("--param", given.get("param", ()))},

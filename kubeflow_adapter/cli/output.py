@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files import write_text
 from kubeflow_adapter.files.local import LocalFiles, check_temporary_folder
-from kubeflow_adapter.files.text import write_text
+from kubeflow_adapter.results import Answer
 from kubeflow_adapter.values import printable
 
 _real_stderr: list[TextIO] = []
@@ -23,6 +24,10 @@ def answer(as_json: bool, document: object, lines: Iterable[str]) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, errors="replace"))
     sys.stdout.flush()
+
+
+def show(result: Answer, as_json: bool) -> None:
+    answer(as_json, result.to_json(), result.lines())
 
 
 def deliver(text: str, out: str | None, as_json: bool, document: object) -> None:

@@ -3,18 +3,18 @@
 import os
 import shlex
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import kubeflow_adapter as api
 from kubeflow_adapter.cli import completing, options, output
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.results import RunResult, Sweep, text
 
 if TYPE_CHECKING:
-    from kubeflow_adapter.results import RunResult, Sweep
     from kubeflow_adapter.runtime.run import Observer
-    from kubeflow_adapter.sweep.preview import Bound, Preview
     from kubeflow_adapter.sweep.watcher import Watcher
 
 
@@ -64,13 +64,11 @@ def init(folder: str, example: str, source: str | None, as_json: bool, **given: 
 @options.verbose
 def run(pipeline: str, jobs: int, **given: Any) -> None:
     """Run a pipeline once, here, computing only what has changed."""
-    from kubeflow_adapter.runner import LocalDagRunner
-
     setup = options.setup_from(pipeline, given)
 
-    def work(observer: "Observer") -> "RunResult":
+    def work(observer: "Observer") -> RunResult:
         how = {name: given[name] for name in ("run_id", "force", "isolated", "best_of", "namespace", "anyway")}
-        return LocalDagRunner(observer=observer, jobs=jobs).run_setup(setup, **how)
+        return api.LocalDagRunner(observer=observer, jobs=jobs).run_setup(setup, **how)
 
     show_run(work, given)
 
@@ -89,7 +87,7 @@ def sweep(pipeline: str, file: str, dry_run: bool, **given: Any) -> None:
     setup = options.setup_from(pipeline, given)
     if dry_run:
         preview = local.preview_sweep(setup, file, time_limit=given["time_limit"])
-        output.answer(given["as_json"], preview.to_json(), _preview_lines(preview))
+        output.show(preview, given["as_json"])
         output.warn(preview.warnings)
         return
     how = options.sweeping_from(given) | {name: given[name] for name in ("namespace", "deadline", "force")}
@@ -142,7 +140,7 @@ def rollback(pipeline: str, to: str | None, **given: Any) -> None:
     show_run(lambda observer: roll_back(setup, to, given["namespace"], observer), given)
 
 
-def show_run(work: Callable[["Observer"], "RunResult"], given: dict[str, Any]) -> None:
+def show_run(work: Callable[["Observer"], RunResult], given: dict[str, Any]) -> None:
     from kubeflow_adapter.cli.progress import RunProgress
     from kubeflow_adapter.runtime.run import RunFailed
 
@@ -151,18 +149,16 @@ def show_run(work: Callable[["Observer"], "RunResult"], given: dict[str, Any]) -
         with output.diverted(given["verbose"] or "KUBERNETES_SERVICE_HOST" in os.environ) as diversion:
             result = work(RunProgress(diversion, remember_store=not given["store"]))
     except RunFailed as failed:
-        output.answer(given["as_json"], failed.result.to_json(), _run_lines(failed.result))
+        output.show(failed.result, given["as_json"])
         raise
-    output.answer(given["as_json"], result.to_json(), _run_lines(result))
+    output.show(result, given["as_json"])
     output.warn(result.warnings)
 
 
 def show_sweep(
-    work: Callable[["Watcher"], "Sweep"], pipeline: str, given: dict[str, Any], more: Sequence[str] = ()
+    work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[str, Any], more: Sequence[str] = ()
 ) -> None:
     from kubeflow_adapter.cli.progress import SweepProgress
-    from kubeflow_adapter.results import text
-    from kubeflow_adapter.results.sweeps import sweep_lines
     from kubeflow_adapter.store.location import Location
     from kubeflow_adapter.sweep.watcher import SweepFailed
 
@@ -171,63 +167,17 @@ def show_sweep(
         with SweepProgress(remember_store=not given["store"]) as progress:
             result = work(progress)
     except SweepFailed as failed:
-        output.answer(given["as_json"], failed.sweep.to_json(), sweep_lines(failed.sweep, models=False))
+        output.answer(given["as_json"], failed.sweep.to_json(), failed.sweep.lines(models=False))
         raise
     store = ["--store", text.short_path(repr(Location.of(given["store"])))] if given["store"] else []
     # The steps of trials on a cluster are not seen from here.
     counts = "" if more else f" {text.tally(progress.computed, progress.reused)}."
     lines = [
-        *sweep_lines(result, models=False),
+        *result.lines(models=False),
         f"Ended because {result.ended_because}.{counts}",
         f"Next: {shlex.join(['kubeflow-adapter', 'promote', pipeline, result.experiment, *store, *more])}",
     ]
     output.answer(given["as_json"], result.to_json(), lines)
-
-
-def _run_lines(result: "RunResult") -> Iterator[str]:
-    from kubeflow_adapter import results
-    from kubeflow_adapter.results import text
-    from kubeflow_adapter.results.steps import logs_of, step_line
-
-    width = max((len(step.node) for step in result.steps), default=0)
-    for step in result.steps:
-        yield step_line(step, width)
-        pushed = (f"pushed to {text.short_path(a.pushed_to)}" for a in step.made() if a.pushed_to)
-        values = (
-            f"{name} = {text.short_value(a.value)}"
-            for name, made in step.outputs.items()
-            for a in made
-            if not a.uri and a.value is not None
-        )
-        log = [f"log: {logs_of(step)}"] if step.state == results.FAILED and logs_of(step) else []
-        yield from (f"{'':{width}}    {detail}" for detail in (*values, *step.notes, *pushed, *log))
-    states = [step.state for step in result.steps]
-    yield f"Run {result.run_id}: {text.tally(states.count(results.EXECUTED), states.count(results.REUSED))}."
-    yield from (f"{note}." for note in result.notes)
-
-
-def _preview_lines(preview: "Preview") -> Iterator[str]:
-    sections = {
-        "Parameters": [
-            f"{p.name} -> {_destination(p)} ({'as written' if p.type == 'any' else p.type}), in {', '.join(p.nodes)}"
-            for p in preview.parameters
-        ],
-        "Shared by all trials": preview.shared,
-        "Run for each trial": [
-            f"{node}: once for each {' and '.join(names)}" if names else f"{node}: every time"
-            for node, names in preview.per_trial.items()
-        ],
-        "Waiting for promote": [f"{node}: {reason}" for node, reason in preview.on_promote.items()],
-        "Ignored here": preview.ignored,
-    }
-    for heading, lines in sections.items():
-        yield from [heading, *(f"  {line}" for line in lines or ["nothing"])]
-
-
-def _destination(bound: "Bound") -> str:
-    if bound.is_argument:
-        return f"the argument {bound.target}"
-    return bound.target if bound.target != bound.name or "." in bound.name else bound.kind_of_input
 
 
 COMMANDS = [init, run, sweep, promote, rollback]

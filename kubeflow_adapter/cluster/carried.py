@@ -14,15 +14,10 @@ Own = TypeVar("Own", bound="Carried")
 
 @dataclass(frozen=True, kw_only=True)
 class Carried:
-    """Manifests and compiled YAML outlive a release. So add fields with defaults, and never rename one.
+    """Manifests and compiled YAML outlive a release. So add fields with defaults, and never rename one."""
 
-    Attributes:
-        VARIABLE: The pod's variable that holds it.
-        version: An image refuses a higher one than it knows.
-    """
-
-    VARIABLE: ClassVar[str]
-    version: int = 1
+    VARIABLE: ClassVar[str]  # The pod's variable that holds it.
+    version: int = 1  # An image refuses a higher one than it knows.
 
     @classmethod
     def from_fields(cls: type[Own], fields: Mapping[str, Any]) -> Own:

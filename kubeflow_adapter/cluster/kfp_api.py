@@ -71,11 +71,7 @@ class KfpClient:
         return [run for run in runs if run.get("state") not in (*FINISHED, "CANCELING")]
 
     def follow(self, run_id: str, meanwhile: Callable[[], None] = lambda: None) -> str:
-        """Wait for a run to end, and return its last state. What it is stuck on is printed.
-
-        Raises:
-            Stuck: None of its tasks has run for too long.
-        """
+        """A run's last state, once it has ended. It prints each obstacle, and raises `Stuck` if one lasts."""
         shown: list[str] = []
 
         def show(obstacle: str) -> None:

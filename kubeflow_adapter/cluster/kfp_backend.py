@@ -10,23 +10,15 @@ from kubeflow_adapter.pipeline.env import OWN_PREFIX
 
 @dataclass(frozen=True)
 class KfpBackend(Carried):
-    """Where a Job finds KFP. It holds no password, so it may be stored.
-
-    Attributes:
-        endpoint: KFP's API, as pods reach it.
-        store: KFP's own ML Metadata, as pods reach it.
-        service_account: For the tasks, if they run in the Job's namespace. By default, KFP's own.
-        secrets: Each variable that every task gets, with the `SECRET/KEY` that gives its value.
-        object_store: The address of KFP's own S3 server, if the Job is to use it and was told of no other.
-    """
+    """Where a Job finds KFP. It holds no password, so it may be stored."""
 
     VARIABLE = OWN_PREFIX + "KFP_BACKEND"
 
-    endpoint: str
-    store: str
-    service_account: str | None = None
-    secrets: Mapping[str, str] = field(default_factory=dict)
-    object_store: str | None = None
+    endpoint: str  # KFP's API, as pods reach it.
+    store: str  # KFP's own ML Metadata, as pods reach it.
+    service_account: str | None = None  # For the tasks, if they run in the Job's namespace. By default, KFP's own.
+    secrets: Mapping[str, str] = field(default_factory=dict)  # The `SECRET/KEY` of each variable that every task gets.
+    object_store: str | None = None  # KFP's own S3 server, if the Job is to use it and was told of no other.
 
     @classmethod
     def named_in(cls, environ: Mapping[str, str] = os.environ) -> "KfpBackend | None":

@@ -8,11 +8,9 @@ import psutil
 
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files import file_system_for, is_staged, names_files
-from kubeflow_adapter.files.paths import is_within, scheme_of
-from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.files import file_system_for, is_staged, is_within, names_files, scheme_of
+from kubeflow_adapter.pipeline import Plan, env
 from kubeflow_adapter.pipeline.binding import Binding, tunables
-from kubeflow_adapter.pipeline.plan import Plan
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.location import Location
 

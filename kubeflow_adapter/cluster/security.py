@@ -14,11 +14,7 @@ _ALLOWED_VOLUMES = {
 
 
 def restrict(pod: KubeObject) -> None:
-    """Change a pod's spec. A user, a group or a seccomp profile that it already names is kept.
-
-    Raises:
-        BadInput: The pod asks for something that the level forbids.
-    """
+    """Change a pod's spec, but keep a user, group or seccomp profile that it names. What is forbidden is refused."""
     containers = [*mappings_at(pod, "initContainers", "*"), *mappings_at(pod, "containers", "*")]
     forbidden = [*_forbidden_in_pod(pod), *(setting for found in containers for setting in _forbidden_in(found))]
     if forbidden:

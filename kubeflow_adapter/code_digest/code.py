@@ -33,28 +33,18 @@ class CodeLocation(NamedTuple):
 
 @dataclass(frozen=True)
 class Code:
-    """The digests of the code that one step can reach.
+    """The digests of the code that one step can reach."""
 
-    Attributes:
-        entries: The digests, under labels such as `model.py:run_fn` and `library numpy`.
-        searches_folder: Whether a Python file that is added later also changes the digest.
-        is_widened: Whether all that loading read counts, as when it reaches an object that could not be digested.
-        names: The names in modules that the entries cover.
-        functions: For each name of a function, how many functions of that name they cover.
-        texts: The texts in its code and its values, any of which may be the path of a file.
-        frameworks: Modules that it will import as it runs, and that a sweep may import once for all of its trials.
-    """
-
-    entries: Mapping[str, str] = field(default_factory=dict)
+    entries: Mapping[str, str] = field(default_factory=dict)  # Digests, labelled as `model.py:run_fn`, `library numpy`.
     notes: Sequence[str] = ()
     files: Sequence[str] = ()
-    searches_folder: bool = False
-    is_widened: bool = False
-    names: frozenset[CodeLocation] = frozenset()
-    functions: Mapping[CodeLocation, int] = field(default_factory=dict)
-    texts: frozenset[str] = frozenset()
+    searches_folder: bool = False  # Whether a Python file that is added later also changes the digest.
+    is_widened: bool = False  # Whether all that loading read counts, as for an object that could not be digested.
+    names: frozenset[CodeLocation] = frozenset()  # The names in modules that the entries cover.
+    functions: Mapping[CodeLocation, int] = field(default_factory=dict)  # How many of each name the entries cover.
+    texts: frozenset[str] = frozenset()  # The texts in its code and its values, any of which may be the path of a file.
     habits: frozenset[Habit] = frozenset()
-    frameworks: Sequence[str] = ()
+    frameworks: Sequence[str] = ()  # Modules that it imports as it runs. A sweep imports them once for all trials.
 
 
 def has_same_libraries(entries: Mapping[str, str]) -> bool:

@@ -24,11 +24,7 @@ def import_root(path: str | Path) -> Path:
 
 
 class Sources:
-    """An import hook that serves each of the user's files as it was when first read.
-
-    Args:
-        files: Contents to serve in place of what is on disk now, by path.
-    """
+    """An import hook that serves each of the user's files as it was when first read, or as `files` has it."""
 
     def __init__(self, files: Mapping[str, bytes] | None = None) -> None:
         self.files = dict(files or {})

@@ -11,11 +11,15 @@ _HOMES = {
     "report_metric": "kfp",
 }
 
-__all__ = ["ReportEvaluation", "TrialContext", "TrialInfo", "read_identity", "report_metric"]
+__all__ = [*_HOMES]
 
 if TYPE_CHECKING:
-    from kubeflow_adapter.components.kfp import read_identity, report_metric
-    from kubeflow_adapter.components.tfx import ReportEvaluation, TrialContext, TrialInfo
+    from kubeflow_adapter.components.kfp import read_identity as read_identity, report_metric as report_metric
+    from kubeflow_adapter.components.tfx import (
+        ReportEvaluation as ReportEvaluation,
+        TrialContext as TrialContext,
+        TrialInfo as TrialInfo,
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -27,15 +27,12 @@ def faults(experiment: Experiment) -> Iterator[Fault]:
 
 def beyond_katib(experiment: Experiment) -> Iterator[Fault]:
     spec, stopping = experiment.spec, experiment.spec.early_stopping
-    used = {"spec.objective.constraints": spec.objective.constraints, "spec.startWith": spec.start_with}
-    for path in (
-        path
-        for path, value in (
-            used | {f"spec.parameters[{i}].when": p.when for i, p in enumerate(spec.parameters)}
-        ).items()
-        if value
-    ):
-        yield Fault(path, _INSTEAD)
+    used: dict[str, object] = {
+        "spec.objective.constraints": spec.objective.constraints,
+        "spec.startWith": spec.start_with,
+    }
+    used |= {f"spec.parameters[{index}].when": parameter.when for index, parameter in enumerate(spec.parameters)}
+    yield from (Fault(path, _INSTEAD) for path, value in used.items() if value)
     if stopping and stopping.algorithm_name == "asha":
         yield Fault("spec.earlyStopping.algorithmName", f"is asha. {_INSTEAD}")
     elif stopping and stopping.algorithm_name == "medianstop":
@@ -105,14 +102,8 @@ def _start_with(experiment: Experiment, by_name: Mapping[str, Parameter]) -> Ite
             path = f"spec.startWith[{index}].{name}"
             if name not in by_name:
                 yield Fault(path, f"is not searched. {suggest(name, by_name)}")
-            elif not space.is_point(by_name[name], text):
-                yield Fault(
-                    path, f"is {text}, which is outside its space.{number_advice(text)} Widen that, or change it."
-                )
-            elif not all(
-                other in values and space.allows(by_name[name], by_name[other], values[other])
-                for other in by_name[name].when
-            ):
-                yield Fault(
-                    path, f"is searched only for some values of {listing(by_name[name].when)}. Give one of those too."
-                )
+            elif not space.is_point(own := by_name[name], text):
+                problem = f"is {text}, which is outside its space.{number_advice(text)}"
+                yield Fault(path, f"{problem} Widen that, or change it.")
+            elif not all(other in values and space.allows(own, by_name[other], values[other]) for other in own.when):
+                yield Fault(path, f"is searched only for some values of {listing(own.when)}. Give one of those too.")

@@ -90,25 +90,16 @@ class Objective:
 
 @dataclass(frozen=True)
 class Assignment:
-    """What one trial is to try. It reaches the trial in its environment, on a laptop as on a cluster.
+    """What one trial is to try. It reaches the trial in its environment, on a laptop as on a cluster."""
 
-    Attributes:
-        instance: Tells this experiment from earlier ones of the same name.
-        digest: Of the Experiment's objective and search space.
-        parameters: The values to try, as exact text.
-        collector: How Katib takes metrics: its `kind`, and for some kinds a `path`, a `format` or an `address`.
-        early_stopping: Whether Katib needs each value as soon as it is reported.
-        stopping: Under our own loop, the fields of the `StoppingRule` that the trial applies to itself.
-    """
-
-    instance: str = ""
-    digest: str = ""
+    instance: str = ""  # Tells this experiment from earlier ones of the same name.
+    digest: str = ""  # Of the Experiment's objective and search space.
     objective: Objective | None = None
-    parameters: Mapping[str, str] = field(default_factory=dict)
-    collector: Mapping[str, Any] = field(default_factory=dict)
-    early_stopping: bool = False
+    parameters: Mapping[str, str] = field(default_factory=dict)  # The values to try, as exact text.
+    collector: Mapping[str, Any] = field(default_factory=dict)  # Its `kind`, and any `path`, `format` or `address`.
+    early_stopping: bool = False  # Whether Katib needs each value as soon as it is reported.
     suggestion_service: str = ""  # Its address tells one Experiment from the next that the same manifest makes.
-    stopping: Mapping[str, Any] | None = None
+    stopping: Mapping[str, Any] | None = None  # Under our own loop, the fields of the trial's `StoppingRule`.
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Assignment":

@@ -73,15 +73,12 @@ def examined(document: Mapping[str, Any], *rules: Rule) -> tuple[Experiment, lis
     """The Experiment, and every fault by the rules here and by these."""
     experiment, malformed = spec.parse(document)
     found = [fault for rule in (_search, *rules) for fault in rule(experiment)]
-    # What was dropped as malformed is not reported again as missing.
-    fresh = (
-        f
-        for f in found
-        if not any(
-            f.path.startswith(m.path) or f.path.rpartition(".")[2] in m.problem.partition("mean")[2] for m in malformed
-        )
-    )
-    return experiment, [*malformed, *dict.fromkeys(fresh)]
+
+    def is_told(fault: Fault) -> bool:  # What was dropped as malformed is not reported again as missing.
+        field = fault.path.rpartition(".")[2]
+        return any(fault.path.startswith(m.path) or field in m.problem.partition("mean")[2] for m in malformed)
+
+    return experiment, [*malformed, *dict.fromkeys(fault for fault in found if not is_told(fault))]
 
 
 def checked(document: Mapping[str, Any], source: str, *rules: Rule) -> Experiment:

@@ -12,8 +12,7 @@ from pydantic_core import ErrorDetails
 
 from kubeflow_adapter.errors import BadInput, listing, suggest
 from kubeflow_adapter.experiment.objective import Objective
-from kubeflow_adapter.files import documents
-from kubeflow_adapter.files.text import read_text
+from kubeflow_adapter.files import documents, read_text
 from kubeflow_adapter.values import as_text, digest, natural
 
 API_VERSION = "kubeflow.org/v1beta1"

@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
+from kubeflow_adapter.files.gfile import TensorFlowFiles
 from kubeflow_adapter.files.local import LocalFiles, disk_fault_in, nearest_existing
-from kubeflow_adapter.files.paths import local_among, scheme_of
+from kubeflow_adapter.files.paths import absolute, has_url, is_within, local_among, scheme_of, split_at_wildcard
 from kubeflow_adapter.files.s3.file_system import S3Files
-from kubeflow_adapter.files.system import FileSystem
-from kubeflow_adapter.files.tensorflow import TensorFlowFiles
+from kubeflow_adapter.files.system import FileSystem, NoFileSystem, Tree
+from kubeflow_adapter.files.text import read_text, write_text
 
 _BY_SCHEME: dict[str, FileSystem] = {"": LocalFiles(), "s3": S3Files(), "minio": S3Files(), "gs": TensorFlowFiles()}
 
@@ -35,11 +36,7 @@ def exists(path: str) -> bool:
 
 
 def matching(base: str, patterns: Sequence[str] = ()) -> list[str]:
-    """The files that the patterns match within a folder. With no pattern, all files at or under a path.
-
-    Raises:
-        NoFileSystem: Nothing can read URLs of this scheme.
-    """
+    """The files that the patterns match in a folder, or with none, all at or under a path. See `NoFileSystem`."""
     return file_system_for(base).tree(base, patterns).files
 
 

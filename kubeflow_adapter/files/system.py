@@ -26,16 +26,11 @@ class NoFileSystem(AdapterError):
 
 @dataclass(frozen=True)
 class Tree:
-    """What is at or under a path.
-
-    Attributes:
-        folders: Each empty folder, with ".". Also each link to a folder that is listed elsewhere, with the way there.
-        versions: Those of the files, where the listing has told them already.
-    """
+    """What is at or under a path."""
 
     files: list[str] = field(default_factory=list)
-    folders: dict[str, str] = field(default_factory=dict)
-    versions: dict[str, Version] = field(default_factory=dict)
+    folders: dict[str, str] = field(default_factory=dict)  # Empty ones, with ".", and repeated links, with their way.
+    versions: dict[str, Version] = field(default_factory=dict)  # Where the listing has told them already.
 
 
 @dataclass(frozen=True)
@@ -47,15 +42,10 @@ class Draft:
 
 
 class FileSystem(Protocol):
-    """The files of one scheme. A subclass inherits each method that has a body here.
+    """The files of one scheme. A subclass inherits each method that has a body here."""
 
-    Attributes:
-        is_local: Whether its paths are on this machine's disks, with their links, inodes and volumes.
-        is_staged: Whether steps cannot open its files, and so are given local copies.
-    """
-
-    is_local: bool = False
-    is_staged: bool = False
+    is_local: bool = False  # Whether its paths are on this machine's disks, with their links, inodes and volumes.
+    is_staged: bool = False  # Whether steps cannot open its files, and so are given local copies.
 
     def exists(self, path: str) -> bool: ...
 
@@ -109,11 +99,7 @@ class FileSystem(Protocol):
         return sorted(int(name) for name in self.names_in(folder) if name.isascii() and name.isdigit())
 
     def new_version(self, folder: str, may_take: Callable[[int], bool]) -> AbstractContextManager[Draft] | None:
-        """A way to add a whole version to a serving folder at once, or None if there is none.
-
-        Args:
-            may_take: A second opinion on whether a number is free.
-        """
+        """A way to add a whole version to a serving folder at once, if any. `may_take` must agree on its number."""
         return None
 
     def unfinished_uploads(self, folder: str) -> list[str]:

@@ -9,8 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kubeflow_adapter import frontends
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Sources
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.frontends import factories, importing, pickling
 from kubeflow_adapter.frontends.kfp import spec as kfp_spec
@@ -103,8 +102,8 @@ def in_store_of(given: Setup, find: Callable[[Store], Found]) -> tuple[Store, Fo
         if given.store:
             raise
         try:
-            with frontends.load(given) as loaded:
-                location = loaded.store_location
+            with load(given) as found:
+                location = found.store_location
         except BadInput:
             raise first from None
     store = Store.open(location, create=False)

@@ -17,8 +17,7 @@ from typing import Any
 import wrapt
 
 from kubeflow_adapter.cache.watching import callers, connections, events
-from kubeflow_adapter.code_digest.sources import EndEarly, Sources
-from kubeflow_adapter.code_digest.syntax import Syntax
+from kubeflow_adapter.code_digest import EndEarly, Sources, Syntax
 
 _STILL_NEEDED = re.compile(r".*(runner|context).*\.run|(.*\.)?declare", re.IGNORECASE | re.DOTALL)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

@@ -11,23 +11,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubeflow_adapter.code_digest.sources import import_root
-from kubeflow_adapter.code_digest.syntax import Syntax, modules_named
+from kubeflow_adapter.code_digest import Syntax, import_root, modules_named
 
 
 @dataclass(frozen=True)
 class ImportPath:
-    """How a pipeline's file is imported.
+    """How a pipeline's file is imported."""
 
-    Attributes:
-        root: The folder that the module's dotted name starts in.
-        before: The folders to search before the installed libraries.
-        after: Those to search last.
-    """
-
-    root: Path
-    before: Sequence[str]
-    after: Sequence[str]
+    root: Path  # The folder that the module's dotted name starts in.
+    before: Sequence[str]  # The folders to search before the installed libraries.
+    after: Sequence[str]  # Those to search last.
 
 
 def place_of(file: str, source: bytes) -> ImportPath:

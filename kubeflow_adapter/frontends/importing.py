@@ -13,14 +13,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from kubeflow_adapter.code_digest import EndEarly, Sources, import_root, is_main_block
 from kubeflow_adapter.code_digest.libraries import is_editable
-from kubeflow_adapter.code_digest.sources import EndEarly, Sources, import_root
-from kubeflow_adapter.code_digest.syntax import is_main_block
 from kubeflow_adapter.errors import BadInput, listing, suggest
 from kubeflow_adapter.frontends import factories, import_path, pickling
 from kubeflow_adapter.frontends.handover import Handover
-from kubeflow_adapter.frontends.kfp import runners as kfp_runners
-from kubeflow_adapter.frontends.kfp import spec as kfp_spec
+from kubeflow_adapter.frontends.kfp import runners as kfp_runners, spec as kfp_spec
 from kubeflow_adapter.frontends.tfx import runners as tfx_runners
 from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.reference import Pickled, is_compiled, is_file, split

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from kubeflow_adapter.files.text import write_text
+from kubeflow_adapter.files import write_text
 
 METRICS_DESCRIPTOR = 4
 

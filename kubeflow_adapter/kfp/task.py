@@ -14,7 +14,7 @@ from kubeflow_adapter import redaction, results
 from kubeflow_adapter.cache.misses import NeedsCode
 from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.cluster import reachability
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Sources
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.files.local import check_temporary_folder
@@ -22,9 +22,8 @@ from kubeflow_adapter.frontends import importing
 from kubeflow_adapter.frontends.tfx import nodes
 from kubeflow_adapter.frontends.tfx.front_end import TFX, TfxFrontEnd
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.pipeline import env, reference
+from kubeflow_adapter.pipeline import Node, Plan, env, reference
 from kubeflow_adapter.pipeline.binding import bind
-from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.processes.forkserver import call_in_child
 from kubeflow_adapter.production import baseline

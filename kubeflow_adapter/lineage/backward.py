@@ -9,10 +9,8 @@ from kubeflow_adapter.files.paths import spellings, with_folders_above
 from kubeflow_adapter.lineage import origins, trials
 from kubeflow_adapter.lineage.steps import artifact_of, author_of, producers_of, read_steps
 from kubeflow_adapter.results import EXECUTED, SKIPPED, Author, Step, Trace, Why
-from kubeflow_adapter.results.steps import SIDE_INPUTS
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import State, StepRecord, StoredArtifact, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import State, StepRecord, StoredArtifact
 from kubeflow_adapter.store.steps import outputs_among
 
 
@@ -73,11 +71,11 @@ def trace(store: Store, artifact: StoredArtifact, reusers: bool) -> Trace:
         if step.execution_id not in steps:
             steps[step.execution_id] = _with_history(store, step, runs.get(step.run_id or "", []), reusers)
             records[step.execution_id] = store.record_of(store.execution(step.execution_id))
-        pending += [(a.id, step.run_id) for key, found in step.inputs.items() if key not in SIDE_INPUTS for a in found]
+        pending += [(a.id, step.run_id) for a in step.made_from()]
     last = next(iter(records.values()), StepRecord())
     trial_id = last.trial_id or last.promoted_trial_id or _trial_of_model(store, steps.values())
     ordered = _fed_first(steps, records)
-    taken = {a.id: a.uri for s in ordered for key, found in s.inputs.items() if key not in SIDE_INPUTS for a in found}
+    taken = {a.id: a.uri for s in ordered for a in s.made_from()}
     made = {a.id for step in ordered for a in step.made()}
     sources = [uri for step in ordered for uri in step.sources] + [u for i, u in taken.items() if i not in made]
     trial = trials.read_trial(store, store.trial(trial_id)) if trial_id else None

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run
+from kubeflow_adapter.store import StoredExperiment, StoredTrial
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredExperiment, StoredTrial
 from kubeflow_adapter.store.trials import metrics_of_trial
 
 COLUMNS = ("trial", "metric", "epoch", "value")

@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterable
 
 from kubeflow_adapter.errors import NotFound, suggest
-from kubeflow_adapter.files.paths import absolute, is_within, local_among
+from kubeflow_adapter.files import absolute, is_within, local_among
 from kubeflow_adapter.lineage import backward, trials
 from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.results import EXECUTED, Impact, Step
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Execution, StoredTrial, names
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution, StoredTrial
 from kubeflow_adapter.store.steps import executions_touching
 
 _PARTS_WITH_CONTENT = ("file", "module", "script")

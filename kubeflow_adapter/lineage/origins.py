@@ -6,9 +6,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from kubeflow_adapter.results import BestOf, Origin, Rollback, Step, Trace
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Execution, names
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution
 from kubeflow_adapter.store.runs import RunRecord
 
 _LIBRARY = "library "
@@ -43,10 +42,8 @@ def makes_model(step: Step) -> bool:
 def _origin(
     store: Store, run: RunRecord | None, steps: Sequence[Step], computed: Sequence[Execution], maker_at: int
 ) -> Origin:
-    maker, parts = (
-        computed[maker_at].record,
-        [execution.key_parts for execution in computed],
-    )
+    maker = computed[maker_at].record
+    parts = [execution.key_parts for execution in computed]
     data: dict[str, str] = {}
     libraries: dict[str, str] = {}
     for position in [*range(len(steps)), maker_at]:  # If the steps' versions differ, those that made the model count.

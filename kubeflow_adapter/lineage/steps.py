@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from kubeflow_adapter.results import EXECUTED, FAILED, REUSED, Artifact, Author, Step
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Artifacts, ArtifactState, Execution, State, StepRecord, StoredArtifact, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Artifacts, ArtifactState, Execution, State, StepRecord, StoredArtifact
 from kubeflow_adapter.store.steps import Links, links_of, outputs_among
 
 _STATES = {State.COMPLETE: EXECUTED, State.CACHED: REUSED}

@@ -10,14 +10,8 @@ from kubeflow_adapter.errors import BadInput, NotFound, listing, suggest
 from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run, read_steps
 from kubeflow_adapter.results import Comparison, Metrics, Step, Sweep, Trial
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Context, Outcome, StoredExperiment, StoredTrial, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import (
-    Context,
-    Outcome,
-    StoredExperiment,
-    StoredTrial,
-)
 from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.store.trials import metrics_of_trial, warnings_of
 from kubeflow_adapter.values import duration, natural

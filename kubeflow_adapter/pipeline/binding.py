@@ -23,20 +23,14 @@ _MAX_DEPTH = 32
 
 @dataclass(frozen=True)
 class Binding:
-    """Where the value that is given for a name goes.
-
-    Attributes:
-        target: A variable's name, or a path as the user wrote it.
-        type: A key of TYPES.
-        path: It is empty for a variable, which any number of nodes may use.
-    """
+    """Where the value that is given for a name goes."""
 
     name: str
-    target: str
-    type: str
+    target: str  # A variable's name, or a path as the user wrote it.
+    type: str  # A key of TYPES.
     default: Any = None
     nodes: Sequence[str] = ()
-    path: Path = ()
+    path: Path = ()  # It is empty for a variable, which any number of nodes may use.
     choices: Sequence[str] = ()
 
     def typed(self, value: Any) -> Any:

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from kubeflow_adapter import redaction
 from kubeflow_adapter.pipeline.plan import Node, Plan, component_of
 from kubeflow_adapter.pipeline.scoring import sounds_like_deploying
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import StepRecord, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StepRecord
 from kubeflow_adapter.values import digest
 
 _TELLS = re.compile(r"(?i)^(?!.*(deploy|serv))(.*[-_.])?(notif|report|e?mail|slack|alert|plot|summar|print|tell)")

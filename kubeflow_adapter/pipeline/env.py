@@ -12,7 +12,7 @@ from dotenv.parser import parse_stream
 
 from kubeflow_adapter import identity
 from kubeflow_adapter.errors import AdapterError, BadInput
-from kubeflow_adapter.files.text import read_text
+from kubeflow_adapter.files import read_text
 from kubeflow_adapter.redaction import CREDENTIALS, scrubbed
 
 OWN_PREFIX = "KUBEFLOW_ADAPTER_"

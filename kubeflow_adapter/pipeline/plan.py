@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubeflow_adapter.code_digest.code import Code
+from kubeflow_adapter.code_digest import Code
 from kubeflow_adapter.errors import BadInput, suggest
-from kubeflow_adapter.files.paths import absolute, is_within
+from kubeflow_adapter.files import absolute, is_within
 from kubeflow_adapter.pipeline.dialect import Dialect
 from kubeflow_adapter.store import names
 from kubeflow_adapter.values import Scalar, as_text
@@ -85,63 +85,38 @@ class Variable:
 
 @dataclass(frozen=True)
 class Node:
-    """One step of a pipeline.
-
-    Attributes:
-        type_name: With `base_type`, the ML Metadata type of its executions.
-        position: Its place in the whole plan.
-        upstream: The nodes that must have ended before it starts.
-        tolerates: Those of `upstream` whose failure does not keep it from starting.
-        is_conditional: Whether it is inside a condition or a loop, and so may never run.
-        is_exit_handler: Whether it runs at the end of any run that it is part of, a trial too.
-        tidies_up: Whether it only removes what its run has made, such as a claim. A trial runs it if it can.
-        is_later: Whether the score does not need it. It then waits for `promote`, and may be what deploys.
-        is_allowed: Whether trials run it, and let it write where it likes.
-        at_once: For a node in a loop, how many of its copies may run at once. 0 sets no limit.
-        parameters: The values that are known. A structured value is JSON text.
-        json_parameters: The parameters that hold JSON text, or would if they were set.
-        open_parameters: The parameters that have no value until a variable or an input gives one.
-        keyed: The parameters that do not count in the key by their value.
-        variables: The variables that it uses anywhere, until they are given values.
-        hyperparameters: Values that its code gets as it would from a tuner.
-        reads_data: Whether the front end knows of files that it reads from outside the pipeline.
-        reads_query: Whether it reads the result of a query, which cannot be checked for changes.
-        is_uncached: Whether its own caching is turned off, in a pipeline that has it on. It is then a source.
-        reads_code_from_disk: Whether it may run its source files as they are on disk, and not as they were loaded.
-        code: The digest of its code. It is empty until a run asks for it.
-        definition: Whatever else its front end needs. No other code looks inside, and it must pickle.
-    """
+    """One step of a pipeline."""
 
     id: str
     role: Role = Role.COMPONENT
-    type_name: str = ""
+    type_name: str = ""  # With `base_type`, the ML Metadata type of its executions.
     base_type: int = 0
-    position: int = 0
-    upstream: Sequence[str] = ()
-    tolerates: Sequence[str] = ()
-    is_conditional: bool = False
-    is_exit_handler: bool = False
-    tidies_up: bool = False
-    is_later: bool = False
-    is_allowed: bool = False
-    at_once: int = 0
+    position: int = 0  # Its place in the whole plan.
+    upstream: Sequence[str] = ()  # The nodes that must have ended before it starts.
+    tolerates: Sequence[str] = ()  # Those of `upstream` whose failure does not keep it from starting.
+    is_conditional: bool = False  # Whether it is inside a condition or a loop, and so may never run.
+    is_exit_handler: bool = False  # Whether it runs at the end of any run that it is part of, a trial too.
+    tidies_up: bool = False  # It only removes what its run has made, such as a claim. A trial runs it if it can.
+    is_later: bool = False  # Whether the score does not need it. It then waits for `promote`, and may be what deploys.
+    is_allowed: bool = False  # Whether trials run it, and let it write where it likes.
+    at_once: int = 0  # For a node in a loop, how many of its copies may run at once. 0 sets no limit.
     inputs: Mapping[str, Input] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
-    parameters: Mapping[str, Scalar] = field(default_factory=dict)
-    json_parameters: Sequence[str] = ()
-    open_parameters: Sequence[str] = ()
-    keyed: Mapping[str, Keyed] = field(default_factory=dict)
-    variables: Sequence[Variable] = ()
-    hyperparameters: Mapping[str, Scalar] = field(default_factory=dict)
+    parameters: Mapping[str, Scalar] = field(default_factory=dict)  # Those known. A structured value is JSON text.
+    json_parameters: Sequence[str] = ()  # The parameters that hold JSON text, or would if they were set.
+    open_parameters: Sequence[str] = ()  # The parameters that have no value until a variable or an input gives one.
+    keyed: Mapping[str, Keyed] = field(default_factory=dict)  # The parameters that do not count by their value.
+    variables: Sequence[Variable] = ()  # The variables that it uses anywhere, until they are given values.
+    hyperparameters: Mapping[str, Scalar] = field(default_factory=dict)  # Its code gets these as from a tuner.
     cache: bool = True
     retries: int = 0
     declared: Declaration = field(default_factory=Declaration)
-    reads_data: bool = False
-    reads_query: bool = False
-    is_uncached: bool = False
-    reads_code_from_disk: bool = False
-    code: Code = field(default_factory=Code)
-    definition: Any = None
+    reads_data: bool = False  # Whether the front end knows of files that it reads from outside the pipeline.
+    reads_query: bool = False  # Whether it reads the result of a query, which cannot be checked for changes.
+    is_uncached: bool = False  # Its own caching is off, in a pipeline that has it on. It is then a source.
+    reads_code_from_disk: bool = False  # It may run its files as they are on disk, and not as they were loaded.
+    code: Code = field(default_factory=Code)  # The digest of its code. It is empty until a run asks for it.
+    definition: Any = None  # Whatever else its front end needs. No other code looks inside, and it must pickle.
 
     @property
     def is_resolver(self) -> bool:
@@ -207,21 +182,14 @@ def component_of(step: str) -> str:
 
 @dataclass(frozen=True)
 class Plan:
-    """A whole pipeline.
-
-    Attributes:
-        root: The folder or URL that outputs are written under.
-        folder: Where the pipeline's source is. Paths within it count as relative.
-        nodes: Each comes after all of the nodes that it depends on.
-        givers: For each of an Experiment's metrics, the nodes whose values of it count.
-    """
+    """A whole pipeline."""
 
     name: str
-    root: str
-    folder: str
-    nodes: Sequence[Node]
+    root: str  # The folder or URL that outputs are written under.
+    folder: str  # Where the pipeline's source is. Paths within it count as relative.
+    nodes: Sequence[Node]  # Each comes after all of the nodes that it depends on.
     dialect: Dialect
-    givers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    givers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By metric, the nodes whose values of it count.
 
     def node_id_of(self, step: str) -> str:
         """A loop's steps are copies of a node, with the number of their item after its id, as in `train.0`."""
@@ -239,13 +207,11 @@ class Plan:
 
     def with_deploy_steps(self, node_ids: Iterable[str]) -> "Plan":
         """The same, with these nodes declared to have side effects."""
-        marked = {self.node(node_id).id for node_id in node_ids if node_id}
-        return self.with_nodes(
-            dataclasses.replace(node, declared=dataclasses.replace(node.declared, side_effects=True))
-            if node.id in marked
-            else node
-            for node in self.nodes
-        )
+        return self._declaring("side_effects", {self.node(node_id).id: True for node_id in node_ids if node_id})
+
+    def _declaring(self, what: str, by_node: Mapping[str, Any]) -> "Plan":
+        own = {n.id: dataclasses.replace(n.declared, **{what: by_node[n.id]}) for n in self.nodes if n.id in by_node}
+        return self.with_nodes(dataclasses.replace(n, declared=own.get(n.id, n.declared)) for n in self.nodes)
 
     def with_allowed(self, node_ids: Iterable[str]) -> "Plan":
         allowed = {self.node(node_id).id for node_id in node_ids}
@@ -285,12 +251,7 @@ class Plan:
         ages = {self.node(node_id).id: age for node_id, age in seconds.items()}
         if never := [node.id for node in self.nodes if node.id in ages and not (node.declared.reuse and node.cache)]:
             raise BadInput(f"{never[0]} is never reused, so --reuse cannot apply. Leave it out, or see --cache.")
-        return self.with_nodes(
-            dataclasses.replace(node, declared=dataclasses.replace(node.declared, max_age=ages[node.id]))
-            if node.id in ages
-            else node
-            for node in self.nodes
-        )
+        return self._declaring("max_age", ages)
 
     def with_ancestors(self, node_ids: Iterable[str]) -> set[str]:
         found = {self.node(node_id).id for node_id in node_ids}

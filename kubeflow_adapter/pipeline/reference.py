@@ -5,7 +5,7 @@ import importlib.util
 import os
 from dataclasses import dataclass, field
 
-from kubeflow_adapter.code_digest.sources import import_root
+from kubeflow_adapter.code_digest import import_root
 from kubeflow_adapter.errors import BadInput
 
 

@@ -20,34 +20,21 @@ _VERDICTS = (names.MODEL_EVALUATION, names.MODEL_BLESSING)
 
 @dataclass(frozen=True)
 class Scoring:
-    """What an Experiment asks of a pipeline.
+    """What an Experiment asks of a pipeline."""
 
-    Attributes:
-        metrics: The objective's comes first. Each may be written as `step.metric`.
-        reached: The nodes that the searched parameters go into.
-    """
-
-    metrics: Sequence[str] = ()
-    reached: Collection[str] = field(default_factory=frozenset)
+    metrics: Sequence[str] = ()  # The objective's comes first. Each may be written as `step.metric`.
+    reached: Collection[str] = field(default_factory=frozenset)  # The nodes that the searched parameters go into.
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What a node is set up to measure, as far as its parameters tell.
+    """What a node is set up to measure, as far as its parameters tell."""
 
-    Attributes:
-        metrics: Each name, with whether higher is better. That is None where the setup does not say.
-        gates: The names of those that decide whether a model is blessed.
-        obstacle: If it can give a trial none of them, the cause and the fix.
-        may_give_more: Whether the model can bring metrics of its own.
-        origins: For a metric, the names of the variables and functions that its value comes from.
-    """
-
-    metrics: Mapping[str, bool | None]
-    gates: Sequence[str] = ()
-    obstacle: str = ""
-    may_give_more: bool = True
-    origins: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    metrics: Mapping[str, bool | None]  # By name, whether higher is better, or None if the setup does not say.
+    gates: Sequence[str] = ()  # The names of those that decide whether a model is blessed.
+    obstacle: str = ""  # If it can give a trial none of them, the cause and the fix.
+    may_give_more: bool = True  # Whether the model can bring metrics of its own.
+    origins: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By metric, the names that it is computed from.
 
 
 class Gives(enum.Enum):

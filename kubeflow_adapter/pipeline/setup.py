@@ -10,8 +10,7 @@ from typing import Any, Protocol
 
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.experiment.objective import Objective
-from kubeflow_adapter.pipeline import arguments as conversions
-from kubeflow_adapter.pipeline import env as environments
+from kubeflow_adapter.pipeline import arguments as conversions, env as environments
 from kubeflow_adapter.pipeline.reference import Pickled, is_file, reference_to, split
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.values import digest, from_fields, seconds_in

@@ -7,8 +7,7 @@ from typing import Any
 
 from absl import flags
 
-from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Sources, libraries
 
 
 @contextlib.contextmanager

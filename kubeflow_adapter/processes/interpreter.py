@@ -16,10 +16,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from kubeflow_adapter.cache.watching import events, step
-from kubeflow_adapter.cache.watching.loaded_code import LoadedCode
+from kubeflow_adapter.cache.watching.code_use import LoadedCode
 from kubeflow_adapter.cache.watching.step import Watch
-from kubeflow_adapter.code_digest.code import Code
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Code, Sources
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.processes import reports
 from kubeflow_adapter.processes.signals import StepDied
@@ -33,15 +32,11 @@ class ProgramFailed(AdapterError):
 
 @dataclass(frozen=True)
 class Program:
-    """A module to run, with its command line.
-
-    Attributes:
-        users_file: One that we wrote the user's code into. An error is placed by the text of its line there.
-    """
+    """A module to run, with its command line."""
 
     module: str
     arguments: Sequence[str]
-    users_file: str
+    users_file: str  # One that we wrote the user's code into. An error is placed by the text of its line there.
 
 
 @dataclass(frozen=True)
@@ -74,11 +69,7 @@ def run_here(program: Program) -> None:
 def run_anew(
     program: Program, python: str, variables: Mapping[str, str], sources: Mapping[str, bytes], watch: Watch
 ) -> None:
-    """Run a program in a new interpreter, which is watched and can report as the step itself can.
-
-    Args:
-        sources: The user's files, as they were when they went into the key.
-    """
+    """Run a program in a new interpreter, on the `sources` that the key has. It is watched, and can report."""
     line, far_end = Pipe()
     command = [python, "-c", _BOOT, str(far_end.fileno())]
     with (

@@ -12,15 +12,11 @@ from kubeflow_adapter import redaction
 
 
 class LogFilter:
-    """For a step's process. A filter is a process too, so that a server which the step leaves behind can go on.
-
-    Attributes:
-        streams: The descriptors for the step's output and its errors. Without secrets, they are our own.
-    """
+    """For a step's process. A filter is a process too, so that a server which the step leaves behind can go on."""
 
     def __init__(self) -> None:
         self._filters: list[subprocess.Popen[bytes]] = []
-        self.streams = [1, 2]
+        self.streams = [1, 2]  # The descriptors of the step's output and errors. Without secrets, they are our own.
         if secrets := redaction.for_filter():
             output = self._start(1, secrets)
             self.streams = [output, output if os.path.sameopenfile(1, 2) else self._start(2, secrets)]

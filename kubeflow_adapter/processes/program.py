@@ -25,11 +25,7 @@ _FILE: Any = io.IOBase.__base__  # The base class in C, which is quick to test f
 
 
 def run_and_exit(main: Callable[[], None], inherited_files: Sequence[Any] = ()) -> NoReturn:
-    """Run `main` as the whole life of this forked process.
-
-    Args:
-        inherited_files: The parent's files, from `open_files`. They are flushed at the end, and not closed.
-    """
+    """Run `main` as the whole life of this fork. The parent's `inherited_files` are flushed, and not closed."""
     status = 1
     try:
         _forget_parents_exit_handlers()

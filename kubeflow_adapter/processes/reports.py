@@ -20,18 +20,12 @@ _listeners: list[tuple[int, Listener]] = []
 
 
 class Reports:
-    """What one step reports. It goes through a file, which outlasts a crash and which any process can add to.
-
-    Attributes:
-        listener: Is called with each report as it is made, but only for those of the step's main process.
-        metrics: Each metric's values as exact text. It is empty until `close` is called.
-        db_manager: The last `db_manager_address` that the step gave.
-    """
+    """What one step reports. It goes through a file, which outlasts a crash and which any process can add to."""
 
     def __init__(self, listener: Listener) -> None:
-        self.listener = listener
-        self.metrics: dict[str, list[str]] = {}
-        self.db_manager: str | None = None
+        self.listener = listener  # Is called with each report of the step's main process, as it is made.
+        self.metrics: dict[str, list[str]] = {}  # Each metric's values as exact text. It is filled by `close`.
+        self.db_manager: str | None = None  # The last `db_manager_address` that the step gave.
         self._spool = tempfile.NamedTemporaryFile("r", encoding="utf-8", prefix="metrics-")  # noqa: SIM115
         self.file = self._spool.name
 

@@ -11,13 +11,11 @@ from collections.abc import Collection, Sequence
 from kubeflow_adapter import results
 from kubeflow_adapter.lineage.backward import run_steps
 from kubeflow_adapter.lineage.steps import latest_attempts
-from kubeflow_adapter.pipeline.plan import Plan
+from kubeflow_adapter.pipeline import Plan
 from kubeflow_adapter.results import Step
-from kubeflow_adapter.results.steps import SIDE_INPUTS
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import RecordType, State, StepRecord, StoredArtifact, all_of, names
 from kubeflow_adapter.store.attempts import ExecutionWriter, note_producer
-from kubeflow_adapter.store.records import RecordType, State, StepRecord, StoredArtifact, all_of
 
 
 def follow_push(run: Run, step: Step, only_if_reused: bool = False) -> None:
@@ -31,8 +29,7 @@ def follow_push(run: Run, step: Step, only_if_reused: bool = False) -> None:
 
 
 def models_taken_by(step: Step) -> set[int]:
-    taken = (artifact for key, members in step.inputs.items() if key not in SIDE_INPUTS for artifact in members)
-    return {artifact.id for artifact in taken if artifact.type == names.MODEL}
+    return {artifact.id for artifact in step.made_from() if artifact.type == names.MODEL}
 
 
 def served_models(plan: Plan, steps: Sequence[Step]) -> set[int]:
@@ -44,11 +41,7 @@ def served_models(plan: Plan, steps: Sequence[Step]) -> set[int]:
 
 
 def reinstate(run: Run, steps: Sequence[Step], model_ids: Collection[int]) -> list[str]:
-    """Record anew those of these models that a Resolver would not choose. Returns a note for each.
-
-    Args:
-        steps: Those of the run that served them.
-    """
+    """Record anew the models that `steps` served and that a Resolver would not choose. Returns a note for each."""
     pipeline = run.store.find_group(names.PIPELINE, run.plan.name) if model_ids else None
     history = [a for a in run.store.artifacts_in(pipeline) if a.is_live] if pipeline else []
     places = {

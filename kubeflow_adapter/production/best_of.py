@@ -8,8 +8,8 @@ from kubeflow_adapter.frontends import in_store_of
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime.provenance import RecordedSetup, with_secrets
+from kubeflow_adapter.store import StoredExperiment, StoredTrial
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredExperiment, StoredTrial
 
 
 def with_best_of(given: Setup, store: Store, experiment: StoredExperiment) -> tuple[Setup, list[str]]:

@@ -9,24 +9,18 @@ from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import latest_attempts
 from kubeflow_adapter.production.best_of import best_trial, check_clear_winner, setup_of_trial
 from kubeflow_adapter.runtime.provenance import RecordedSetup
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Context, StoredExperiment, StoredTrial, names
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Context, StoredExperiment, StoredTrial
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A trial or a run that may be promoted.
-
-    Attributes:
-        context: That of the trial, or of the run.
-        values: A trial's searched values.
-    """
+    """A trial or a run that may be promoted."""
 
     name: str
-    context: Context
+    context: Context  # That of the trial, or of the run.
     recorded: RecordedSetup | None
-    values: Mapping[str, str] = field(default_factory=dict)
+    values: Mapping[str, str] = field(default_factory=dict)  # A trial's searched values.
 
     @property
     def trial(self) -> StoredTrial | None:
@@ -67,13 +61,9 @@ def check_succeeded(store: Store, candidate: Candidate, but_for: Collection[str]
         state = f"outside the constraint on {trial.unmet[0]}" if trial.unmet else trial.state
     else:
         steps = latest_attempts(trials.steps_of(store, candidate.context))
-        state = (
-            results.SUCCEEDED
-            if all(
-                step.succeeded or step.node.rstrip(".0123456789") in but_for or step.node in but_for for step in steps
-            )
-            else results.FAILED
-        )
+        failed = (step.node for step in steps if not step.succeeded)
+        is_sound = all(node in but_for or node.rstrip(".0123456789") in but_for for node in failed)
+        state = results.SUCCEEDED if is_sound else results.FAILED
     if state != results.SUCCEEDED:
         raise BadInput(f"{candidate.name} is {state}, so it cannot be promoted. Choose one that succeeded.")
 

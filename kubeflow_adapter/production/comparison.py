@@ -10,17 +10,16 @@ from kubeflow_adapter.cache.watching import record
 from kubeflow_adapter.cache.watching.zones import is_in_home_cache
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.experiment.objective import Objective
-from kubeflow_adapter.files.paths import absolute
+from kubeflow_adapter.files import absolute
 from kubeflow_adapter.lineage.steps import metrics_of_run, read_steps
-from kubeflow_adapter.pipeline.plan import Plan, Role, component_of
+from kubeflow_adapter.pipeline import Plan, Role, component_of
 from kubeflow_adapter.pipeline.scoring import counts_for
 from kubeflow_adapter.production import baseline, matching, servings
 from kubeflow_adapter.production.destinations import Relation
 from kubeflow_adapter.production.servings import Executions, Serving
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.safety import private_files
-from kubeflow_adapter.store import names
-from kubeflow_adapter.store.records import StoredExperiment, all_of
+from kubeflow_adapter.store import StoredExperiment, all_of, names
 from kubeflow_adapter.store.steps import computed_for, links_of
 
 _MOST_COMPARED = 10  # Of the destinations that may be the one.

@@ -13,8 +13,7 @@ from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage.steps import read_steps
-from kubeflow_adapter.pipeline import deploy_steps, scoring
-from kubeflow_adapter.pipeline.plan import Node, Plan
+from kubeflow_adapter.pipeline import Node, Plan, deploy_steps, scoring
 from kubeflow_adapter.pipeline.scoring import Scoring
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.production import baseline, comparison, servings
@@ -31,40 +30,29 @@ from kubeflow_adapter.runtime.run import Observer, Run, RunFailed
 from kubeflow_adapter.runtime.safety import rolled_back
 from kubeflow_adapter.runtime.safety.deployed import is_newest_version
 from kubeflow_adapter.runtime.schedule import run_plan
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Execution, StoredExperiment, all_of, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution, StoredExperiment, all_of
 
 
 @dataclass(frozen=True)
 class Terms:
-    """How strictly a promotion judges its candidate.
+    """How strictly a promotion judges its candidate."""
 
-    Attributes:
-        is_chosen: Whether the user named the trial, and so is only told if it is worse.
-        mounts: In a pod, where it has volumes.
-    """
-
-    is_chosen: bool
+    is_chosen: bool  # Whether the user named the trial, and so is only told if it is worse.
     anyway: bool
-    mounts: Sequence[str] | None = None
+    mounts: Sequence[str] | None = None  # In a pod, where it has volumes.
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """A pipeline that is loaded with a candidate's values.
-
-    Attributes:
-        plan: A node is later unless the candidate was scored by it.
-        done: What the candidate ran, under the names that its steps have now.
-    """
+    """A pipeline that is loaded with a candidate's values."""
 
     store: Store
     candidate: Candidate
     loaded: LoadedPipeline
-    plan: Plan
+    plan: Plan  # A node is later unless the candidate was scored by it.
     left_out: Mapping[str, str]
-    done: Executions
+    done: Executions  # What the candidate ran, under the names that its steps have now.
 
     def promote(
         self, run_id: str, experiment: StoredExperiment | None, terms: Terms, observer: Observer | None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from kubeflow_adapter.cache.watching.zones import is_in_home_cache
 from kubeflow_adapter.errors import listing
-from kubeflow_adapter.files.paths import has_url, is_within
+from kubeflow_adapter.files import has_url, is_within
 from kubeflow_adapter.values import natural
 
 _NAMES_A_PLACE = re.compile(
@@ -31,18 +31,13 @@ class Relation(enum.Enum):
 
 @dataclass(frozen=True)
 class Destination:
-    """Where one serving has put its model, or would.
+    """Where one serving has put its model, or would."""
 
-    Attributes:
-        folder: The pipeline's.
-        files: Those that were written. It is empty for a service, for an attempt that failed, and for one to come.
-    """
-
-    folder: str
+    folder: str  # The pipeline's.
     settings: Settings
     components: frozenset[str]
     code: frozenset[str]
-    files: frozenset[str] = frozenset()
+    files: frozenset[str] = frozenset()  # Those written. None are for a service, a failed attempt, or one to come.
     read: Mapping[str, str] = field(default_factory=dict)  # The variables that were read, beyond those of `--env`.
 
     def relation_to(self, other: "Destination", settled: Iterable[str] = ()) -> Relation:

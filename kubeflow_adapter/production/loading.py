@@ -8,10 +8,9 @@ from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.cache.key_parts import parameters_of
 from kubeflow_adapter.cache.watching import record
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.pipeline import deploy_steps, scoring
+from kubeflow_adapter.pipeline import Node, Plan, component_of, deploy_steps, scoring
 from kubeflow_adapter.pipeline.arguments import as_typed
 from kubeflow_adapter.pipeline.binding import variables_of
-from kubeflow_adapter.pipeline.plan import Node, Plan, component_of
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.production import matching, servings
 from kubeflow_adapter.production.candidates import Candidate
@@ -20,8 +19,8 @@ from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.preflight import check_places
 from kubeflow_adapter.runtime.provenance import RecordedSetup
 from kubeflow_adapter.runtime.rules import ORDINARY
+from kubeflow_adapter.store import Execution
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution
 from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.store.steps import computed_for
 

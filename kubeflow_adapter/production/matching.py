@@ -5,11 +5,10 @@ from collections.abc import Collection
 
 from kubeflow_adapter.cache.key_parts import parameters_of
 from kubeflow_adapter.errors import BadInput, listing
-from kubeflow_adapter.pipeline.plan import Node, Plan, component_of
+from kubeflow_adapter.pipeline import Node, Plan, component_of
 from kubeflow_adapter.production.servings import Executions
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Execution, all_of, names
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution, all_of
 from kubeflow_adapter.store.steps import computed_for, links_of
 
 _CHECK_OUT = "Check out the code that it ran."

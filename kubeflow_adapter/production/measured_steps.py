@@ -8,19 +8,16 @@ from kubeflow_adapter.cache.outputs import first_changed
 from kubeflow_adapter.cache.reuse import secret_lacking_in, usable_outputs
 from kubeflow_adapter.cache.watching import record
 from kubeflow_adapter.errors import AdapterError, BadInput
-from kubeflow_adapter.files import exists
-from kubeflow_adapter.files.paths import is_within
-from kubeflow_adapter.pipeline import deploy_steps, scoring
-from kubeflow_adapter.pipeline.plan import Node, Plan
+from kubeflow_adapter.files import exists, is_within
+from kubeflow_adapter.pipeline import Node, Plan, deploy_steps, scoring
 from kubeflow_adapter.production.servings import Executions
 from kubeflow_adapter.results import Artifact, Step
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.safety import bucket_paths, private_files
 from kubeflow_adapter.runtime.step.attempt import Attempt, resumed
 from kubeflow_adapter.runtime.step.pending import PendingStep, begin_step
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Execution, StoredArtifact, all_of, names
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution, StoredArtifact, all_of
 from kubeflow_adapter.store.steps import computed_for, links_of, outputs_of
 
 
@@ -30,9 +27,6 @@ class MeasuredSteps:
     Args:
         source: The name of the trial or the run that did the steps.
         judges_again: Whether what compared the model with a baseline runs again, if that baseline has moved.
-
-    Attributes:
-        kept: The steps whose results are taken over in any case.
     """
 
     def __init__(self, store: Store, plan: Plan, source: str, done: Executions, judges_again: bool) -> None:
@@ -52,7 +46,7 @@ class MeasuredSteps:
         # Whatever made a model is never run again. Only what compares it with a baseline may be.
         trainers = (node.id for node in plan.nodes if node.makes(names.MODEL) and node.id in self._measured)
         may_run_again = plan.with_descendants(self._baselines) - plan.with_ancestors(trainers)
-        self.kept = set(self._measured) - may_run_again - self._baselines
+        self.kept = set(self._measured) - may_run_again - self._baselines  # Always taken over.
         self.kept_nodes = set(map(plan.node_id_of, self.kept))
 
     def check_files(self, run: Run) -> None:

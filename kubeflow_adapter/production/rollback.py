@@ -8,9 +8,8 @@ from typing import Any
 from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.frontends import in_store_of
-from kubeflow_adapter.pipeline import deploy_steps, runners, scoring
+from kubeflow_adapter.pipeline import Plan, deploy_steps, runners, scoring
 from kubeflow_adapter.pipeline.arguments import as_typed
-from kubeflow_adapter.pipeline.plan import Plan
 from kubeflow_adapter.pipeline.reference import reference_to
 from kubeflow_adapter.pipeline.setup import PipelineLike, Setup
 from kubeflow_adapter.production import candidates, servings
@@ -94,9 +93,8 @@ def roll_back(given: Setup, to: str | None, namespace: str | None, observer: Obs
 def _check_destination(run: Run, serving: Serving, done: servings.Executions) -> None:
     """The pipeline may have been edited, and stock TFX keeps no arguments."""
     planned, used = servings.planned_destination(run, done), serving.destination
-    if (planned.files and used.files and planned.files.isdisjoint(used.files)) or planned.relation_to(
-        used
-    ) is Relation.OTHER:
+    has_other_files = planned.files and used.files and planned.files.isdisjoint(used.files)
+    if has_other_files or planned.relation_to(used) is Relation.OTHER:
         raise BadInput(
             f"This would push to {planned}, and the present model is served from {used}. "
             "Give the --arg or --param that says where to push."

@@ -14,23 +14,15 @@ from kubeflow_adapter.cache.reuse import usable_outputs
 from kubeflow_adapter.cache.watching import fingerprints, record
 from kubeflow_adapter.cache.watching.dependencies import changes_to
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.files.paths import absolute
-from kubeflow_adapter.pipeline import deploy_steps
-from kubeflow_adapter.pipeline.plan import Node, Plan, component_of
+from kubeflow_adapter.files import absolute
+from kubeflow_adapter.pipeline import Node, Plan, component_of, deploy_steps
 from kubeflow_adapter.pipeline.scoring import sounds_like_deploying
 from kubeflow_adapter.production.destinations import Destination, is_scratch, settings_of
 from kubeflow_adapter.runtime.front_end import Progress, Skip
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.safety.deployed import is_newest_version
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Execution, Parts, State, StepRecord, all_of, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import (
-    Execution,
-    Parts,
-    State,
-    StepRecord,
-    all_of,
-)
 from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.store.steps import computed_for, links_of, outputs_of
 
@@ -47,16 +39,12 @@ may take a threshold or an encoder of any type beside the model.
 
 @dataclasses.dataclass(frozen=True)
 class Serving:
-    """One time that a run came as far as production.
-
-    Attributes:
-        deployers: The last attempt at each of its deploy steps.
-    """
+    """One time that a run came as far as production."""
 
     store: Store
     plan: Plan
     run_id: str
-    deployers: Sequence[Execution]
+    deployers: Sequence[Execution]  # The last attempt at each of its deploy steps.
 
     @property
     def has_succeeded(self) -> bool:
@@ -251,11 +239,7 @@ def _parts(execution: Execution) -> dict[str, dict[str, str]]:
 
 
 def _destination(
-    folder: str,
-    parts: Sequence[Parts],
-    measured: Iterable[Execution],
-    files: frozenset[str],
-    read: Mapping[str, str],
+    folder: str, parts: Sequence[Parts], measured: Iterable[Execution], files: frozenset[str], read: Mapping[str, str]
 ) -> Destination:
     of_the_model = [value for execution in measured for value in _parts(execution).get("parameters", {}).values()]
     settings = frozenset(setting for own in parts for setting in settings_of(own, of_the_model, folder))

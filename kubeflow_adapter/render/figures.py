@@ -60,13 +60,8 @@ class Figures:
                 marks = self._trace(results.FAILED, lost, [x[number] for number in lost], [0] * len(lost))
                 figure["data"].append(marks | {"yaxis": "y2"})
                 figure["layout"]["yaxis"] |= {"domain": [0.14, 1]}
-                strip = {
-                    "domain": [0, 0.08],
-                    "range": [-1, 1],
-                    "tickvals": [0],
-                    "ticktext": ["no result"],
-                    "fixedrange": True,
-                }
+                strip = {"domain": [0, 0.08], "range": [-1, 1], "fixedrange": True}
+                strip |= {"tickvals": [0], "ticktext": ["no result"]}
                 figure["layout"]["yaxis2"] = strip | {"zeroline": False, "automargin": True, "gridcolor": "#f6c9c4"}
                 figure["layout"]["xaxis"] |= {"anchor": "y2"}
             figures.append(figure)
@@ -95,32 +90,11 @@ class Figures:
             if numbers
         ]
         plain = {"showarrow": False, "bgcolor": "rgba(255,255,255,.85)", "borderpad": 0, "align": "left"}
-        notes = [
-            plain
-            | {
-                "x": 0,
-                "y": row,
-                "text": f"<b>{plotting.wrapped(name)}</b>",
-                "xanchor": "left",
-                "yanchor": "bottom",
-                "yshift": 3,
-            }
-            for row, (name, _) in enumerate(named)
-        ]
-        notes += [
-            plain
-            | {
-                "x": x,
-                "y": row,
-                "text": shown,
-                "xanchor": _anchor(x),
-                "yanchor": "top",
-                "yshift": -3,
-                "font": {"size": 11},
-            }
-            for row, (_, ticks) in enumerate(axes)
-            for x, shown in ticks
-        ]
+        above = plain | {"x": 0, "xanchor": "left", "yanchor": "bottom", "yshift": 3}
+        below = plain | {"yanchor": "top", "yshift": -3, "font": {"size": 11}}
+        notes = [above | {"y": row, "text": f"<b>{plotting.wrapped(name)}</b>"} for row, (name, _) in enumerate(named)]
+        for row, (_, ticks) in enumerate(axes):
+            notes += [below | {"x": x, "y": row, "text": shown, "xanchor": _anchor(x)} for x, shown in ticks]
         figure = plotting.figure(traces, "", "", annotations=notes, height=max(320, 76 * len(axes)))
         figure["layout"]["xaxis"] |= {"visible": False, "range": [-0.02, 1.02], "fixedrange": True}
         rows = {"tickvals": list(range(len(axes))), "showticklabels": False, "gridcolor": GREY, "fixedrange": True}
@@ -140,12 +114,8 @@ class Figures:
         figure = plotting.figure(
             [bars], "share of the importance", "", annotations=labels, height=max(320, 60 * len(shares))
         )
-        figure["layout"]["xaxis"] |= {
-            "range": [0, 1],
-            "ticklabeloverflow": "allow",
-            "tickformat": ".0%",
-            "fixedrange": True,
-        }
+        in_percent = {"range": [0, 1], "tickformat": ".0%", "ticklabeloverflow": "allow"}
+        figure["layout"]["xaxis"] |= in_percent | {"fixedrange": True}
         figure["layout"]["yaxis"] |= {"visible": False, "range": [-0.4, len(shares) - 0.2], "fixedrange": True}
         figure["layout"]["margin"] |= {"l": 16, "r": 20}
         return [figure] if shares else []
@@ -201,14 +171,8 @@ class Figures:
     def _trace(self, state: str, numbers: list[int], x: list[Any], y: Sequence[float]) -> dict[str, Any]:
         symbol, colour = MARKS[state]
         marker = {"symbol": symbol, "color": colour, "size": 8 if len(self._trials) < 100 else 5, "opacity": 0.75}
-        return {
-            "x": x,
-            "y": y,
-            "customdata": numbers,
-            "name": state.replace("_", " "),
-            "mode": "markers",
-            "marker": marker,
-        }
+        name = state.replace("_", " ")
+        return {"x": x, "y": y, "customdata": numbers, "name": name, "mode": "markers", "marker": marker}
 
 
 def _axis(values: Mapping[int, Any], unset: Set[int] = frozenset()) -> tuple[dict[int, float], list[tuple[float, str]]]:

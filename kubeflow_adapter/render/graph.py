@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kubeflow_adapter.results import EARLY_STOPPED, FAILED, REUSED, Step
-from kubeflow_adapter.results.steps import SIDE_INPUTS
 
 
 @dataclass(frozen=True)
@@ -63,16 +62,7 @@ def _unfinished(step: Step) -> str:
 def _edges(steps: Mapping[int, Step]) -> set[tuple[int, int]]:
     """Without those that a longer way implies."""
     makers = {artifact.id: box for box, step in steps.items() for artifact in step.made()}
-    feeders = {
-        box: {
-            makers[a.id]
-            for key, taken in step.inputs.items()
-            if key not in SIDE_INPUTS
-            for a in taken
-            if a.id in makers
-        }
-        for box, step in steps.items()
-    }
+    feeders = {box: {makers[a.id] for a in step.made_from() if a.id in makers} for box, step in steps.items()}
     above: dict[int, set[int]] = {}
     for box in sorted(steps):  # An execution is younger than those that fed it.
         above[box] = feeders[box].union(*(above.get(feeder, ()) for feeder in feeders[box]))

@@ -21,9 +21,8 @@ from kubeflow_adapter.render.timeline import timeline
 from kubeflow_adapter.results import Step, Sweep, Trial, text
 from kubeflow_adapter.results.steps import logs_of
 from kubeflow_adapter.results.sweeps import metrics_for_people
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import StoredExperiment, StoredTrial, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredExperiment, StoredTrial
 from kubeflow_adapter.store.trials import metrics_of_trial
 from kubeflow_adapter.values import duration
 
@@ -94,11 +93,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {
-        "shown": text.shown,
-        "duration": duration,
-        "for_people": metrics_for_people,
-    }
+    environment.filters |= {"shown": text.shown, "duration": duration, "for_people": metrics_for_people}
     environment.tests["finite"] = lambda value: type(value) in (int, float) and math.isfinite(value)
     return environment.get_template("report.html")
 

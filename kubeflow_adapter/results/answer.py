@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +17,24 @@ class Answer:
         """Plain values for `json.dumps`. NaN and infinity become None."""
         return _plain(self)
 
+    def lines(self) -> Iterator[str]:
+        """How the command line prints it."""
+        yield repr(self)
+
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         """How a notebook displays it, by MIME type. It is empty for an answer that is short enough as it is."""
         return {}
+
+
+class Table(Answer):
+    """An answer that is mostly a list, such as of trials."""
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A row for each member, with columns such as `parameters.learning_rate`."""
+        return import_pandas().json_normalize(list(map(_plain, self._rows())))
+
+    def _rows(self) -> Sequence[object]:
+        raise NotImplementedError
 
 
 def import_pandas() -> ModuleType:
@@ -28,10 +43,6 @@ def import_pandas() -> ModuleType:
     except ImportError:
         raise BadInput("A DataFrame needs pandas. Install it: pip install pandas") from None
     return pandas
-
-
-def dataframe_of(rows: Sequence[Any]) -> "pandas.DataFrame":
-    return import_pandas().json_normalize(list(map(_plain, rows)))
 
 
 def _plain(value: Any) -> Any:

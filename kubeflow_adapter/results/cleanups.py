@@ -2,13 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from kubeflow_adapter.results.answer import Answer, dataframe_of
+from kubeflow_adapter.results.answer import Answer, Table
 from kubeflow_adapter.results.text import for_notebook, html_table, short_path, size_of, table, warning_lines
-
-if TYPE_CHECKING:
-    import pandas
 
 
 @dataclass(frozen=True)
@@ -23,7 +19,7 @@ class Garbage(Answer):
 
 
 @dataclass(frozen=True)
-class Cleanup(Answer):
+class Cleanup(Table):
     """What `gc` found. `removed` is False if it only listed them."""
 
     folders: Sequence[Garbage]
@@ -31,21 +27,20 @@ class Cleanup(Answer):
     removed: bool
     warnings: Sequence[str] = ()
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        return dataframe_of(self.folders)
+    def lines(self) -> Iterator[str]:
+        yield from table([[size_of(f.bytes), short_path(f.path), f.reason] for f in self.folders])
+        amount = f"{size_of(self.bytes)} in {len(self.folders)} folder{'' if len(self.folders) == 1 else 's'}"
+        if not self.folders:
+            yield "There is nothing to free."
+        else:
+            yield f"Freed {amount}." if self.removed else f"This would free {amount}. Add --yes to remove them."
+
+    def _rows(self) -> Sequence[object]:
+        return self.folders
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        lines = list(cleanup_lines(self))
+        lines = list(self.lines())
         rows = [[size_of(folder.bytes), short_path(folder.path), folder.reason] for folder in self.folders]
         return for_notebook(
             html_table(lines[-1], [["size", "folder", "why"], *rows], warning_lines(self.warnings)), lines
         )
-
-
-def cleanup_lines(cleanup: Cleanup) -> Iterator[str]:
-    yield from table([[size_of(f.bytes), short_path(f.path), f.reason] for f in cleanup.folders])
-    amount = f"{size_of(cleanup.bytes)} in {len(cleanup.folders)} folder{'' if len(cleanup.folders) == 1 else 's'}"
-    if not cleanup.folders:
-        yield "There is nothing to free."
-    else:
-        yield f"Freed {amount}." if cleanup.removed else f"This would free {amount}. Add --yes to remove them."

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from kubeflow_adapter.errors import listing
-from kubeflow_adapter.results.answer import Answer, dataframe_of
+from kubeflow_adapter.results.answer import Table
 from kubeflow_adapter.results.steps import (
     EXECUTED,
     FAILED,
@@ -23,12 +22,9 @@ from kubeflow_adapter.results.steps import (
 from kubeflow_adapter.results.sweeps import Trial, metrics_for_people
 from kubeflow_adapter.results.text import for_notebook, html_table, pairs, short_path, table, tally
 
-if TYPE_CHECKING:
-    import pandas
-
 
 @dataclass(frozen=True)
-class Impact(Answer):
+class Impact(Table):
     """All that depends on something. `models` and `pushed_models` are among the `artifacts`."""
 
     subject: str
@@ -38,17 +34,37 @@ class Impact(Answer):
     artifacts: Sequence[Artifact]
     steps: Sequence[Step]
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        return dataframe_of(self.artifacts)
+    def lines(self) -> Iterator[str]:
+        states = [step.state for step in self.steps]
+        if not states:
+            yield f"Nothing depends on {short_path(self.subject)}."
+            return
+        counts = tally(states.count(EXECUTED), states.count(REUSED))
+        failures = f", {states.count(FAILED)} failed" if FAILED in states else ""
+        yield f"Depending on {short_path(self.subject)}: {counts}{failures}"
+        makers = {artifact.id: step for step in reversed(self.steps) for artifact in step.made()}
+        others = [artifact for artifact in self.artifacts if artifact not in self.models and not artifact.pushed_to]
+        sections: dict[str, list[list[object]]] = {
+            "Pushed models": [[a.id, short_path(a.pushed_to or ""), who(makers[a.id])] for a in self.pushed_models],
+            "Models": [[a.id, short_path(a.uri), who(makers[a.id])] for a in self.models],
+            "Trials": [[trial.name, trial.state, pairs(trial.parameters)] for trial in self.trials],
+            "Other artifacts": [[a.id, a.type, short_path(a.uri)] for a in others],
+        }
+        for heading, rows in sections.items():
+            if rows:
+                yield from ["", f"{heading} ({len(rows)})", *(f"  {line}" for line in table(rows))]
+
+    def _rows(self) -> Sequence[object]:
+        return self.artifacts
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        lines = list(impact_lines(self))
+        lines = list(self.lines())
         rows = [[str(a.id), a.type, short_path(a.pushed_to or a.uri)] for a in self.artifacts]
         return for_notebook(html_table(lines[0], [["id", "type", "place"], *rows], []), lines)
 
 
 @dataclass(frozen=True)
-class Comparison(Answer):
+class Comparison(Table):
     """Two trials. `changes` are what differs in the key of the first step that they do not share."""
 
     trials: Sequence[Trial]
@@ -56,47 +72,46 @@ class Comparison(Answer):
     parts_at: str | None
     changes: Sequence[Change]
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        return dataframe_of(self.trials)
+    def lines(self) -> Iterator[str]:
+        first, second = self.trials
+        yield from table(comparison_rows(self))
+        yield ""
+        yield f"They share: {listing(self.shared)}."
+        if self.parts_at:
+            yield f"They part at {self.parts_at}."
+        yield from change_lines(self.changes, first.name, second.name)
+
+    def _rows(self) -> Sequence[object]:
+        return self.trials
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        lines = list(comparison_lines(self))
+        lines = list(self.lines())
         return for_notebook(html_table("", comparison_rows(self), lines[lines.index("") :]), lines)
 
 
 @dataclass(frozen=True)
-class Why(Answer):
+class Why(Table):
     step: Step
     changes: Sequence[Change]
     compared_with: Author | None = None  # The earlier step that `changes` start from.
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        return dataframe_of(self.changes)
+    def lines(self) -> Iterator[str]:
+        step = self.step
+        yield step_line(step).replace("  ", " was " if step.state != FAILED else " ", 1)
+        if self.compared_with:
+            yield f"It was compared with {step.node} of {who(self.compared_with)}."
+        yield from change_lines(self.changes, "before", "after")
+        yield from (f"Note: {note}" for note in step.notes)
+        if step.watched_by:
+            yield f"It was watched by {step.watched_by}."
+        yield from history_of(step)
+
+    def _rows(self) -> Sequence[object]:
+        return self.changes
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        lines = list(why_lines(self))
+        lines = list(self.lines())
         return for_notebook(html_table(lines[0], change_rows(self.changes, "before", "after"), self.step.notes), lines)
-
-
-def impact_lines(impact: Impact) -> Iterator[str]:
-    states = [step.state for step in impact.steps]
-    if not states:
-        yield f"Nothing depends on {short_path(impact.subject)}."
-        return
-    counts = tally(states.count(EXECUTED), states.count(REUSED))
-    failures = f", {states.count(FAILED)} failed" if FAILED in states else ""
-    yield f"Depending on {short_path(impact.subject)}: {counts}{failures}"
-    makers = {artifact.id: step for step in reversed(impact.steps) for artifact in step.made()}
-    others = [artifact for artifact in impact.artifacts if artifact not in impact.models and not artifact.pushed_to]
-    sections: dict[str, list[list[object]]] = {
-        "Pushed models": [[a.id, short_path(a.pushed_to or ""), who(makers[a.id])] for a in impact.pushed_models],
-        "Models": [[a.id, short_path(a.uri), who(makers[a.id])] for a in impact.models],
-        "Trials": [[trial.name, trial.state, pairs(trial.parameters)] for trial in impact.trials],
-        "Other artifacts": [[a.id, a.type, short_path(a.uri)] for a in others],
-    }
-    for heading, rows in sections.items():
-        if rows:
-            yield from ["", f"{heading} ({len(rows)})", *(f"  {line}" for line in table(rows))]
 
 
 def comparison_rows(comparison: Comparison) -> list[list[object]]:
@@ -110,25 +125,3 @@ def comparison_rows(comparison: Comparison) -> list[list[object]]:
             mark = "" if ours.get(name) == theirs.get(name) else "*"
             rows.append([mark, name, ours.get(name, "-"), theirs.get(name, "-")])
     return rows
-
-
-def comparison_lines(comparison: Comparison) -> Iterator[str]:
-    first, second = comparison.trials
-    yield from table(comparison_rows(comparison))
-    yield ""
-    yield f"They share: {listing(comparison.shared)}."
-    if comparison.parts_at:
-        yield f"They part at {comparison.parts_at}."
-    yield from change_lines(comparison.changes, first.name, second.name)
-
-
-def why_lines(why: Why) -> Iterator[str]:
-    step = why.step
-    yield step_line(step).replace("  ", " was " if step.state != FAILED else " ", 1)
-    if why.compared_with:
-        yield f"It was compared with {step.node} of {who(why.compared_with)}."
-    yield from change_lines(why.changes, "before", "after")
-    yield from (f"Note: {note}" for note in step.notes)
-    if step.watched_by:
-        yield f"It was watched by {step.watched_by}."
-    yield from history_of(step)

@@ -1,13 +1,10 @@
 """What `export` has written to MLflow."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from kubeflow_adapter.results.answer import Answer, dataframe_of
-
-if TYPE_CHECKING:
-    import pandas
+from kubeflow_adapter.results.answer import Answer, Table
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class ModelVersion(Answer):
 
 
 @dataclass(frozen=True)
-class Export(Answer):
+class Export(Table):
     """What `export` did. `run_id` is the parent run's, and `uri` is without its credentials."""
 
     experiment: str
@@ -44,5 +41,14 @@ class Export(Answer):
     model_version: ModelVersion | None = None
     warnings: Sequence[str] = ()
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        return dataframe_of(self.runs)
+    def lines(self) -> Iterator[str]:
+        yield f"Exported {self.experiment} to the MLflow experiment {self.mlflow_experiment} at {self.uri}"
+        counts = Counter(run.action for run in self.runs)
+        tally = ", ".join(f"{count} {action}" for action, count in sorted(counts.items()))
+        yield f"Parent run {self.run_id}. Runs of trials: {tally or 'none yet'}."
+        if version := self.model_version:
+            verb = "is now" if version.created else "was already"
+            yield f"The model of {version.trial} {verb} version {version.version} of {version.name}."
+
+    def _rows(self) -> Sequence[object]:
+        return self.runs

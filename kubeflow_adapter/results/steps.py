@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.results.answer import Answer
-from kubeflow_adapter.results.text import for_notebook, html_table, short_path, table, warning_lines
+from kubeflow_adapter.results.text import for_notebook, html_table, short_path, short_value, table, tally, warning_lines
 from kubeflow_adapter.values import duration, one_line
 
 EXECUTED, REUSED, SKIPPED, FAILED = "executed", "reused", "skipped", "failed"
@@ -99,6 +99,10 @@ class Step(Answer):
         """All of its inputs."""
         return [artifact for members in self.inputs.values() for artifact in members]
 
+    def made_from(self) -> list[Artifact]:
+        """Its inputs, without those that only lead into other runs' history."""
+        return [artifact for key, members in self.inputs.items() if key not in SIDE_INPUTS for artifact in members]
+
     def made(self) -> list[Artifact]:
         """Its outputs, without those that it only handed on, as a Resolver does."""
         return [a for members in self.outputs.values() for a in members if a not in self.taken()]
@@ -120,6 +124,23 @@ class RunResult(Answer):
 
     def __getitem__(self, node: str) -> Step:
         return {step.node: step for step in self.steps}[node]
+
+    def lines(self) -> Iterator[str]:
+        width = max((len(step.node) for step in self.steps), default=0)
+        for step in self.steps:
+            yield step_line(step, width)
+            pushed = (f"pushed to {short_path(a.pushed_to)}" for a in step.made() if a.pushed_to)
+            values = (
+                f"{name} = {short_value(a.value)}"
+                for name, made in step.outputs.items()
+                for a in made
+                if not a.uri and a.value is not None
+            )
+            log = [f"log: {logs_of(step)}"] if step.state == FAILED and logs_of(step) else []
+            yield from (f"{'':{width}}    {detail}" for detail in (*values, *step.notes, *pushed, *log))
+        states = [step.state for step in self.steps]
+        yield f"Run {self.run_id}: {tally(states.count(EXECUTED), states.count(REUSED))}."
+        yield from (f"{note}." for note in self.notes)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         return _steps_for_notebook(f"Run {self.run_id}", self.steps, [*self.notes, *warning_lines(self.warnings)])

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from kubeflow_adapter.experiment.objective import Objective
-from kubeflow_adapter.results.answer import Answer, dataframe_of
+from kubeflow_adapter.results.answer import Answer, Table
 from kubeflow_adapter.results.steps import FAILED, logs_of
 from kubeflow_adapter.results.text import (
     for_notebook,
@@ -20,9 +19,6 @@ from kubeflow_adapter.results.text import (
     warning_lines,
 )
 from kubeflow_adapter.values import Scalar, duration, one_line
-
-if TYPE_CHECKING:
-    import pandas
 
 SUCCEEDED, EARLY_STOPPED, RUNNING = "succeeded", "early_stopped", "running"
 SILENT = "silent"  # A trial that never recorded an ending, and no longer shows that it is alive.
@@ -69,7 +65,7 @@ class Trial(Answer):
 
 
 @dataclass(frozen=True)
-class Sweep(Answer):
+class Sweep(Table):
     """An experiment and its trials, in the order that they began."""
 
     experiment: str
@@ -107,12 +103,24 @@ class Sweep(Answer):
             rows.append([trial.name, trial.state, *values, *(getattr(trial, name) for name in _CSV_COLUMNS)])
         return to_csv(rows)
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        """A row for each trial, with columns such as `parameters.learning_rate`."""
-        return dataframe_of(self.ranked())
+    def lines(self, models: bool = True) -> Iterator[str]:
+        trials = self.ranked()
+        yield from table(sweep_rows(self, models)) if trials else [f"{self.experiment} has no trials yet."]
+        yield ""
+        for trial in trials:
+            if trial.state in (FAILED, SILENT):
+                yield trial_line(trial, "", self.namespace)
+        yield from warning_lines(self.warnings)
+        if best := self.best_trial:
+            yield f"Best: {best.name}" + (", promoted" if best.promoted else "")
+            if best.model:
+                yield f"Model: {best.model}" + (" (gone)" if best.gone else "")
+
+    def _rows(self) -> Sequence[object]:
+        return self.ranked()
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return for_notebook(sweep_table(self, self.experiment), sweep_lines(self, models=False))
+        return for_notebook(sweep_table(self, self.experiment), self.lines(models=False))
 
 
 def score_of(trial: Trial, objective: Objective | None) -> float | None:
@@ -127,16 +135,8 @@ def ranked(trials: Sequence[Trial], objective: Objective | None) -> list[Trial]:
     Those of earlier code come after those of today's, whose scores they may not compare with.
     """
     scores = {trial.name: score_of(trial, objective) for trial in trials}
-    return sorted(
-        trials,
-        key=lambda t: (
-            t.state != SUCCEEDED,
-            bool(t.unmet),
-            scores[t.name] is None,
-            t.earlier_code,
-            -(scores[t.name] or 0),
-        ),
-    )
+    flaws = {t.name: (t.state != SUCCEEDED, bool(t.unmet), scores[t.name] is None, t.earlier_code) for t in trials}
+    return sorted(trials, key=lambda trial: (flaws[trial.name], -(scores[trial.name] or 0)))
 
 
 def best_of(trials: Sequence[Trial], objective: Objective | None) -> str | None:
@@ -173,24 +173,10 @@ def sweep_rows(sweep: Sweep, models: bool) -> list[list[object]]:
         numbers = [metrics_for_people(trial).get(name, "-") for name in metrics]
         values = [trial.parameters.get(name, "-") for name in parameters]
         rest = [duration(trial.saved_seconds), "(gone)" if trial.gone else short_path(trial.model or "-")]
-        marks = ["earlier code"] * trial.earlier_code + [f"{name} out of bounds" for name in trial.unmet]
+        marks = (["earlier code"] if trial.earlier_code else []) + [f"{name} out of bounds" for name in trial.unmet]
         state = trial.state + (f" ({', '.join(marks)})" if marks else "")
         rows.append(["*" if trial.name == sweep.best else "", trial.name, state, *numbers, *values, *rest])
     return rows if models else [row[:-1] for row in rows]
-
-
-def sweep_lines(sweep: Sweep, models: bool = True) -> Iterator[str]:
-    trials = sweep.ranked()
-    yield from table(sweep_rows(sweep, models)) if trials else [f"{sweep.experiment} has no trials yet."]
-    yield ""
-    for trial in trials:
-        if trial.state in (FAILED, SILENT):
-            yield trial_line(trial, "", sweep.namespace)
-    yield from warning_lines(sweep.warnings)
-    if best := sweep.best_trial:
-        yield f"Best: {best.name}" + (", promoted" if best.promoted else "")
-        if best.model:
-            yield f"Model: {best.model}" + (" (gone)" if best.gone else "")
 
 
 def experiment_lines(sweeps: Sequence[Sweep]) -> Iterator[str]:

@@ -3,18 +3,14 @@
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from kubeflow_adapter.errors import listing
-from kubeflow_adapter.results.answer import Answer, dataframe_of
+from kubeflow_adapter.results.answer import Answer, Table
 from kubeflow_adapter.results.diagrams import Arrow, Box, to_dot, to_mermaid
 from kubeflow_adapter.results.steps import SIDE_INPUTS, Artifact, Step, history_of, origin_of, outputs_line
 from kubeflow_adapter.results.sweeps import Trial
 from kubeflow_adapter.results.text import for_notebook, html_table, pairs, short_path
 from kubeflow_adapter.values import natural
-
-if TYPE_CHECKING:
-    import pandas
 
 _MOST_DIGESTS = 10
 
@@ -64,7 +60,7 @@ class Rollback(Answer):
 
 
 @dataclass(frozen=True)
-class Trace(Answer):
+class Trace(Table):
     """How an artifact came to be. Each step follows those that fed it."""
 
     artifact: Artifact
@@ -81,32 +77,34 @@ class Trace(Answer):
     def to_dot(self) -> str:
         return to_dot(_boxes(self), _arrows(self))
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        return dataframe_of(self.steps)
+    def lines(self) -> Iterator[str]:
+        artifact = self.artifact
+        yield (
+            f"{artifact.type} {artifact.id}  {short_path(artifact.pushed_to or artifact.uri)}"
+            + " (gone)" * artifact.gone
+        )
+        if rollback := self.rollback:
+            when = datetime.datetime.fromtimestamp(rollback.time).astimezone().isoformat(" ", "seconds")
+            yield f"Rolled back by {rollback.user} at {when}, to what {rollback.to} had served"
+        if best_of := self.best_of:
+            yield f"Tuned by the sweep {best_of.experiment}, whose trial {best_of.trial} gave its parameters"
+        if trial := self.trial:
+            yield f"Trial {trial.name}" + (f": {pairs(trial.parameters)}" if trial.parameters else "")
+        if self.steps:
+            yield ""
+            yield from _tree(self, self.steps[-1], "", "", set())
+        yield ""
+        yield f"Data: {listing(map(short_path, self.sources))}"
+        yield from _origin_lines(self.origin) if self.origin else ()
+
+    def _rows(self) -> Sequence[object]:
+        return self.steps
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        lines = list(trace_lines(self))
+        lines = list(self.lines())
         rows = [[step.node, origin_of(step), outputs_line(step)] for step in self.steps]
         title, facts = ". ".join(lines[: lines.index("")]), lines[len(lines) - lines[::-1].index("") :]
         return for_notebook(html_table(title, [["step", "origin", "outputs"], *rows], facts), lines)
-
-
-def trace_lines(trace: Trace) -> Iterator[str]:
-    artifact = trace.artifact
-    yield f"{artifact.type} {artifact.id}  {short_path(artifact.pushed_to or artifact.uri)}" + " (gone)" * artifact.gone
-    if rollback := trace.rollback:
-        when = datetime.datetime.fromtimestamp(rollback.time).astimezone().isoformat(" ", "seconds")
-        yield f"Rolled back by {rollback.user} at {when}, to what {rollback.to} had served"
-    if best_of := trace.best_of:
-        yield f"Tuned by the sweep {best_of.experiment}, whose trial {best_of.trial} gave its parameters"
-    if trial := trace.trial:
-        yield f"Trial {trial.name}" + (f": {pairs(trial.parameters)}" if trial.parameters else "")
-    if trace.steps:
-        yield ""
-        yield from _tree(trace, trace.steps[-1], "", "", set())
-    yield ""
-    yield f"Data: {listing(map(short_path, trace.sources))}"
-    yield from _origin_lines(trace.origin) if trace.origin else ()
 
 
 def _origin_lines(origin: Origin) -> Iterator[str]:

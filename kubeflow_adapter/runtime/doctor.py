@@ -12,13 +12,12 @@ from kubeflow_adapter.cache.index import lease_of, lease_seconds
 from kubeflow_adapter.cache.watching import step, syscalls
 from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.errors import AdapterError, BadInput
-from kubeflow_adapter.files import file_system_for, is_at_hand, is_staged, staging
+from kubeflow_adapter.files import absolute, file_system_for, is_at_hand, is_staged, staging
 from kubeflow_adapter.files.local import nearest_existing
-from kubeflow_adapter.files.paths import absolute
 from kubeflow_adapter.results import Answer
+from kubeflow_adapter.store import Execution, StepRecord
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import STATE_FOLDER, Location, StoreLike
-from kubeflow_adapter.store.records import Execution, StepRecord
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 

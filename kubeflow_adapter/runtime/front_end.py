@@ -10,17 +10,16 @@ from typing import Any, Protocol
 
 from kubeflow_adapter.cache.external_data import DataSource
 from kubeflow_adapter.cache.watching.step import Watch
-from kubeflow_adapter.code_digest.code import Code
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Code, Sources
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.pipeline import Node, Plan
 from kubeflow_adapter.pipeline.binding import Binding, ValueOf
-from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.pipeline.scoring import Measuring
+from kubeflow_adapter.store import Artifacts, RecordType, StoredArtifact, Value
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.records import Artifacts, RecordType, StoredArtifact, Value
 
 
 class Skip(Exception):
@@ -29,16 +28,11 @@ class Skip(Exception):
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a run has come.
-
-    Attributes:
-        outputs_of: What a step gave, or None if it failed or was skipped.
-        failures: By node, why it failed, or which failure kept it from running.
-    """
+    """How far a run has come."""
 
     run_id: str
-    outputs_of: Callable[[str], Artifacts | None]
-    failures: Mapping[str, str]
+    outputs_of: Callable[[str], Artifacts | None]  # What a step gave, or None if it failed or was skipped.
+    failures: Mapping[str, str]  # By node, why it failed, or which failure kept it from running.
 
 
 @dataclass(frozen=True)
@@ -126,18 +120,12 @@ class FrontEnd(Measuring, Protocol):
 
 @dataclass(frozen=True)
 class Load:
-    """What a `Loader` returns.
-
-    Attributes:
-        ran_here: Whether the pipeline's module ran just now, and not earlier in the user's program.
-        arguments: Those that the pipeline's factory accepts.
-        passed: The names of those that it was given from the setup's `parameters`.
-    """
+    """What a `Loader` returns."""
 
     front_end: FrontEnd
-    ran_here: bool = True
-    arguments: Mapping[str, Binding] = field(default_factory=dict)
-    passed: Collection[str] = ()
+    ran_here: bool = True  # Whether the pipeline's module ran just now, and not earlier in the user's program.
+    arguments: Mapping[str, Binding] = field(default_factory=dict)  # Those that the pipeline's factory accepts.
+    passed: Collection[str] = ()  # The names of those that it was given from the setup's `parameters`.
 
 
 Loader = Callable[..., Load]

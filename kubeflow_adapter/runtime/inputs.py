@@ -1,14 +1,11 @@
 """What a step can be given: the outputs of its own run, for a Resolver the pipeline's history, and outside data."""
 
 from kubeflow_adapter.cache.external_data import DataSource, ExternalData, digested
-from kubeflow_adapter.files.paths import (
-    joined,
-)
-from kubeflow_adapter.pipeline.plan import Channel, Node
+from kubeflow_adapter.files.paths import joined
+from kubeflow_adapter.pipeline import Channel, Node
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Artifacts, StoredArtifact, names, notes
 from kubeflow_adapter.store.facts import Facts
-from kubeflow_adapter.store.records import Artifacts, StoredArtifact
 from kubeflow_adapter.store.steps import links_of
 
 

@@ -36,13 +36,9 @@ _HARMLESS_THREADS = ("jemalloc", "ZMQbg")  # PyArrow's allocator, and a notebook
 
 
 class StepExecutor(Protocol):
-    """Starts the code of steps.
+    """Starts the code of steps."""
 
-    Attributes:
-        imported: The libraries that steps have had to import, which a sweep can import once for later trials.
-    """
-
-    imported: list[str]
+    imported: list[str]  # The libraries that steps have had to import, which a sweep can import once for later trials.
 
     def start(self, request: StepRequest, reports: Reports, observation: Observation) -> StepProcess | Produced:
         """Start a step. If it has no process of its own, it has ended when this returns or raises."""

@@ -12,10 +12,9 @@ from typing import Any
 from kubeflow_adapter import redaction
 from kubeflow_adapter.cache.watching import step
 from kubeflow_adapter.cache.watching.loading import Loading
-from kubeflow_adapter.code_digest.sources import Sources
-from kubeflow_adapter.pipeline import env, reference, runners, scoring
+from kubeflow_adapter.code_digest import Sources
+from kubeflow_adapter.pipeline import Node, Plan, Role, env, reference, runners, scoring
 from kubeflow_adapter.pipeline.binding import Binding, bind, bindings_for, with_pinned
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
 from kubeflow_adapter.pipeline.scoring import Scoring
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.processes import flags, log_filter

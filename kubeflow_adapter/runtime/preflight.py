@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import file_system_for, is_staged, staging
-from kubeflow_adapter.pipeline.plan import Node, Plan
+from kubeflow_adapter.pipeline import Node, Plan
 
 
 def check_places(plan: Plan, running: Iterable[Node]) -> None:

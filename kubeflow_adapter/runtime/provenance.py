@@ -20,28 +20,20 @@ from kubeflow_adapter.pipeline.env import without_credentials
 from kubeflow_adapter.pipeline.reference import reference_to
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import StoredExperiment, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredExperiment
 from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.values import digest, texts_in
 
 
 @dataclass(frozen=True)
 class PodSettings:
-    """How a trial's pod was set up, so that `promote --image` can make one like it. Its fields are stored.
+    """How a trial's pod was set up, so that `promote --image` can make one like it. Its fields are stored."""
 
-    Attributes:
-        store: The store's URL, as pods reach it.
-        pod: The Job, without the values of its variables, since any of them may be a password.
-        primary: The name of the container that runs the pipeline.
-        dropped: The variables whose values were left out.
-    """
-
-    store: str
-    pod: KubeObject = field(default_factory=dict)
-    primary: str = ""
-    dropped: list[str] = field(default_factory=list)
+    store: str  # The store's URL, as pods reach it.
+    pod: KubeObject = field(default_factory=dict)  # The Job, without its variables' values, which may be passwords.
+    primary: str = ""  # The name of the container that runs the pipeline.
+    dropped: list[str] = field(default_factory=list)  # The variables whose values were left out.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from typing import Any
 
 from kubeflow_adapter.cache import heartbeat
 from kubeflow_adapter.experiment.objective import Assignment
-from kubeflow_adapter.files.paths import absolute, without_password
+from kubeflow_adapter.files import absolute
+from kubeflow_adapter.files.paths import without_password
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.collectors import Collector
 from kubeflow_adapter.katib.sidecar import Sidecar
@@ -21,11 +22,10 @@ from kubeflow_adapter.processes.signals import Terminated, on_sigterm, raise_ter
 from kubeflow_adapter.results import EARLY_STOPPED
 from kubeflow_adapter.runtime import metrics
 from kubeflow_adapter.runtime.run import new_run_id, trial_run_id
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Artifacts, Context, RecordType, State, StepRecord, StoredArtifact, names
 from kubeflow_adapter.store.attempts import ExecutionWriter, new_artifact, note_producer
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location, StoreLike
-from kubeflow_adapter.store.records import Artifacts, Context, RecordType, State, StepRecord, StoredArtifact
 from kubeflow_adapter.store.steps import outputs_of
 from kubeflow_adapter.store.trials import ensure_groups
 from kubeflow_adapter.values import as_text

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.pipeline.plan import Plan
+from kubeflow_adapter.pipeline import Plan
 
 
 @dataclass(frozen=True)

@@ -15,26 +15,19 @@ from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.cache.watching.record import Project
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.experiment.objective import Assignment
-from kubeflow_adapter.files.paths import absolute
+from kubeflow_adapter.files import absolute
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.pipeline import git
-from kubeflow_adapter.pipeline.plan import Node, Plan
+from kubeflow_adapter.pipeline import Node, Plan, git
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.processes.signals import StepDied, Stopped, Terminated, on_sigterm
 from kubeflow_adapter.results import FAILED, RunResult, Step
 from kubeflow_adapter.runtime.front_end import FrontEnd
 from kubeflow_adapter.runtime.isolation import StepExecutor
 from kubeflow_adapter.runtime.rules import Rules, rules_for
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Artifacts, Context, Execution, StoredTrial, names, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.records import (
-    Artifacts,
-    Context,
-    Execution,
-    StoredTrial,
-)
 from kubeflow_adapter.store.steps import outputs_of
 from kubeflow_adapter.store.trials import Groups, add_warning, ensure_groups
 from kubeflow_adapter.values import digest, one_line
@@ -73,63 +66,39 @@ class Observer:
 
 @dataclass
 class Run:
-    """One run of a plan. A trial, a promotion and a KFP task each make one too.
-
-    Attributes:
-        executor: Starts the steps that have to be computed. With None, such a step raises `NeedsCode`.
-        loading: What loading the pipeline read and did. A compiled task that has not loaded it has None.
-        force: The nodes to compute even if their results are stored.
-        jobs: How many steps may be computed at once.
-        isolated: Whether it keeps away from production, as a trial does.
-        values: Those that a trial or a KFP run was given, over the setup's parameters.
-        changes_served: Whether it is to serve another model. It then reuses no other run's side effects.
-        anyway: Whether it may serve a model that was rolled back.
-        check_model: Is called before each deploy step, once all that the score needs has ended. It may refuse.
-        check_lock: Raises if another process has taken over the right to change what is served.
-        restores: For a rollback, the id of the run whose model it serves again.
-        hidden_history: The ids of artifacts that its Resolvers must not find.
-        db_manager: Where a step asked for its metrics to be pushed.
-        stopped: Set once the run has been told to stop, in case the step catches the exception.
-        death: Set if a step's process was killed.
-        outputs: What each node that has ended gave, or None for one that gave nothing.
-        attempts: The last one at each step, as far as it is known here.
-        repeats: For each key that a loop's steps have, the steps that have it.
-        logs: The real files that its steps have appended to, though their other writes are private.
-        stale: The real files that its steps must not read, each with the message that says why.
-        cleanup: Holds what its steps need until it ends.
-    """
+    """One run of a plan. A trial, a promotion and a KFP task each make one too."""
 
     setup: Setup
     front_end: FrontEnd
     plan: Plan
     store: Store
     run_id: str
-    executor: StepExecutor | None = None
+    executor: StepExecutor | None = None  # Starts the steps to compute. With None, such a step raises `NeedsCode`.
     identity: Identity = field(default_factory=Identity.from_environment)
     assignment: Assignment = field(default_factory=Assignment.from_environment)
     observer: Observer = field(default_factory=Observer)
-    loading: Loading | None = None
-    force: Collection[str] = ()
-    jobs: int = 1
-    isolated: bool = False
-    values: Mapping[str, object] = field(default_factory=dict)
-    changes_served: bool = False
-    anyway: bool = False
-    check_model: Callable[["Run"], None] | None = None
-    check_lock: Callable[[], None] | None = None
-    restores: str | None = None
+    loading: Loading | None = None  # What loading read and did. A compiled task that has not loaded has None.
+    force: Collection[str] = ()  # The nodes to compute even if their results are stored.
+    jobs: int = 1  # How many steps may be computed at once.
+    isolated: bool = False  # Whether it keeps away from production, as a trial does.
+    values: Mapping[str, object] = field(default_factory=dict)  # A trial's or a KFP run's, over the setup's.
+    changes_served: bool = False  # Whether it is to serve another model. It then reuses no other run's side effects.
+    anyway: bool = False  # Whether it may serve a model that was rolled back.
+    check_model: Callable[["Run"], None] | None = None  # May refuse before each deploy step, once the score is known.
+    check_lock: Callable[[], None] | None = None  # Raises if another process may now change what is served.
+    restores: str | None = None  # For a rollback, the id of the run whose model it serves again.
     promoted_trial_id: int | None = None
-    hidden_history: Collection[int] = ()
+    hidden_history: Collection[int] = ()  # The ids of artifacts that its Resolvers must not find.
     log: str | None = None
-    db_manager: str | None = None
-    stopped: Stopped | None = None
-    death: StepDied | None = None
-    outputs: dict[str, Artifacts | None] = field(default_factory=dict)
-    attempts: dict[str, Execution | None] = field(default_factory=dict)
-    repeats: dict[str, list[str]] = field(default_factory=dict)
-    logs: set[str] = field(default_factory=set)
-    stale: dict[str, str] = field(default_factory=dict)
-    cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    db_manager: str | None = None  # Where a step asked for its metrics to be pushed.
+    stopped: Stopped | None = None  # Set once the run has been told to stop, in case the step catches the exception.
+    death: StepDied | None = None  # Set if a step's process was killed.
+    outputs: dict[str, Artifacts | None] = field(default_factory=dict)  # By node that has ended.
+    attempts: dict[str, Execution | None] = field(default_factory=dict)  # The last known at each step.
+    repeats: dict[str, list[str]] = field(default_factory=dict)  # By key, the steps of a loop that have it.
+    logs: set[str] = field(default_factory=set)  # The real files that its private steps have appended to.
+    stale: dict[str, str] = field(default_factory=dict)  # Real files that its steps must not read, with the reasons.
+    cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # What its steps need until it ends.
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -179,10 +148,8 @@ class Run:
         """The contexts that a node's executions belong to."""
         if not self.rules.joins_history:
             return self._shared_contexts
-        return [
-            *self._shared_contexts,
-            self.store.group(names.NODE, f"{self.plan.name}.{self.plan.node_id_of(node.id)}"),
-        ]
+        own = self.store.group(names.NODE, f"{self.plan.name}.{self.plan.node_id_of(node.id)}")
+        return [*self._shared_contexts, own]
 
     def last_attempt(self, node_id: str) -> tuple[int, Execution | None]:
         """The number of attempts at a node so far, and the last of them."""

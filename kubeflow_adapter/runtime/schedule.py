@@ -10,8 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import wait
 
 from kubeflow_adapter.errors import StoreUnavailable
-from kubeflow_adapter.pipeline import deploy_steps, order
-from kubeflow_adapter.pipeline.plan import Node, Plan
+from kubeflow_adapter.pipeline import Node, Plan, deploy_steps, order
 from kubeflow_adapter.processes.signals import Stopped
 from kubeflow_adapter.results import FAILED, RunResult, Step
 from kubeflow_adapter.runtime import provenance, sharing
@@ -24,11 +23,7 @@ Begin = Callable[[Run, Node], Step | PendingStep]
 
 
 def run_plan(run: Run, left_out: Mapping[str, str], begin: Begin = begin_step) -> RunResult:
-    """Run a whole plan.
-
-    Args:
-        left_out: The nodes to skip, each with the reason.
-    """
+    """Run a whole plan. `left_out` has the nodes to skip, each with the reason."""
     run.log = run.observer.began(run.run_id, run.plan.root, run.store.location)
     with run.cleanup, run.stopping_on_sigterm():
         if not run.changes_served:  # A promotion has settled which steps deploy already.

@@ -7,15 +7,14 @@ from kubeflow_adapter import results
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.errors import AdapterError, StoreUnavailable, listing
 from kubeflow_adapter.lineage import trials
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.results import Change
 from kubeflow_adapter.runtime import inputs
 from kubeflow_adapter.runtime.inputs import data_of, frozen_data_of
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import instances, notes
+from kubeflow_adapter.store import Parts, StoredExperiment, instances, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.facts import Facts
-from kubeflow_adapter.store.records import Parts, StoredExperiment
 
 
 def freeze_inputs(run: Run, nodes: Sequence[Node]) -> None:

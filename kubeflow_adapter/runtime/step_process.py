@@ -18,7 +18,7 @@ from kubeflow_adapter.cache.watching import seccomp, step, syscalls
 from kubeflow_adapter.cache.watching.step import Observation
 from kubeflow_adapter.errors import AdapterError, ServiceAway, StoreUnavailable
 from kubeflow_adapter.files.system import Refused
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import describe
 from kubeflow_adapter.processes import forking
@@ -62,11 +62,7 @@ class _Finished:
 
 
 class StepProcess:
-    """The run's end.
-
-    Attributes:
-        has_other_code: Whether the step had to load the pipeline again, and that gave other code than the key has.
-    """
+    """The run's end."""
 
     def __init__(
         self,
@@ -79,7 +75,7 @@ class StepProcess:
     ) -> None:
         self._listener, self._imported, self._observation = reports.listener, imported, observation
         self._outcome: Produced | BaseException | None = None
-        self.has_other_code = False
+        self.has_other_code = False  # The step loaded the pipeline again, and got other code than the key has.
         # A filter takes away the right to gain privileges, unless its process has them already.
         needs_root = os.geteuid() and any(text.partition(" ")[0] == "sudo" for text in observation.texts)
         obstacle = step.obstacle() or ("it uses sudo" if needs_root else "")

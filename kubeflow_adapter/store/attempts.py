@@ -6,13 +6,9 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from kubeflow_adapter.files.paths import absolute
+from kubeflow_adapter.files import absolute
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.store import notes
-from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.mlmd.tables import Conflict, batches, external_id
-from kubeflow_adapter.store.notes import Subject
-from kubeflow_adapter.store.records import (
+from kubeflow_adapter.store import (
     Artifacts,
     ArtifactState,
     Context,
@@ -23,7 +19,11 @@ from kubeflow_adapter.store.records import (
     StoredArtifact,
     Value,
     all_of,
+    notes,
 )
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.mlmd.tables import Conflict, batches, external_id
+from kubeflow_adapter.store.notes import Subject
 from kubeflow_adapter.store.stamping import stamps_of, unstamp
 
 

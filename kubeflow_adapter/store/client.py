@@ -14,13 +14,21 @@ from typing import Any, TypeVar
 
 from kubeflow_adapter.errors import BadInput, StoreUnavailable
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import (
+    Context,
+    Execution,
+    RecordType,
+    StepRecord,
+    StoredExperiment,
+    StoredTrial,
+    names,
+    notes,
+)
 from kubeflow_adapter.store.homes import Homes
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.mlmd.connection import Connection
 from kubeflow_adapter.store.mlmd.tables import Group, Tables, external_id
 from kubeflow_adapter.store.notes import Subject
-from kubeflow_adapter.store.records import Context, Execution, RecordType, StepRecord, StoredExperiment, StoredTrial
 from kubeflow_adapter.values import digest
 
 Member = TypeVar("Member")

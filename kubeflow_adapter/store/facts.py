@@ -5,26 +5,20 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from kubeflow_adapter.results import Change
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import Parts, StoredExperiment, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.notes import Subject
-from kubeflow_adapter.store.records import Parts, StoredExperiment
 
 Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
 class Facts:
-    """Keeps an answer in the store once it is known, for everyone or for one experiment.
-
-    Attributes:
-        experiment_id: The experiment whose frozen values this run sees. An ordinary run has none.
-        round_number: How many times that experiment has been continued.
-    """
+    """Keeps an answer in the store once it is known, for everyone or for one experiment."""
 
     store: Store
-    experiment_id: int | None = None
-    round_number: int = 0
+    experiment_id: int | None = None  # The experiment whose frozen values this run sees. An ordinary run has none.
+    round_number: int = 0  # How many times that experiment has been continued.
 
     @classmethod
     def of(cls, store: Store, experiment: StoredExperiment) -> "Facts":

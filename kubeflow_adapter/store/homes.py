@@ -15,15 +15,10 @@ from kubeflow_adapter.values import with_texts
 
 @dataclass(frozen=True)
 class Homes:
-    """The folders that a project has been in.
+    """The folders that a project has been in."""
 
-    Attributes:
-        folders: Each that the project has been in, oldest first. It is empty if the store is not inside one.
-        current: The one that it is in now.
-    """
-
-    folders: Sequence[str] = ()
-    current: str = ""
+    folders: Sequence[str] = ()  # Oldest first. It is empty if the store is not inside the project.
+    current: str = ""  # The one that it is in now.
 
     @classmethod
     def of(cls, store_file: str, note: Mapping[str, Any] | None) -> "Homes":

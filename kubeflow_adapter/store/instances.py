@@ -11,10 +11,9 @@ import os
 
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import StoredExperiment, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.notes import Subject
-from kubeflow_adapter.store.records import StoredExperiment
 
 INJECTED, MANIFEST = "injected-", "manifest-"
 """The instances that start so are written in a file, which can be applied more than once."""

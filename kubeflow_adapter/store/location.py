@@ -12,9 +12,7 @@ from google.protobuf.message import Message
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files import file_system_for
-from kubeflow_adapter.files.paths import scheme_of
-from kubeflow_adapter.files.text import write_text
+from kubeflow_adapter.files import file_system_for, scheme_of, write_text
 from kubeflow_adapter.store.names import STATE_FOLDER_NAME
 
 STATE_FOLDER = Path(STATE_FOLDER_NAME)

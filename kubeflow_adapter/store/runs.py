@@ -11,28 +11,18 @@ from kubeflow_adapter.values import from_fields
 
 @dataclass(frozen=True)
 class RunRecord:
-    """Its fields are stored. The first release and stock TFX leave no such record.
+    """Its fields are stored. The first release and stock TFX leave no such record."""
 
-    Attributes:
-        setup: The `Setup`, as its `record` gives it. None if it has an argument that cannot be stored.
-        parameters: The values that the run was given, those of a trial included, as exact text.
-        arguments: The same for the factory's arguments.
-        env_digests: Of the `--env` values, by name.
-        restores: For a rollback, the id of the run whose model it serves again.
-        folder: The pipeline's.
-        defaults: Those that the pipeline's inputs had.
-    """
-
-    setup: Mapping[str, Any] | None = None
-    parameters: Mapping[str, str] = field(default_factory=dict)
-    arguments: Mapping[str, str] = field(default_factory=dict)
-    env_digests: Mapping[str, str] = field(default_factory=dict)
+    setup: Mapping[str, Any] | None = None  # As `Setup.record` gives it. None if an argument cannot be stored.
+    parameters: Mapping[str, str] = field(default_factory=dict)  # As exact text, with a trial's among them.
+    arguments: Mapping[str, str] = field(default_factory=dict)  # The same for the factory's arguments.
+    env_digests: Mapping[str, str] = field(default_factory=dict)  # Of the `--env` values, by name.
     working_folder: str = ""
     user: str = ""
     started: float = 0
-    restores: str | None = None
-    folder: str = ""
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    restores: str | None = None  # For a rollback, the id of the run whose model it serves again.
+    folder: str = ""  # The pipeline's.
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # Those that the pipeline's inputs had.
 
     @classmethod
     def of(cls, store: Store, pipeline: str, run_id: str) -> "RunRecord | None":

@@ -7,9 +7,9 @@ from typing import Any
 
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import PROPERTY_OF, Identity
+from kubeflow_adapter.store import State
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.mlmd.client import Client
-from kubeflow_adapter.store.records import State
 from kubeflow_adapter.store.records.executions import HOST, PROCESS
 from kubeflow_adapter.store.trials import ensure_groups
 

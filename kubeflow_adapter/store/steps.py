@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from kubeflow_adapter.store import Artifacts, Execution, StoredArtifact
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Artifacts, Execution, StoredArtifact
 
 
 @dataclass(frozen=True)

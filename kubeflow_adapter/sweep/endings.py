@@ -16,12 +16,9 @@ from kubeflow_adapter.processes.signals import Terminated
 from kubeflow_adapter.results import RunResult, Step, Trial
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.step.attempt import close_own_attempts
+from kubeflow_adapter.store import Outcome, StoredTrial
 from kubeflow_adapter.store.attempts import mark_dead
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import (
-    Outcome,
-    StoredTrial,
-)
 from kubeflow_adapter.store.trials import ensure_trial
 
 _LONGEST_START = 60  # If a trial takes longer than this to reach its first step, it was waiting for a node.

@@ -8,8 +8,8 @@ from kubeflow_adapter.experiment.space import Values
 from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.results import Trial
+from kubeflow_adapter.store import Outcome, StoredTrial
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Outcome, StoredTrial
 from kubeflow_adapter.store.trials import metrics_of_trial
 from kubeflow_adapter.sweep.samplers.tried import Tried
 from kubeflow_adapter.sweep.stopping_rules import EarlyStopping
@@ -23,22 +23,15 @@ class Ending:
 
 
 class History:
-    """The trials of one experiment, as the loop and its sampler see them.
-
-    Attributes:
-        tried: Every trial, in the order that they began.
-        warnings: What the trials have shown to be wrong with the Experiment.
-        cut_off: A trial that lost its store or its disk. No trial should start after that.
-        refusal: Why a trial was stopped from doing harm. Nor should any start after that.
-    """
+    """The trials of one experiment, as the loop and its sampler see them."""
 
     def __init__(self, store: Store, experiment: Experiment) -> None:
         self._store, self._experiment, self._objective = store, experiment, experiment.objective
-        self.tried: list[Tried] = []
+        self.tried: list[Tried] = []  # Every trial, in the order that they began.
         self.stopping = EarlyStopping(experiment)
-        self.warnings: dict[str, None] = {}
-        self.cut_off: Trial | None = None
-        self.refusal = ""
+        self.warnings: dict[str, None] = {}  # What the trials have shown to be wrong with the Experiment.
+        self.cut_off: Trial | None = None  # A trial that lost its store or its disk. No trial should start after that.
+        self.refusal = ""  # Why a trial was stopped from doing harm. Nor should any start after that.
         self._failures, self._has_seen_objective = 0, False
         self._goal_reached_by: str | None = None
         self._lacked_objective: Trial | None = None
@@ -61,18 +54,14 @@ class History:
             self._failures += 1
             self.refusal = self.refusal or context.refusal
             self.cut_off = trial if context.was_cut_off else self.cut_off
-            self._lacked_objective = (
-                trial if context.outcome and context.outcome.lacked_objective else self._lacked_objective
-            )
+            if context.outcome and context.outcome.lacked_objective:
+                self._lacked_objective = trial
         elif trial.state == results.SUCCEEDED and self.tried[number].score is not None and not trial.earlier_code:
             if self._objective.reached_by(trial.metrics[metric]) and not trial.unmet:
                 self._goal_reached_by = self._goal_reached_by or trial.name
             self.stopping.learn(curve)
-            unreported = (
-                f"{name} has a constraint, and a trial did not report it"
-                for name in trial.unmet
-                if name not in trial.metrics
-            )
+            lacking = (name for name in trial.unmet if name not in trial.metrics)
+            unreported = (f"{name} has a constraint, and a trial did not report it" for name in lacking)
             self.warnings |= dict.fromkeys(filter(None, [self.stopping.warning_about(curve), *unreported]))
         return trial
 

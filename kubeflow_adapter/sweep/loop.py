@@ -15,11 +15,8 @@ from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.results import Step, Sweep, Trial
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import StoredTrial, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import (
-    StoredTrial,
-)
 from kubeflow_adapter.store.trials import add_warning, ensure_trial
 from kubeflow_adapter.sweep import endings, samplers
 from kubeflow_adapter.sweep.history import Ending, History
@@ -40,25 +37,16 @@ def parallelism(experiment: Experiment) -> int:
 
 @dataclass(frozen=True)
 class LoopPlan:
-    """All that the loop needs to know beyond the Experiment. On a cluster, its fields are stored.
+    """All that the loop needs to know beyond the Experiment. On a cluster, its fields are stored."""
 
-    Attributes:
-        context_id: That of the experiment. Any trials that it has are counted, and unfinished ones resumed.
-        shared: The steps that should be computed only once.
-        tried_first: Values to try before any that the sampler suggests.
-        starts_new: False if it is only to finish the trials that it has.
-        ends_at: The time limit, in seconds since the epoch.
-        deadline: The seconds that each trial may take, unless the starter sees to that.
-    """
-
-    context_id: int
+    context_id: int  # That of the experiment. Any trials that it has are counted, and unfinished ones resumed.
     seed: int
     reach: Reach
-    shared: Collection[str] = ()
-    tried_first: Sequence[Values] = ()
-    starts_new: bool = True
-    ends_at: float | None = None
-    deadline: float | None = None
+    shared: Collection[str] = ()  # The steps that should be computed only once.
+    tried_first: Sequence[Values] = ()  # Values to try before any that the sampler suggests.
+    starts_new: bool = True  # False if it is only to finish the trials that it has.
+    ends_at: float | None = None  # The time limit, in seconds since the epoch.
+    deadline: float | None = None  # The seconds that each trial may take, unless the starter sees to that.
 
 
 @dataclass
@@ -71,26 +59,20 @@ class _Active:
 
 
 class SweepLoop:
-    """Asks the sampler for values, starts a trial for each, and counts the trials as they end.
-
-    Attributes:
-        earlier: The trials that had ended before this loop was made.
-    """
+    """Asks the sampler for values, starts a trial for each, and counts the trials as they end."""
 
     def __init__(
         self, store: Store, experiment: Experiment, loop_plan: LoopPlan, starter: TrialStarter, watcher: Watcher
     ) -> None:
         self._store, self._experiment, self._plan = store, experiment, loop_plan
         self._starter, self._watcher, self._context = starter, watcher, store.experiment(loop_plan.context_id)
-        self._sampler, self._history = (
-            samplers.sampler_for(experiment, loop_plan.seed, loop_plan.reach),
-            History(store, experiment),
-        )
+        self._sampler = samplers.sampler_for(experiment, loop_plan.seed, loop_plan.reach)
+        self._history = History(store, experiment)
         self._active: dict[str, _Active] = {}
         self._unfinished: list[_Active] = []
         self._tried_first, self._warned = list(loop_plan.tried_first), 0
         self._times_computed = dict.fromkeys(loop_plan.shared, 0)
-        self.earlier: list[Trial] = []
+        self.earlier: list[Trial] = []  # The trials that had ended before this loop was made.
         running = starter.running()
         for trial in store.trials_of(self._context):
             self._take_in(trial, running)
@@ -182,11 +164,9 @@ class SweepLoop:
         return Identity(namespace=metadata.namespace or None, trial_name=trial, experiment_name=metadata.name)
 
     def _assignment(self, values: Values) -> Assignment:
-        instance, experiment, rule = (
-            self._context.instance,
-            self._experiment,
-            self._history.stopping.rule(),
-        )
+        instance = self._context.instance
+        experiment = self._experiment
+        rule = self._history.stopping.rule()
         stopping = asdict(rule) if rule else None
         return Assignment(
             instance, experiment.digest(), experiment.objective, values, {"kind": "None"}, stopping=stopping

@@ -19,18 +19,12 @@ class Activity:
 
 @dataclass(frozen=True)
 class TrialExited:
-    """A trial's process is gone.
+    """A trial's process is gone."""
 
-    Attributes:
-        error: Why it ended early. With None, the trial has stored its own ending, even if that is a failure.
-        may_recover: Whether it was killed from outside, say for memory, so that starting it again may help.
-        was_cut_off: Whether the store or the disk was away, so that a resumed sweep should run it again.
-    """
-
-    error: str | None = None
-    may_recover: bool = False
+    error: str | None = None  # Why it ended early. With None, it has stored its own ending, even if that is a failure.
+    may_recover: bool = False  # Whether it was killed from outside, say for memory, so that starting it again may help.
     log: str | None = None
-    was_cut_off: bool = False
+    was_cut_off: bool = False  # Whether the store or the disk was away, so that a resumed sweep should run it again.
 
 
 Event = Activity | Step | TrialExited

@@ -15,11 +15,8 @@ from kubeflow_adapter.runtime.isolation import step_executor
 from kubeflow_adapter.runtime.provenance import PodSettings, env_digests_of, stored_form
 from kubeflow_adapter.runtime.rules import rules_for
 from kubeflow_adapter.runtime.run import Observer, Run, trial_run_id
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import StoredTrial, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import (
-    StoredTrial,
-)
 
 
 @contextlib.contextmanager

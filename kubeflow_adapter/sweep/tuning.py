@@ -121,7 +121,7 @@ def tune(
             The arguments that follow apply only there, and get a warning here.
         cluster: How the pods are set up.
         scheduler: `katib`, which is the default, or `kubernetes`, where a Job runs our own loop.
-        resources_per_trial: `cpu`, `facts` and `gpu` for each trial.
+        resources_per_trial: `cpu`, `memory` and `gpu` for each trial.
         retain_trials: Keep each finished trial's Job, and so its log.
         metrics_collector_config: Katib's collector, such as `{"kind": "StdOut"}`.
         wait: False returns as soon as the Experiment is created, with no trials.
@@ -182,16 +182,8 @@ def tune(
             "wait=False": not wait,
         }
         _warn_of(for_cluster, "applies only on a cluster", watcher)
-        return run_sweep(
-            setup,
-            experiment,
-            namespace=namespace,
-            seed=seed,
-            watcher=watcher,
-            deadline=trial_active_deadline_seconds,
-            force=force,
-            **going_on,
-        )
+        here = {"seed": seed, "deadline": trial_active_deadline_seconds, "force": force, **going_on}
+        return run_sweep(setup, experiment, namespace=namespace, watcher=watcher, **here)
 
     from kubeflow_adapter.sweep.remote.submission import submit
 
@@ -209,15 +201,8 @@ def tune(
     }
     changes: dict[str, Any] = {field: value for field, value in given.items() if value is not None}
     cluster = dataclasses.replace(cluster, **changes)
-    return submit(
-        setup,
-        experiment,
-        cluster,
-        namespace=namespace,
-        wait=wait,
-        watcher=watcher,
-        **({} if is_for_katib else {"seed": seed, **going_on}),
-    )
+    of_our_loop = {} if is_for_katib else {"seed": seed, **going_on}
+    return submit(setup, experiment, cluster, namespace=namespace, wait=wait, watcher=watcher, **of_our_loop)
 
 
 def _default_watcher() -> Watcher:

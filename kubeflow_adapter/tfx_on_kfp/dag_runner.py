@@ -10,7 +10,7 @@ from absl import logging
 
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files.text import write_text
+from kubeflow_adapter.files import write_text
 from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.setup import PipelineLike, Setup
 from kubeflow_adapter.production.best_of import tuned

@@ -8,9 +8,7 @@ from typing import Any
 
 from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.cache.watching.record import Project
-from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.code_digest.code import Code, has_same_libraries
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Code, Sources, has_same_libraries, libraries
 
 _VERSION = 2
 

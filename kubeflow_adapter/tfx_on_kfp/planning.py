@@ -13,11 +13,11 @@ from kubeflow_adapter import frontends
 from kubeflow_adapter.cluster import reachability
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files.paths import is_within
+from kubeflow_adapter.files import is_within
 from kubeflow_adapter.frontends.tfx import nodes
 from kubeflow_adapter.frontends.tfx.front_end import TfxFrontEnd
+from kubeflow_adapter.pipeline import Plan
 from kubeflow_adapter.pipeline.binding import Binding
-from kubeflow_adapter.pipeline.plan import Plan
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime.rules import ORDINARY, TRIAL
 from kubeflow_adapter.tfx_on_kfp import memo, payload

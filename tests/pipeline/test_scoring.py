@@ -8,7 +8,7 @@ import yaml
 
 from kubeflow_adapter.code_digest import habits
 from kubeflow_adapter.code_digest.habits import Habit
-from kubeflow_adapter.sweep.scaffold.directions import is_higher_better
+from kubeflow_adapter.sweep.scaffold.guesses import is_higher_better
 from tests.support import plain
 from tests.support.plain import PLAIN
 from tests.support.shop import Shop

@@ -9,11 +9,10 @@ from ml_metadata import errors
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Context, Execution, RecordType, StoredTrial, names
 from kubeflow_adapter.store.attempts import new_artifact
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.records import Context, Execution, RecordType, StoredTrial
 from kubeflow_adapter.store.trials import metrics_of_trial
 from tests.support import servers
 from tests.support.workspace import PLAIN
@@ -52,7 +51,7 @@ def test_racers_that_create_and_widen_the_same_types_agree(empty, shared_store):
     script = f"""
         from ml_metadata.proto import metadata_store_pb2 as mlmd
         from kubeflow_adapter.store.client import Store
-        from kubeflow_adapter.store.records import RecordType
+        from kubeflow_adapter.store import RecordType
 
         store = Store.open({shared_store!r})
         for number in range(40):
@@ -97,7 +96,7 @@ def test_racers_that_rewrite_the_same_rows_all_succeed(empty, shared_store):
     script = f"""
         from kubeflow_adapter.store.attempts import mark_dead
         from kubeflow_adapter.store.client import Store
-        from kubeflow_adapter.store.records import Context
+        from kubeflow_adapter.store import Context
 
         store = Store.open({shared_store!r})
         for number, execution in enumerate(store.executions({ids}).values()):
@@ -223,10 +222,10 @@ def test_a_second_link_to_a_parent_is_a_conflict_and_is_not_retried(any_store):
 
 def test_a_series_finds_its_last_member_at_any_length(any_store):
     store = Store.open(any_store)
-    assert store.last_of("context", ["s"]) == (0, None)
+    assert store.last_note(["s"]) == (0, None)
     for number in range(1, 40):
         store.write_note(["s", number], number)
-        assert store.last_of("context", ["s"])[0] == store.last_of("context", ["s"], known=number - 1)[0] == number
+        assert store.last_note(["s"])[0] == store.last_note(["s"], known=number - 1)[0] == number
 
 
 def test_a_newer_format_is_refused(any_store):

@@ -10,11 +10,11 @@ from kubeflow_adapter.cache.watching import fingerprints
 from kubeflow_adapter.cache.watching.events import Event, Kind, Listener
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT, FOLDER, PIPE
 from kubeflow_adapter.cache.watching.zones import Zone, Zones
+from kubeflow_adapter.files import is_within
 from kubeflow_adapter.files.overlay.view import View
-from kubeflow_adapter.files.paths import is_within
 
 _OF_THE_KERNEL = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 class Accesses:
@@ -60,7 +60,7 @@ class Accesses:
                     self._tell(Event(read_as, form, version))
                 if flags & os.O_APPEND:
                     self._tell(Event(Kind.APPENDED, form, version))
-                elif flags & _WRITES:
+                elif flags & WRITES:
                     self._tell(Event(Kind.MADE if version == ABSENT else Kind.WROTE, form, version))
 
     def looked_for(self, path: str, kind: Kind = Kind.LOOKED_FOR) -> None:
@@ -125,10 +125,10 @@ class Accesses:
 
     def _forms_of(self, path: str) -> list[str]:
         """The path as it was given, if that counts. A link that the step made or was given stands for its target."""
-        place = self.zones.of(path)
-        if place is Zone.LIBRARY or (place is Zone.SYSTEM and not self._counts(path, place)):
+        zone = self.zones.of(path)
+        if zone is Zone.LIBRARY or (zone is Zone.SYSTEM and not self._counts(path, zone)):
             return []
-        given = [path] if self._counts(path, place) else []
+        given = [path] if self._counts(path, zone) else []
         if given and not (self._links and (path + "/").startswith(self._links)):
             return given
         folder, name = os.path.split(path)
@@ -139,11 +139,11 @@ class Accesses:
         real = self._view.resolve(path) if self._is_link(path) else os.path.join(self._real[folder], name)
         return [real] if real != path and self._counts(real) else given
 
-    def _counts(self, path: str, place: Zone | None = None) -> bool:
-        place = place or self.zones.of(path)
-        if place is Zone.TRACKER:
+    def _counts(self, path: str, zone: Zone | None = None) -> bool:
+        zone = zone or self.zones.of(path)
+        if zone is Zone.TRACKER:
             self._tell(Event(Kind.TRACKED, "its tracker's files"))
-        return place is Zone.ORDINARY or (place is Zone.SYSTEM and path in self.named)
+        return zone is Zone.ORDINARY or (zone is Zone.SYSTEM and path in self.named)
 
     def _version(self, path: str) -> str:
         return fingerprints.version(self._view.find(path))

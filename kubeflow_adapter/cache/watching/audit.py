@@ -20,7 +20,7 @@ from kubeflow_adapter.cache.watching.accesses import Accesses
 from kubeflow_adapter.cache.watching.events import Kind
 from kubeflow_adapter.cache.watching.zones import Zone
 from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.files.paths import split_at_wildcard
+from kubeflow_adapter.files import split_at_wildcard
 
 _MAY_BE_SPECIAL = re.compile(r"/(etc|usr|var|lib)|.*(\.py$|mlruns|mlartifacts|wandb|\.git/)")
 _HELPER_OF_TRACKERS = re.compile(r"git|uname|nvidia-smi|wandb.*|gpu_stats")
@@ -80,16 +80,16 @@ class _Audit:
             events.observe(self._opened, path, flags)
 
     def _opened(self, path: Any, flags: int) -> None:
-        place = self._accesses.zones.of(path := self.absolute(path))
-        if place is Zone.TRACKER and not flags & (os.O_WRONLY | os.O_CREAT):
+        zone = self._accesses.zones.of(path := self.absolute(path))
+        if zone is Zone.TRACKER and not flags & (os.O_WRONLY | os.O_CREAT):
             _read_from_tracker()
         if "/.git/" in path and _is_for_tracker():  # It notes the commit, which no result depends on.
             events.tell(Kind.EXCUSED, path)
             return
-        if place is Zone.LIBRARY or (self._is_supervised and place is not Zone.SYSTEM and path[-3:] != ".py"):
+        if zone is Zone.LIBRARY or (self._is_supervised and zone is not Zone.SYSTEM and path[-3:] != ".py"):
             return
         asker, is_read = callers.caller(), not flags & (os.O_WRONLY | os.O_CREAT)
-        if place is Zone.SYSTEM and asker and asker.is_users_own_call:
+        if zone is Zone.SYSTEM and asker and asker.is_users_own_call:
             self._accesses.named.add(path)
         if asker or not (is_read or self._is_supervised):
             self._accesses.opened(path, flags, is_private=True)

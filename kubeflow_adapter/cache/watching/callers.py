@@ -22,15 +22,10 @@ _IMPORT_SYSTEM = ("importlib._bootstrap", "_frozen_importlib", "zipimport")
 
 @dataclass(frozen=True)
 class Caller:
-    """Who made a call, as the stack shows.
+    """Who made a call, as the stack shows."""
 
-    Attributes:
-        chain: The module and function of each frame, innermost first, up to the user's code.
-        is_for_user: Whether the user's code is on the stack, and not only a library that we called.
-    """
-
-    chain: tuple[tuple[str, str], ...]
-    is_for_user: bool
+    chain: tuple[tuple[str, str], ...]  # The module and function of each frame, innermost first, up to the user's code.
+    is_for_user: bool  # Whether the user's code is on the stack, and not only a library that we called.
 
     @property
     def is_users_own_call(self) -> bool:

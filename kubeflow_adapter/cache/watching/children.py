@@ -11,11 +11,9 @@ from pathlib import Path
 from kubeflow_adapter.cache.watching import callers, fingerprints, variables
 from kubeflow_adapter.cache.watching.events import Event, Kind
 from kubeflow_adapter.cache.watching.reads import Reads
-from kubeflow_adapter.code_digest import habits
-from kubeflow_adapter.code_digest.habits import Habit
-from kubeflow_adapter.code_digest.syntax import Syntax
+from kubeflow_adapter.code_digest import Habit, Syntax, habits
+from kubeflow_adapter.files import has_url
 from kubeflow_adapter.files.overlay.view import View
-from kubeflow_adapter.files.paths import has_url
 
 _LARGEST_SCRIPT, _MOST_SCRIPTS = 2**20, 2000
 

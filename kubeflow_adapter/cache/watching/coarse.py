@@ -15,8 +15,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from kubeflow_adapter.cache import data
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT
 from kubeflow_adapter.cache.watching.zones import BY_PRODUCTS, Zone, Zones
+from kubeflow_adapter.files import is_within
 from kubeflow_adapter.files.overlay.policy import OF_TRACKERS
-from kubeflow_adapter.files.paths import is_within
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import digest
 
@@ -26,6 +26,7 @@ STREAMS_VARIABLE = "KUBEFLOW_ADAPTER_STREAMS"
 MAX_FILES = 200_000
 
 _CODE = (".py", ".ipynb")
+_SCRIPT = re.compile(r"\.(py|sh|bash|R|js|pl|mk|ya?ml|toml|cfg|ini|txt|json|env)$|/[^/.]+$")
 _OF_TOOLS = re.compile(r"\.(git|hg|idea|vscode|tox|\w+_cache)|node_modules|.*\.egg-info|.*-shm")
 
 
@@ -130,11 +131,7 @@ class ProjectScan:
     def scripts(self) -> list[str]:
         """The files that a child process may have taken orders from."""
         files = (path for paths in self._tops.values() for path in paths)
-        return [
-            path
-            for path in files
-            if re.search(r"\.(py|sh|bash|R|js|pl|mk|ya?ml|toml|cfg|ini|txt|json|env)$|/[^/.]+$", path)
-        ]
+        return list(filter(_SCRIPT.search, files))
 
 
 def _is_near(path: str, place: str, project: Iterable[str]) -> bool:

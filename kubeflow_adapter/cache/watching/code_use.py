@@ -5,17 +5,20 @@ user's modules report each name that is taken from them. The other is through a 
 so each of the user's functions reports its first call. Neither is left in place for code that was predicted.
 """
 
+import collections
 import contextlib
 import functools
+import gc
 import importlib
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from kubeflow_adapter.cache.watching import callers, events
 from kubeflow_adapter.cache.watching.events import Kind
-from kubeflow_adapter.code_digest.code import BOOKKEEPING, WHOLE_MODULE, CodeLocation
+from kubeflow_adapter.code_digest import BOOKKEEPING, WHOLE_MODULE, CodeLocation, Sources, libraries
 
 
 @contextlib.contextmanager
@@ -129,3 +132,22 @@ def _template(free_variables: int) -> CodeType:
         f"lambda {names}: lambda *arguments, **keywords: 'target'.__call__(arguments, keywords) if 1 else [{names}]"
     )
     return eval(source, {"__name__": __name__})(*range(free_variables)).__code__
+
+
+@dataclass(frozen=True)
+class LoadedCode:
+    modules: Mapping[str, ModuleType]  # By file.
+    functions: Mapping[CodeLocation, Sequence[FunctionType]]  # Closures and lambdas can share a name.
+
+    @classmethod
+    def take(cls, sources: Sources) -> "LoadedCode":
+        """Call this before `gc.freeze`, which hides objects. Only the garbage collector knows of every function."""
+        modules = dict(sources.modules)  # Two steps' modules may have one name, and then `sys.modules` has only one.
+        for file, module in libraries.users_modules():
+            modules.setdefault(file, module)
+        namespaces = {id(vars(module)) for module in modules.values()}
+        functions = collections.defaultdict(list)
+        for thing in gc.get_objects():
+            if type(thing) is FunctionType and id(thing.__globals__) in namespaces:
+                functions[CodeLocation.of_function(thing)].append(thing)
+        return cls(modules, dict(functions))

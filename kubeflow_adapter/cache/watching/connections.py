@@ -31,19 +31,12 @@ _UNDER_WAY = (0, errno.EINPROGRESS, errno.EAGAIN)
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """What a step may talk to and stay reusable.
+    """What a step may talk to and stay reusable."""
 
-    Attributes:
-        run: The id of the run's process. A step inherits its sockets, which are still no servers of the step's own.
-        began: When the step did, in seconds since the epoch.
-        ours: The addresses of our store and of Katib.
-        trackers: Those that the environment names.
-    """
-
-    run: int
-    began: float
-    ours: Sequence[tuple[str, int]] = ()
-    trackers: Sequence[tuple[str, int]] = ()
+    run: int  # The id of the run's process. A step inherits its sockets, which are still no servers of the step's own.
+    began: float  # When the step did, in seconds since the epoch.
+    ours: Sequence[tuple[str, int]] = ()  # The addresses of our store and of Katib.
+    trackers: Sequence[tuple[str, int]] = ()  # Those that the environment names.
 
     def kind_of(self, address: Address, step: int) -> Kind | None:
         """What it means that a process of the step has reached this address. None if it means nothing."""

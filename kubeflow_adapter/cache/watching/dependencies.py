@@ -6,12 +6,9 @@ from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.watching import record
 from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.cache.watching.record import Project
-from kubeflow_adapter.code_digest import installed
-from kubeflow_adapter.code_digest.code import Code, CodeLocation, has_same_libraries
+from kubeflow_adapter.code_digest import Code, CodeLocation, has_same_libraries, installed
 from kubeflow_adapter.results import Change
-from kubeflow_adapter.store.records import (
-    Dependencies,
-)
+from kubeflow_adapter.store import Dependencies
 
 SYSTEM_CALLS, COARSE = "system calls", "coarse"
 
@@ -39,7 +36,7 @@ def changes_to(seen: Dependencies, code: Code, loading: Loading, project: Projec
     behind = code_behind(code, seen.names, seen.functions, loading, project)
     changes += key.changes({"code": seen.code}, {"code": behind.entries})
     if seen.record.get(record.MODULE):
-        # The step imported these itseen. If loading imports one now, it may also change what the module holds.
+        # The step imported these itself. If loading imports one now, it may also change what the module holds.
         loaded = {project.name_of(file) for file in loading.imported_files}
         both = sorted(loaded & seen.record[record.MODULE].keys() - seen.loading.get(record.SOURCE, {}).keys())
         changes += [Change(record.MODULE, name, "imported by the step", _LOADED) for name in both]

@@ -43,16 +43,11 @@ class Kind(str, enum.Enum):
 
 
 class Event(NamedTuple):
-    """One thing that code was seen to do.
-
-    Attributes:
-        subject: An absolute path, a pattern, a host, a command line or the name of a variable.
-        detail: What was found there at that moment. For NAME and FUNCTION, it is the name within the file.
-    """
+    """One thing that code was seen to do."""
 
     kind: Kind
-    subject: str
-    detail: str = ""
+    subject: str  # An absolute path, a pattern, a host, a command line or the name of a variable.
+    detail: str = ""  # What was found there at that moment. For NAME and FUNCTION, it is the name within the file.
 
 
 Listener = Callable[[Event], None]

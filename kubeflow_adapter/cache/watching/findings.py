@@ -12,12 +12,8 @@ from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.cache.watching.reads import Reads
 from kubeflow_adapter.cache.watching.record import Project, Record
 from kubeflow_adapter.cache.watching.step import Observation
-from kubeflow_adapter.code_digest import habits, installed
-from kubeflow_adapter.code_digest.code import LIBRARY, Code
-from kubeflow_adapter.code_digest.habits import Habit
-from kubeflow_adapter.code_digest.syntax import Syntax
-from kubeflow_adapter.store import notes
-from kubeflow_adapter.store.records import Dependencies
+from kubeflow_adapter.code_digest import LIBRARY, Code, Habit, Syntax, habits, installed
+from kubeflow_adapter.store import Dependencies, notes
 from kubeflow_adapter.values import digest
 
 _MOST_NOTED, _MOST_URLS = 1000, 50
@@ -25,27 +21,17 @@ _MOST_NOTED, _MOST_URLS = 1000, 50
 
 @dataclass(frozen=True)
 class Findings:
-    """What watching a step has shown.
-
-    Attributes:
-        why_source: Each reason for which its result may be another next time, though nothing here has changed.
-        edited: The files that it read, and that changed while it ran.
-        doubts: Other reasons not to reuse its result.
-        written: The files outside its outputs that it opened for writing.
-        notes: For each place where its dependencies are wider than they might be.
-        read_back: The real files outside its outputs that it made, and then read.
-        acted: This and the rest are as in `StepRecord`.
-    """
+    """What watching a step has shown."""
 
     dependencies: Dependencies
-    why_source: Sequence[str] = ()
+    why_source: Sequence[str] = ()  # Why its result may be another next time, though nothing here has changed.
     asks_for_date: bool = False
-    edited: Sequence[str] = ()
-    doubts: Sequence[str] = ()
-    written: Collection[str] = ()
-    notes: Sequence[str] = ()
-    read_back: Collection[str] = ()
-    acted: bool = False
+    edited: Sequence[str] = ()  # The files that it read, and that changed while it ran.
+    doubts: Sequence[str] = ()  # Other reasons not to reuse its result.
+    written: Collection[str] = ()  # The files outside its outputs that it opened for writing.
+    notes: Sequence[str] = ()  # For each place where its dependencies are wider than they might be.
+    read_back: Collection[str] = ()  # The real files outside its outputs that it made, and then read.
+    acted: bool = False  # This and the rest are as in `StepRecord`.
     took: Sequence[str] = ()
     traffic: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
@@ -58,7 +44,7 @@ class _Finder:
     def __init__(self, observation: Observation, code: Code, loading: Loading, project: Project) -> None:
         self._observation, self._code, self._loading, self._project = observation, code, loading, project
         self._reads, self._is_coarse = observation.finish(), bool(observation.why_coarse)
-        self._names, self._functions = (_zones(self._reads, kind, project) for kind in (Kind.NAME, Kind.FUNCTION))
+        self._names, self._functions = (_locations(self._reads, kind, project) for kind in (Kind.NAME, Kind.FUNCTION))
         self._behind = code_behind(code, self._names, self._functions, loading, project)
         self._modules = [path for kind, path in self._reads.files() if kind is Kind.RAN_FILE]
         self._modules = list(filter(os.path.isfile, map(project.view.find, self._modules)))
@@ -86,9 +72,7 @@ class _Finder:
             dependencies,
             self._why_source(),
             asks_for_date=Habit.DATE in self._habits,
-            edited=sorted(
-                reads.changed(project.view)
-            ),  # After the digests were taken, so that no edit can slip in between.
+            edited=sorted(reads.changed(project.view)),  # After the digests, so that no edit can slip in between.
             doubts=[*sorted(reads.unseen), *(self._unexplained_change(scan) if scan else ())],
             written=reads.written(),
             notes=self._behind.notes,
@@ -194,5 +178,5 @@ def _named_in(*codes: Code) -> set[str]:
     return {label.removeprefix(LIBRARY) for code in codes for label in code.entries if label.startswith(LIBRARY)}
 
 
-def _zones(reads: Reads, kind: Kind, project: Project) -> list[tuple[str, str]]:
+def _locations(reads: Reads, kind: Kind, project: Project) -> list[tuple[str, str]]:
     return sorted({(project.name_of(event.subject), event.detail) for event in reads.told if event.kind is kind})

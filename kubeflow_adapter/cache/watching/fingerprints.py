@@ -5,10 +5,9 @@ import stat
 from fnmatch import fnmatchcase
 
 from kubeflow_adapter.cache.watching.zones import BY_PRODUCTS
-from kubeflow_adapter.files import file_system_for
+from kubeflow_adapter.files import file_system_for, split_at_wildcard
 from kubeflow_adapter.files.overlay.policy import OF_TRACKERS
 from kubeflow_adapter.files.overlay.view import View
-from kubeflow_adapter.files.paths import split_at_wildcard
 from kubeflow_adapter.values import digest
 
 ABSENT, FILE, FOLDER, PIPE = "absent", "file", "folder", "pipe"

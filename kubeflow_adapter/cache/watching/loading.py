@@ -15,21 +15,17 @@ from typing import NamedTuple
 
 from kubeflow_adapter.cache.watching import audit, callers, connections, events, record, variables
 from kubeflow_adapter.cache.watching.accesses import Accesses
+from kubeflow_adapter.cache.watching.code_use import LoadedCode
 from kubeflow_adapter.cache.watching.events import Event, Kind
-from kubeflow_adapter.cache.watching.loaded_code import LoadedCode
 from kubeflow_adapter.cache.watching.reads import Reads
 from kubeflow_adapter.cache.watching.record import Project
 from kubeflow_adapter.cache.watching.touches import Touch, Touches
 from kubeflow_adapter.cache.watching.zones import Zones
-from kubeflow_adapter.code_digest import habits
-from kubeflow_adapter.code_digest.code import LIBRARY, Code
-from kubeflow_adapter.code_digest.habits import Habit
+from kubeflow_adapter.code_digest import LIBRARY, Code, Habit, Sources, Syntax, habits
 from kubeflow_adapter.code_digest.modules import file_label
-from kubeflow_adapter.code_digest.sources import Sources
-from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.code_digest.walk import Walk
+from kubeflow_adapter.store import Parts
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Parts
 from kubeflow_adapter.values import digest, digest_bytes
 
 ARGUMENTS = "the pipeline's arguments"

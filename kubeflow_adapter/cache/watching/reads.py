@@ -8,8 +8,8 @@ from kubeflow_adapter.cache.watching import fingerprints
 from kubeflow_adapter.cache.watching.events import Event, Kind
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT
 from kubeflow_adapter.cache.watching.zones import is_in_home_cache
+from kubeflow_adapter.files import split_at_wildcard
 from kubeflow_adapter.files.overlay.view import View
-from kubeflow_adapter.files.paths import split_at_wildcard
 
 _READS = (Kind.READ, Kind.RAN_FILE, Kind.RAN_SCRIPT)
 _OF_FILES = (*_READS, Kind.LOOKED_FOR, Kind.MEASURED, Kind.READ_LINK, Kind.LISTED, Kind.MADE, Kind.WROTE, Kind.APPENDED)

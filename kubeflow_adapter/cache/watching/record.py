@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kubeflow_adapter import redaction
 from kubeflow_adapter.cache import data, key
@@ -16,17 +16,13 @@ from kubeflow_adapter.cache.watching.events import Kind
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT
 from kubeflow_adapter.cache.watching.reads import Reads, is_at_or_under
 from kubeflow_adapter.cache.watching.zones import is_in_home_cache
-from kubeflow_adapter.code_digest.habits import Habit
-from kubeflow_adapter.code_digest.sources import Sources
-from kubeflow_adapter.code_digest.syntax import Syntax
-from kubeflow_adapter.files import file_system_for
+from kubeflow_adapter.code_digest import Habit, Sources, Syntax
+from kubeflow_adapter.files import absolute, file_system_for, split_at_wildcard
 from kubeflow_adapter.files.overlay.view import View
-from kubeflow_adapter.files.paths import absolute, split_at_wildcard
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.results import Change
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import Parts, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Parts
 from kubeflow_adapter.values import digest, digest_bytes
 
 # The parts of a record. These names are stored, and `why` shows them.
@@ -56,25 +52,16 @@ _OUR_PYTHON = "this Python"  # The key has its version.
 
 @dataclass(frozen=True)
 class Project:
-    """Gives the present value of each entry of a record.
+    """Gives the present value of each entry of a record."""
 
-    Attributes:
-        folder: Paths within it are named relative to it.
-        env: Variables whose values must not be stored. A path that holds one has `${NAME}` in its place.
-        root: That of the outputs, which are no data of the project's.
-        served: The folders that Pushers write to.
-        environ: The environment that variables are looked up in.
-        view: The files as the step finds them.
-    """
-
-    folder: str
+    folder: str  # Paths within it are named relative to it.
     sources: Sources
     store: Store | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-    root: str = ""
-    served: Collection[str] = ()
-    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
-    view: View = field(default_factory=View)
+    env: Mapping[str, str] = field(default_factory=dict)  # Never stored. In a path, `${NAME}` stands for each value.
+    root: str = ""  # That of the outputs, which are no data of the project's.
+    served: Collection[str] = ()  # The folders that Pushers write to.
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)  # Where variables are looked up.
+    view: View = field(default_factory=View)  # The files as the step finds them.
 
     def record_of(self, reads: Reads, habits: Collection[Habit] = ()) -> Record:
         paths: dict[str, set[str]] = collections.defaultdict(set)
@@ -155,12 +142,9 @@ class Project:
         for part, entries in record.items():
             if part not in wholes:
                 now[part] = {name: self._value_of(part, name, was, folder_then) for name, was in entries.items()}
-        return [
-            Change(c.part, variables.name_behind(c.name, self.environ), c.before, c.after)
-            if c.part == ENVIRONMENT
-            else c
-            for c in key.changes(record, now)
-        ]
+        changes = key.changes(record, now)
+        named = functools.partial(variables.name_behind, environ=self.environ)
+        return [replace(c, name=named(c.name)) if c.part == ENVIRONMENT else c for c in changes]
 
     def name_of(self, path: str) -> str:
         if is_in_home_cache(path) and not path.startswith(self._folders):
@@ -217,11 +201,8 @@ class Project:
         found = self._present_at(part, self.view.find(path, part not in (LINK, EFFECT)) + subject[len(path) :])
         is_whole = part in (FILE, NAMED) or path != subject
         within = self.view.under(path) if is_whole else {}
-        return (
-            digest(found, {name: self._present_at(EFFECT, place) for name, place in within.items()})
-            if within
-            else found
-        )
+        digests = {name: self._present_at(EFFECT, place) for name, place in within.items()}
+        return digest(found, digests) if within else found
 
     def _present_at(self, part: str, place: str) -> str:
         try:
@@ -250,11 +231,8 @@ class Project:
             folder = path.removesuffix(data.ALL_FILES)
             return data.folder_digest(folder, self.store) if part == EFFECT else _statuses_in(folder, _STATUS[part])
         kind = fingerprints.of_path(path)
-        if (
-            part == PATH
-            or kind in (ABSENT, fingerprints.PIPE)
-            or (part in (EFFECT, SIZE) and kind == fingerprints.FOLDER)
-        ):
+        has_no_content = kind in (ABSENT, fingerprints.PIPE) or (part in (EFFECT, SIZE) and kind == fingerprints.FOLDER)
+        if part == PATH or has_no_content:
             return kind
         if part in (SIZE, TIME):
             return str(getattr(os.stat(path), _STATUS[part]))

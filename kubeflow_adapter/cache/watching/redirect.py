@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from kubeflow_adapter.cache.watching import rewriting, syscalls
+from kubeflow_adapter.cache.watching.accesses import WRITES
 from kubeflow_adapter.cache.watching.seccomp import Call, Listener
 from kubeflow_adapter.files.overlay.policy import Fate
 from kubeflow_adapter.files.overlay.privacy import Privacy
@@ -22,16 +23,11 @@ _REMOVES = ("unlink", "unlinkat", "rmdir")
 _MOVES = ("rename", "renameat", "renameat2", "link", "linkat")
 _EDITS = ("truncate", "chmod", "fchmodat", "fchmodat2", "chown", "lchown", "fchownat", "utime", "utimes", "utimensat")
 _CHANGES = frozenset((*_MAKES, *_REMOVES, *_MOVES, *_EDITS, "setxattr", "lsetxattr"))
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _AT_REMOVE_FOLDER, _RENAME_NO_REPLACE = 0x200, 1
 
 
 class Redirect:
-    """Carries out one step's system calls on its private files.
-
-    Args:
-        refuse: Is told why the step must fail, whatever it makes of the error that its call gets.
-    """
+    """Makes a step's system calls on its private files. `refuse` fails the step, even if it catches the error."""
 
     def __init__(self, listener: Listener, privacy: Privacy, refuse: Callable[[str], None]) -> None:
         self._listener, self._privacy, self._refuse = listener, privacy, refuse
@@ -42,7 +38,7 @@ class Redirect:
 
     def answer(self, call: Call, paths: Sequence[str]) -> bool:
         """False if the call can go through as it is."""
-        is_change = call.name in _CHANGES or (call.name in _OPENS and syscalls.flags_and_mode(call)[0] & _WRITES)
+        is_change = call.name in _CHANGES or (call.name in _OPENS and syscalls.flags_and_mode(call)[0] & WRITES)
         if not (is_change or self._view or self._policy.logs or self._privacy.stale):
             self._read.update(paths if call.name in _OPENS and self._policy.is_private else ())
             return False
@@ -70,11 +66,10 @@ class Redirect:
         if name in _CHANGES:
             view.make_real(path)
             view.forget_links()
-        place = (
-            path
-            if name == "chdir" and view.is_folder(path) and os.path.isdir(path) and os.path.realpath(path) == path
-            else view.place_of(path)
+        enters_real = (
+            name == "chdir" and view.is_folder(path) and os.path.isdir(path) and os.path.realpath(path) == path
         )
+        place = path if enters_real else view.place_of(path)
         if self._is_found(call, paths[0], place):
             return False
         if name.endswith("xattr"):
@@ -109,7 +104,7 @@ class Redirect:
             self._policy.add_scratch(path)
         if flags & os.O_CREAT and not (exists or flags & os.O_EXCL):
             self._claim(path, mode & ~_umask_of(call.thread))
-        if not flags & _WRITES or view.is_folder(path):
+        if not flags & WRITES or view.is_folder(path):
             self._read.add(path)
             self._listings = {at: left for at, left in self._listings.items() if (at[0], at[2]) != (call.thread, path)}
         elif exists and flags & os.O_EXCL:
@@ -204,12 +199,8 @@ class Redirect:
             self._check_removable(target, view.is_folder(source))
         paths = list(view.walk(source))
         for path in paths:
-            self._move_one(
-                path,
-                target + path[len(source) :],
-                enters,
-                may_take=not is_link and (not leaves or path in view.written),
-            )
+            may_take = not is_link and (not leaves or path in view.written)
+            self._move_one(path, target + path[len(source) :], enters, may_take)
         for path in () if is_link else reversed(paths):
             if leaves:
                 view.remove(path)

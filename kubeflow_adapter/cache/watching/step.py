@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 from kubeflow_adapter.cache.watching import audit, code_use, connections, events, seccomp, variables
 from kubeflow_adapter.cache.watching.accesses import Accesses
+from kubeflow_adapter.cache.watching.code_use import LoadedCode
 from kubeflow_adapter.cache.watching.connections import Neighbourhood
 from kubeflow_adapter.cache.watching.events import Event, Kind
-from kubeflow_adapter.cache.watching.loaded_code import LoadedCode
 from kubeflow_adapter.cache.watching.reads import Reads
 from kubeflow_adapter.cache.watching.supervisor import Supervisor
 from kubeflow_adapter.cache.watching.working_copy import WorkingCopy
 from kubeflow_adapter.cache.watching.zones import Zones
-from kubeflow_adapter.code_digest.code import Code
+from kubeflow_adapter.code_digest import Code
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files.overlay.privacy import Privacy
 
@@ -28,25 +28,16 @@ _FOR_THE_SUPERVISOR = (Kind.JOINED, Kind.PAUSED, Kind.IGNORED, Kind.TRACKS_AT, K
 
 @dataclass(frozen=True)
 class Watch:
-    """How a step is to be watched.
+    """How a step is to be watched."""
 
-    Attributes:
-        file: Where events go. A file also gets those of the step's forks, its threads and its exit handlers.
-        project: The pipeline's folder and the working folder.
-        keyed: The paths that the step's key accounts for: its inputs, its outputs and its data.
-        searched: The folders in which the front end looks for that data.
-        root: That of the pipeline's outputs.
-        is_supervised: Whether its system calls are watched.
-    """
-
-    file: str
-    project: Sequence[str]
-    keyed: Sequence[str]
-    searched: Sequence[str]
+    file: str  # Where events go. A file also gets those of the step's forks, its threads and its exit handlers.
+    project: Sequence[str]  # The pipeline's folder and the working folder.
+    keyed: Sequence[str]  # The paths that the step's key accounts for: its inputs, its outputs and its data.
+    searched: Sequence[str]  # The folders in which the front end looks for that data.
     neighbourhood: Neighbourhood
     privacy: Privacy
-    root: str
-    is_supervised: bool = False
+    root: str  # That of the pipeline's outputs.
+    is_supervised: bool = False  # Whether its system calls are watched.
 
     def zones(self) -> Zones:
         return Zones(self.project, [*self.keyed, self.file])

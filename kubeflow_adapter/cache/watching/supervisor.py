@@ -32,21 +32,13 @@ _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)((?:/[^/.]+){0,2})
 
 @dataclass
 class _Process:
-    """What is known of one of a step's processes.
+    """What is known of one of a step's processes."""
 
-    Attributes:
-        is_child: Whether it runs another program than the step's Python, which tells of its own imports and sockets.
-        is_trackers: Whether an experiment tracker started it for its own ends, as to note the git commit.
-        scripts: The Python files that it has run or imported.
-        opened: The folders that it has opened and not yet listed, each with what a listing would mean.
-        import_folders: Those in which it has looked for modules.
-    """
-
-    is_child: bool
-    is_trackers: bool = False
-    scripts: set[str] = field(default_factory=set)
-    opened: dict[str, Callable[[], None]] = field(default_factory=dict)
-    import_folders: set[str] = field(default_factory=set)
+    is_child: bool  # It runs another program than the step's Python, which tells of its own imports and sockets.
+    is_trackers: bool = False  # Whether an experiment tracker started it for its own ends, as to note the git commit.
+    scripts: set[str] = field(default_factory=set)  # The Python files that it has run or imported.
+    opened: dict[str, Callable[[], None]] = field(default_factory=dict)  # Folders, with what listing them would mean.
+    import_folders: set[str] = field(default_factory=set)  # Those in which it has looked for modules.
 
 
 class Supervisor:
@@ -229,10 +221,8 @@ class Supervisor:
             if not self._is_paused:
                 self._accesses.looked_for(program)
             return
-        words, folder = (
-            syscalls.words_at(call.thread, call.arguments[1 if call.name == "execve" else 2]),
-            self._view.path_at(syscalls.behind(call.thread)),
-        )
+        words = syscalls.words_at(call.thread, call.arguments[1 if call.name == "execve" else 2])
+        folder = self._view.path_at(syscalls.behind(call.thread))
         name = os.path.basename(program)
         is_trackers = name in self._excused or self._process_of(call.thread).is_trackers
         process = self._processes[call.thread] = _Process(is_child=True, is_trackers=is_trackers)

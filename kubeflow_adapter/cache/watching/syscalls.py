@@ -47,7 +47,7 @@ class BadArgument(Exception):
 def can_read(process: int, address: int) -> bool:
     """Whether this process may look into another, as a debugger would. Some systems forbid that."""
     with contextlib.suppress(OSError, BadArgument):
-        return bool(_facts(process, address, 1) and behind(process))
+        return bool(_memory_at(process, address, 1) and behind(process))
     return False
 
 
@@ -71,7 +71,7 @@ def why_impossible() -> str:
     return seccomp.refusal(abs(status)) if status else "" if is_readable else UNREADABLE
 
 
-def _facts(thread: int, address: int, length: int) -> bytes:
+def _memory_at(thread: int, address: int, length: int) -> bytes:
     descriptor = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
         return os.pread(descriptor, length, address)
@@ -84,7 +84,7 @@ def _facts(thread: int, address: int, length: int) -> bytes:
 def _text_at(thread: int, address: int) -> str:
     found = b""
     while True:
-        more = _facts(thread, address + len(found), _PAGE if found else 256)
+        more = _memory_at(thread, address + len(found), _PAGE if found else 256)
         text, end, _ = more.partition(b"\0")
         found += text
         if end or not more:
@@ -94,7 +94,7 @@ def _text_at(thread: int, address: int) -> str:
 def words_at(thread: int, address: int) -> list[str]:
     words: list[str] = []
     while address and len(words) < _MOST_WORDS:
-        if not (pointer := int.from_bytes(_facts(thread, address + 8 * len(words), 8), "little")):
+        if not (pointer := int.from_bytes(_memory_at(thread, address + 8 * len(words), 8), "little")):
             break
         words.append(_text_at(thread, pointer))
     return words
@@ -158,7 +158,7 @@ def make_for(call: Call, place: str) -> int:
     if call.name.startswith("symlink"):
         arguments[0] = os.fsencode(link_target_in(call))
     if call.name in _READS and call.arguments[(position := _READS[call.name][0])]:
-        arguments[position] = _facts(call.thread, call.arguments[position], _READS[call.name][1])
+        arguments[position] = _memory_at(call.thread, call.arguments[position], _READS[call.name][1])
     if call.name in _FILLS:
         position, size = _FILLS[call.name]
         arguments[position] = ctypes.create_string_buffer(size or min(call.arguments[position + 1], _PAGE))
@@ -171,8 +171,8 @@ def make_for(call: Call, place: str) -> int:
 
 
 def write(thread: int, address: int, content: bytes) -> None:
-    with open(f"/proc/{thread}/mem", "r+b", buffering=0) as facts:
-        os.pwrite(facts.fileno(), content, address)
+    with open(f"/proc/{thread}/mem", "r+b", buffering=0) as memory:
+        os.pwrite(memory.fileno(), content, address)
 
 
 @functools.cache
@@ -184,14 +184,14 @@ def flags_and_mode(call: Call) -> tuple[int, ...]:
     if call.name == "creat":
         return os.O_WRONLY | os.O_CREAT | os.O_TRUNC, call.arguments[1]
     if call.name == "openat2":
-        return struct.unpack("QQ", _facts(call.thread, call.arguments[2], 16))
+        return struct.unpack("QQ", _memory_at(call.thread, call.arguments[2], 16))
     flags, mode = call.arguments[1:3] if call.name == "open" else call.arguments[2:4]
     return flags & 0x7FFFFFFF, mode & 0o7777
 
 
 def address_in(call: Call) -> Address | None:
     pointer, length = call.arguments[1:3] if call.name == "connect" else call.arguments[4:6]
-    raw, thread = _facts(call.thread, pointer, min(length, 128)), call.thread
+    raw, thread = _memory_at(call.thread, pointer, min(length, 128)), call.thread
     family, port = int.from_bytes(raw[:2], "little"), int.from_bytes(raw[2:4], "big")
     if family == socket.AF_UNIX:
         path = os.fsdecode(raw[2:] if raw[2:3] == b"\0" else raw[2:].partition(b"\0")[0])
@@ -208,7 +208,7 @@ def is_on_datagrams(call: Call) -> bool:
 def make_restarting(call: Call) -> None:
     """A signal can interrupt a call that waits for us, which a shell does not expect of `stat` when a job ends."""
     if address := call.arguments[1]:
-        handler, flags = struct.unpack("QQ", _facts(call.thread, address, 16))
+        handler, flags = struct.unpack("QQ", _memory_at(call.thread, address, 16))
         if handler > 1:
             with contextlib.suppress(OSError):
                 write(call.thread, address + 8, struct.pack("Q", flags | _SA_RESTART))

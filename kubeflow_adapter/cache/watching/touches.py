@@ -17,10 +17,8 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from kubeflow_adapter.cache.watching import callers, harmless
-from kubeflow_adapter.code_digest import libraries, syntax
+from kubeflow_adapter.code_digest import Sources, Syntax, libraries, syntax
 from kubeflow_adapter.code_digest.modules import Namespace, namespace_of
-from kubeflow_adapter.code_digest.sources import Sources
-from kubeflow_adapter.code_digest.syntax import Syntax
 
 _LOOKS = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "stat", "getsize", "getmtime", "read_parquet"}
 _CONSTANT = type | str | bytes | int | float | tuple | frozenset | enum.Enum | None
@@ -32,17 +30,11 @@ _UNKNOWN = object()
 
 @dataclass(frozen=True, eq=False)
 class Touch:
-    """One call or assignment into a library while the pipeline loaded.
+    """One call or assignment into a library while the pipeline loaded."""
 
-    Attributes:
-        name: What was touched, as `torch.set_num_threads`.
-        home: The namespace of the user's module that was being imported, if one was.
-        statement: The top-level statement of that module which was running.
-    """
-
-    name: str
-    home: Namespace
-    statement: ast.stmt | None
+    name: str  # What was touched, as `torch.set_num_threads`.
+    home: Namespace  # The namespace of the user's module that was being imported, if one was.
+    statement: ast.stmt | None  # The top-level statement of that module which was running.
 
     @property
     def is_literal(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from kubeflow_adapter import identity, redaction
 from kubeflow_adapter.cache.watching import callers, events
 from kubeflow_adapter.cache.watching.events import Kind
-from kubeflow_adapter.files.paths import is_within, local_among
+from kubeflow_adapter.files import is_within, local_among
 from kubeflow_adapter.pipeline import env
 from kubeflow_adapter.values import digest
 

@@ -15,17 +15,17 @@ from pathlib import Path
 from typing import Any
 
 from kubeflow_adapter.cache.watching import callers, events
+from kubeflow_adapter.cache.watching.accesses import WRITES
 from kubeflow_adapter.cache.watching.events import Kind
 from kubeflow_adapter.cache.watching.zones import BY_PRODUCTS
+from kubeflow_adapter.files import is_within
 from kubeflow_adapter.files.overlay.policy import Fate
 from kubeflow_adapter.files.overlay.privacy import Privacy
 from kubeflow_adapter.files.overlay.view import copy, stamp_of
-from kubeflow_adapter.files.paths import is_within
 from kubeflow_adapter.pipeline import env
 
 MOST_FILES, MOST_BYTES = 2000, 2**28  # What is beyond these is linked, and not copied.
 
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _INSTALLS = re.compile(
     r"\b(pip[\d.]*|conda|mamba)\b.* (un)?install\b(?!.* (--target|-t|--dry-run)\b)|\buv (add|sync)\b"
 )
@@ -152,7 +152,7 @@ class WorkingCopy:
                 self._policy.logs.add(path)
                 events.tell(Kind.LOGGED, path)
             self._share(place, path)
-        elif flags & _WRITES and not (is_database and not is_copy and os.path.exists(path)):
+        elif flags & WRITES and not (is_database and not is_copy and os.path.exists(path)):
             if os.path.islink(name) and self._is_copy(link := os.path.abspath(name)) and self._is_private(path):
                 copy(place, link)  # It was too large to copy beforehand.
             self._changing(os.path.realpath(name))

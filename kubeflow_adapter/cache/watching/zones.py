@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Iterable
 
 from kubeflow_adapter.code_digest import libraries
+from kubeflow_adapter.files import local_among
 from kubeflow_adapter.files.overlay.policy import OF_TRACKERS
-from kubeflow_adapter.files.paths import local_among
 from kubeflow_adapter.store.names import STATE_FOLDER_NAME
 
 
@@ -82,10 +82,10 @@ class Zones:
         folder, _, name = path.rpartition("/")
         if folder not in self._is_plain:
             is_plain = folder.count("/") > 2 and folder + "/" != self._home and libraries.is_editable(folder + "/")
-            self._is_plain[folder] = is_plain and self._place_of(folder) is Zone.ORDINARY
-        return Zone.ORDINARY if self._is_plain[folder] and not _SPECIAL_NAME.search(name) else self._place_of(path)
+            self._is_plain[folder] = is_plain and self._zone_of(folder) is Zone.ORDINARY
+        return Zone.ORDINARY if self._is_plain[folder] and not _SPECIAL_NAME.search(name) else self._zone_of(path)
 
-    def _place_of(self, path: str) -> Zone:
+    def _zone_of(self, path: str) -> Zone:
         whole = path + "/"
         if _NEVER.match(whole) or f"/{STATE_FOLDER_NAME}/" in whole:
             return Zone.NOWHERE

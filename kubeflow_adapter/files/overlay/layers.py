@@ -16,20 +16,13 @@ _LARGEST_WITH_SECRET = 2**16
 
 @dataclass(frozen=True)
 class LayerIndex:
-    """Its fields are stored. Paths have the names that `View.name_of` gives.
-
-    Attributes:
-        links: Where each leads. In the folder, a digest or an upload would follow them.
-        programs: The files that can be run, which S3 does not keep.
-        edited: For each real file that the step changed in place, the size and the time that it had.
-        secrets: For each small file that held any, the variables whose values have been taken out of it.
-    """
+    """Its fields are stored. Paths have the names that `View.name_of` gives."""
 
     removed: Sequence[str] = ()
-    links: Mapping[str, str] = field(default_factory=dict)
-    programs: Sequence[str] = ()
-    edited: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    secrets: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    links: Mapping[str, str] = field(default_factory=dict)  # Kept here, since a digest or an upload would follow them.
+    programs: Sequence[str] = ()  # The files that can be run, which S3 does not keep.
+    edited: Mapping[str, Sequence[int]] = field(default_factory=dict)  # Size and time of real files edited in place.
+    secrets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By file, the variables taken out of it.
 
 
 def tidy(view: View, before: View, policy: Policy) -> None:

@@ -34,23 +34,14 @@ _LIKE_A_LOG = re.compile(r"(?i)(^|[/._-])logs?([/._-]|$)")
 
 @dataclass
 class Policy:
-    """Paths are taken with their links resolved.
+    """Paths are taken with their links resolved."""
 
-    Attributes:
-        is_private: False for a step that may write where it likes. It still cannot change a Python environment.
-        own: Its outputs, and whatever else is its alone or is ours.
-        inputs: The outputs of other steps that it is given.
-        texts: Those of its source and its parameters.
-        logs: The real files that its trial has appended to.
-        added: The paths that the step has added to a cache.
-    """
-
-    is_private: bool = False
-    own: list[str] = field(default_factory=list)
-    inputs: Sequence[str] = ()
-    texts: Collection[str] = ()
-    logs: set[str] = field(default_factory=set)
-    added: set[str] = field(default_factory=set)
+    is_private: bool = False  # If not, the step writes where it likes, except into a Python environment.
+    own: list[str] = field(default_factory=list)  # Its outputs, and whatever else is its alone or is ours.
+    inputs: Sequence[str] = ()  # The outputs of other steps that it is given.
+    texts: Collection[str] = ()  # Those of its source and its parameters.
+    logs: set[str] = field(default_factory=set)  # The real files that its trial has appended to.
+    added: set[str] = field(default_factory=set)  # The paths that the step has added to a cache.
 
     def __post_init__(self) -> None:
         self._home, self._here = (_folder(path) for path in (os.path.expanduser("~"), os.getcwd()))

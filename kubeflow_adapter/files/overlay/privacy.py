@@ -9,19 +9,13 @@ from kubeflow_adapter.files.overlay.view import View
 
 @dataclass
 class Privacy:
-    """What becomes of one step's writes.
+    """What becomes of one step's writes."""
 
-    Attributes:
-        node: The id of the step's node, for messages.
-        stale: The real files that the step must not read, each with the message that says why.
-        working_copy: A new folder to run in, if the step's system calls cannot be watched.
-    """
-
-    node: str
+    node: str  # The id of the step's node, for messages.
     policy: Policy
     view: View
-    stale: dict[str, str] = field(default_factory=dict)
-    working_copy: str = ""
+    stale: dict[str, str] = field(default_factory=dict)  # Real files that the step must not read, each with the reason.
+    working_copy: str = ""  # A new folder to run in, if the step's system calls cannot be watched.
 
     def is_log(self, path: str, flags: int, was_read: bool = False) -> bool:
         """Whether this opening is to reach the real file, though others would be private."""

@@ -18,11 +18,6 @@ class View:
     Args:
         project: The pipeline's folder. Paths within it are stored relative to it, so that it can be moved.
         folder: Where the step's own files go. It is made when the first is written.
-
-    Attributes:
-        inherited: The digests of the layers that the steps before this one left.
-        written: The paths that this step has changed or removed.
-        copied: For each that began as a copy, the size and the time that it had.
     """
 
     def __init__(self, project: str = "/", folder: str = "") -> None:
@@ -32,9 +27,9 @@ class View:
         self._ways: dict[str, set[str]] = collections.defaultdict(set)  # By folder, the paths that lead to those.
         self._layers = [folder] if folder else []
         self._resolved: dict[str, str] = {}
-        self.inherited: list[str] = []
-        self.written: set[str] = set()
-        self.copied: dict[str, tuple[int, int]] = {}
+        self.inherited: list[str] = []  # The digests of the layers that the steps before this one left.
+        self.written: set[str] = set()  # The paths that this step has changed or removed.
+        self.copied: dict[str, tuple[int, int]] = {}  # The size and the time of each file that began as a copy.
 
     def __bool__(self) -> bool:
         return bool(self._places)

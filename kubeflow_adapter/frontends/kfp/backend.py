@@ -24,14 +24,10 @@ class _TaskFailed(AdapterError):
 
 @dataclass(frozen=True)
 class BackendRunner:
-    """Its methods are described in `TaskRunner`.
-
-    Attributes:
-        variables: Those of `--env`, which every task gets.
-    """
+    """Its methods are described in `TaskRunner`."""
 
     backend: KfpBackend
-    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # Those of `--env`, which every task gets.
 
     def key_of(self, task: Task) -> tuple[Mapping[str, str], Sequence[str]]:
         backend_spec.check(task, self.variables)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kubeflow_adapter.code_digest.habits import Habit
+from kubeflow_adapter.code_digest import Habit
 from kubeflow_adapter.errors import listing
-from kubeflow_adapter.files.paths import has_url
+from kubeflow_adapter.files import has_url
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskCall
 from kubeflow_adapter.values import digest, texts_in

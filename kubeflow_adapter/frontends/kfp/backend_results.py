@@ -10,9 +10,8 @@ from typing import Any
 from kubeflow_adapter.errors import AdapterError, StoreUnavailable
 from kubeflow_adapter.files import file_system_for
 from kubeflow_adapter.frontends.kfp.task import Task, TaskArtifact, TaskResult, Values
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Artifacts, Execution, State, StoredArtifact, names
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Artifacts, Execution, State, StoredArtifact
 from kubeflow_adapter.store.steps import links_of
 
 _LOG = "executor-logs"

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files.paths import scheme_of
+from kubeflow_adapter.files import scheme_of
 from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskArtifact, TaskCall
 
 SCHEMES = ("s3", "minio", "gs", "oci")  # Those that KFP's launcher can fetch.

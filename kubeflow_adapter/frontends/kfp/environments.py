@@ -18,7 +18,7 @@ from filelock import FileLock
 from packaging.requirements import Requirement
 
 from kubeflow_adapter.errors import AdapterError, listing
-from kubeflow_adapter.files.text import write_text
+from kubeflow_adapter.files import write_text
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.values import digest
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.frontends.kfp import expressions as e
-from kubeflow_adapter.frontends.kfp import records
-from kubeflow_adapter.pipeline.plan import Channel
+from kubeflow_adapter.frontends.kfp import expressions as e, records
+from kubeflow_adapter.pipeline import Channel
 from kubeflow_adapter.runtime.front_end import Progress
 from kubeflow_adapter.store import names
 
@@ -23,20 +22,14 @@ class Absent(Exception):
 
 @dataclass(frozen=True)
 class Evaluator:
-    """The value of an artifact is the `Channel` that it comes from.
-
-    Attributes:
-        variables: The values of the pipeline's inputs.
-        items: For each loop that we are in, the number of the present item, and the item.
-        used: The channels of the output parameters that have gone into values so far.
-    """
+    """The value of an artifact is the `Channel` that it comes from."""
 
     node: str
     root: str
-    variables: Mapping[str, Any]
+    variables: Mapping[str, Any]  # The values of the pipeline's inputs.
     progress: Progress
-    items: Mapping[str, tuple[int, Any]] = field(default_factory=dict)
-    used: list[Channel] = field(default_factory=list)
+    items: Mapping[str, tuple[int, Any]] = field(default_factory=dict)  # By loop, the item's number and value.
+    used: list[Channel] = field(default_factory=list)  # The output parameters that have gone into values so far.
 
     def value(self, expression: e.Expression) -> Any:
         match expression:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.files import is_staged
-from kubeflow_adapter.files.paths import absolute, is_within
+from kubeflow_adapter.files import absolute, is_staged, is_within
 from kubeflow_adapter.frontends.kfp import records
 from kubeflow_adapter.frontends.kfp.task import Json, TaskArtifact, TaskCall, TaskResult, Values
 
@@ -19,15 +18,11 @@ _FOLDER_DEPTH = 3  # Under the root: TASK/OUTPUT/ATTEMPT.
 
 @dataclass(frozen=True)
 class Exchange:
-    """The files through which we and KFP's executor talk about one call.
-
-    Attributes:
-        places: For the folder of each input and output, its path on this machine.
-    """
+    """The files through which we and KFP's executor talk about one call."""
 
     call: TaskCall
     scratch: str
-    places: Mapping[str, str]
+    places: Mapping[str, str]  # For the folder of each input and output, its path on this machine.
 
     @staticmethod
     def folder_for(call: TaskCall, output: str) -> str:
@@ -53,11 +48,8 @@ class Exchange:
                 os.symlink(self.places[uri], link)
                 linked.append(link)
         prefixes = {f"_{scheme.upper()}_LOCAL_MOUNT_PREFIX": f"{self.scratch}/{scheme}/" for scheme in ("s3", "minio")}
-        return (
-            f"\nvars(__import__('sys').modules['kfp.dsl.types.artifact_types']).update({prefixes!r})\n"
-            if linked
-            else ""
-        )
+        update = f"\nvars(__import__('sys').modules['kfp.dsl.types.artifact_types']).update({prefixes!r})\n"
+        return update if linked else ""
 
     def executor_input(self) -> Json:
         given, task = self.call.given, self.call.task

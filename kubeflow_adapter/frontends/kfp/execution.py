@@ -8,7 +8,7 @@ from kubeflow_adapter.frontends.kfp import nodes, records
 from kubeflow_adapter.frontends.kfp.evaluation import filled
 from kubeflow_adapter.frontends.kfp.flattening import TYPES, reference_in
 from kubeflow_adapter.frontends.kfp.task import Task, TaskArtifact, TaskCall, TaskResult, TaskRunner, Values
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.pipeline import Node, Plan, Role
 from kubeflow_adapter.runtime.front_end import Produced, StepRequest
 from kubeflow_adapter.runtime.metrics import exact_texts
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kubeflow_adapter.frontends.kfp.conditions import Clause
-from kubeflow_adapter.pipeline.plan import Channel, Variable
+from kubeflow_adapter.pipeline import Channel, Variable
 
 
 class Expression:
@@ -81,16 +81,11 @@ class OneOf(Expression):
 
 @dataclass(frozen=True)
 class Loop(Expression):
-    """As a value, it is the present item.
+    """As a value, it is the present item."""
 
-    Attributes:
-        name: No other loop of the plan has it.
-        at_once: Its `parallelism`, or 0.
-    """
-
-    name: str
+    name: str  # No other loop of the plan has it.
     items: Expression
-    at_once: int = 0
+    at_once: int = 0  # Its `parallelism`, or 0.
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.frontends.kfp import conditions, records
-from kubeflow_adapter.frontends.kfp import expressions as e
+from kubeflow_adapter.frontends.kfp import conditions, expressions as e, records
 from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
 from kubeflow_adapter.frontends.kfp.task import Json
-from kubeflow_adapter.pipeline.plan import Channel, Variable
+from kubeflow_adapter.pipeline import Channel, Variable
 from kubeflow_adapter.store import names
 from kubeflow_adapter.values import texts_in
 
@@ -35,22 +34,15 @@ Outputs = Callable[[str], e.Expression]
 
 @dataclass(frozen=True)
 class Leaf:
-    """A task that is a container or an importer.
-
-    Attributes:
-        inputs: Its parameters and its artifacts, by name.
-        within: The conditions and loops around it, outermost first.
-        settings: For each value that its Kubernetes settings take from the pipeline, where it comes from.
-        upstream: Each leaf that must end first, with whether that may be in failure.
-    """
+    """A task that is a container or an importer."""
 
     id: str
     task: Json
     component: Json
-    inputs: Mapping[str, e.Expression]
-    within: Sequence[e.Condition | e.Loop]
-    settings: Mapping[str, e.Expression]
-    upstream: Mapping[str, bool]
+    inputs: Mapping[str, e.Expression]  # Its parameters and its artifacts, by name.
+    within: Sequence[e.Condition | e.Loop]  # The conditions and loops around it, outermost first.
+    settings: Mapping[str, e.Expression]  # Where each value comes from that its Kubernetes settings take.
+    upstream: Mapping[str, bool]  # Each leaf that must end first, with whether that may be in failure.
     is_exit_handler: bool
 
 
@@ -72,11 +64,7 @@ class _Lifted:
 
 
 def flattened(spec: PipelineSpec, defaults: Mapping[str, Any]) -> tuple[list[Leaf], Mapping[str, e.Expression]]:
-    """The leaves, each after those that it needs, and the pipeline's own output parameters.
-
-    Args:
-        defaults: For the pipeline's inputs, in place of its own.
-    """
+    """The leaves, each after those that it needs, and the pipeline's outputs. `defaults` replace its own."""
     root, flattener = spec.pipeline["root"], _Flattener(spec)
     definitions = root.get("inputDefinitions", {})
     for name, definition in definitions.get("artifacts", {}).items():

@@ -8,31 +8,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from kubeflow_adapter.cache.external_data import DataSource
-from kubeflow_adapter.code_digest import habits, libraries
-from kubeflow_adapter.code_digest.code import Code
-from kubeflow_adapter.code_digest.habits import Habit
+from kubeflow_adapter.cluster.kfp_backend import KfpBackend
+from kubeflow_adapter.code_digest import Code, Habit, Sources, Syntax, habits, libraries
 from kubeflow_adapter.code_digest.modules import file_of
-from kubeflow_adapter.code_digest.sources import Sources
-from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput, suggest
-from kubeflow_adapter.files.paths import absolute, scheme_of
+from kubeflow_adapter.files import absolute, scheme_of
 from kubeflow_adapter.frontends.kfp import execution, flattening, nodes, unrolling
+from kubeflow_adapter.frontends.kfp.local import LocalRunner
 from kubeflow_adapter.frontends.kfp.metric_names import HANDED_ON, logged_by
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
 from kubeflow_adapter.frontends.kfp.task import Task, TaskRunner
-from kubeflow_adapter.frontends.kfp.task_runners import runner_for
+from kubeflow_adapter.pipeline import Node, Plan, Role
 from kubeflow_adapter.pipeline.arguments import converted
 from kubeflow_adapter.pipeline.binding import TYPES, Binding, ValueOf, type_of
 from kubeflow_adapter.pipeline.dialect import Dialect
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
 from kubeflow_adapter.pipeline.scoring import Evaluation, Gives
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime.front_end import Produced, Progress, StepRequest
+from kubeflow_adapter.store import Artifacts
 from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import STATE_FOLDER
-from kubeflow_adapter.store.records import Artifacts
 from kubeflow_adapter.values import digest
 
 _LACKS_METRIC = ("Its tasks give: {known}", "Log it to a dsl.Metrics output, or return it as a number.")
@@ -156,11 +153,7 @@ class KfpFrontEnd:
 def front_end_of(
     spec: PipelineSpec, label: str, folder: str, setup: Setup, sources: Sources, arguments: Mapping[str, Any]
 ) -> KfpFrontEnd:
-    """The front end of a compiled pipeline. One that cannot run is `BadInput`.
-
-    Args:
-        arguments: Values for the pipeline's inputs, in place of their defaults.
-    """
+    """The front end of a compiled pipeline, with `arguments` for its defaults. One that cannot run is `BadInput`."""
     runner = runner_for(setup, sources)
     try:
         leaves, returned = flattening.flattened(spec, _defaults(spec, label, arguments))
@@ -173,12 +166,8 @@ def front_end_of(
         raise BadInput(f"{label} is not as KFP's compiler writes a pipeline: {cause}. Compile it again.") from None
     if not made:
         raise BadInput(f"{label} has no task. Name another pipeline.")
-    made = [
-        nodes.never_reused(node)
-        if node.role is Role.COMPONENT and runner.why_never_reused(node.definition.task)
-        else node
-        for node in made
-    ]
+    never = {node.id for node in made if node.role is Role.COMPONENT and runner.why_never_reused(node.definition.task)}
+    made = [nodes.never_reused(node) if node.id in never else node for node in made]
     root = os.fspath(setup.root) if setup.root else own_root if _can_write(own_root) else str(STATE_FOLDER / "root")
     root = absolute(os.path.expanduser(root)).rstrip("/") or "/"
     return KfpFrontEnd(Plan(name, root, folder, made, KFP), sources, runner, own_root)
@@ -197,3 +186,12 @@ def _defaults(spec: PipelineSpec, label: str, arguments: Mapping[str, Any]) -> d
             raise BadInput(f"{label} has no input {name}. {suggest(name, accepted, 'It takes')}")
     kinds = {name: TYPES[flattening.TYPES.get(accepted[name].get("parameterType", ""), "any")] for name in arguments}
     return {name: converted(value, kinds[name], f"The argument {name}") for name, value in arguments.items()}
+
+
+def runner_for(setup: Setup, sources: Sources) -> TaskRunner:
+    """In the Job of a trial or a promotion, tasks go to KFP. Anywhere else they run on this machine."""
+    if backend := KfpBackend.named_in():
+        from kubeflow_adapter.frontends.kfp.backend import BackendRunner  # A local run need not import HTTP clients.
+
+        return BackendRunner(backend, setup.env)
+    return LocalRunner(sources, STATE_FOLDER.absolute() / "environments", setup.env)

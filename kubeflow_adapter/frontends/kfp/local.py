@@ -13,15 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubeflow_adapter.cache.watching import audit, events, fingerprints
-from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.code_digest.code import LIBRARY
+from kubeflow_adapter.code_digest import LIBRARY, Sources, libraries
 from kubeflow_adapter.code_digest.modules import file_of
 from kubeflow_adapter.code_digest.ownership import Ownership
-from kubeflow_adapter.code_digest.sources import Sources
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput
-from kubeflow_adapter.files import file_system_for, matching, removed_on_failure
-from kubeflow_adapter.files.paths import local_among
+from kubeflow_adapter.files import file_system_for, local_among, matching, removed_on_failure
 from kubeflow_adapter.frontends.kfp.environments import Environment
 from kubeflow_adapter.frontends.kfp.exchange import Exchange
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
@@ -36,16 +33,11 @@ _ON_A_CLUSTER = "Run the pipeline on a cluster with `submit`"
 
 @dataclass(frozen=True)
 class LocalRunner:
-    """Runs each task in the step's own process, or in a new interpreter if it needs one.
-
-    Attributes:
-        environments: The folder that keeps those which are made for `packages_to_install`.
-        hidden: The variables of `--env`, whose values are kept out of the log.
-    """
+    """Runs each task in the step's own process, or in a new interpreter if it needs one."""
 
     sources: Sources
-    environments: Path
-    hidden: Mapping[str, str] = dataclasses.field(repr=False)
+    environments: Path  # The folder that keeps those which are made for `packages_to_install`.
+    hidden: Mapping[str, str] = dataclasses.field(repr=False)  # The variables of `--env`, to keep out of the log.
 
     def key_of(self, task: Task) -> tuple[Mapping[str, str], Sequence[str]]:
         component = _component_of(task)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from kubeflow_adapter.frontends.kfp.execution import METRICS_TYPES
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import Task
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 
 HANDED_ON = "an input"  # Among the origins of a value that the task only repeats.
 
@@ -16,17 +16,11 @@ _TRACKERS = ("mlflow", "wandb", "experiment", "run", "client")  # Their `log_met
 
 @dataclass
 class Logged:
-    """The metrics that a task's source logs or returns.
+    """The metrics that a task's source logs or returns."""
 
-    Attributes:
-        values: For each name that is written out, the words of what its value is computed from.
-        has_others: Whether it may also give names that it computes, or that code elsewhere has.
-        texts: All the texts in its source.
-    """
-
-    values: dict[str, list[str]] = field(default_factory=dict)
-    has_others: bool = False
-    texts: frozenset[str] = frozenset()
+    values: dict[str, list[str]] = field(default_factory=dict)  # By name, the words of what it is computed from.
+    has_others: bool = False  # Whether it may also give names that it computes, or that code elsewhere has.
+    texts: frozenset[str] = frozenset()  # All the texts in its source.
 
 
 def logged_by(node: Node) -> Logged:

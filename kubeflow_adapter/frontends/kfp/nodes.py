@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.frontends.kfp import backend_key, records
-from kubeflow_adapter.frontends.kfp import expressions as e
+from kubeflow_adapter.frontends.kfp import backend_key, expressions as e, records
 from kubeflow_adapter.frontends.kfp.flattening import TYPES, Leaf
 from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
 from kubeflow_adapter.frontends.kfp.task import Json, Task
+from kubeflow_adapter.pipeline import Declaration, Input, Node, Output, Role
 from kubeflow_adapter.pipeline.declare import declaration_in
-from kubeflow_adapter.pipeline.plan import Declaration, Input, Node, Output, Role
 from kubeflow_adapter.store import names
 from kubeflow_adapter.values import digest
 
@@ -25,26 +24,16 @@ _UNSUPPORTED = {"TASK_CONFIG": "a dsl.TaskConfig"}
 
 @dataclass(frozen=True)
 class Definition:
-    """What a KFP node has beyond the plan's own fields.
+    """What a KFP node has beyond the plan's own fields."""
 
-    Attributes:
-        task: For an importer, its `container` is the importer's spec.
-        parameters: Those that are not constants, and so are not in the node yet.
-        within: The conditions and loops around it, outermost first.
-        metric_names: For each numeric output, the names that it has as a metric.
-        cache_key: What `set_caching_options` was given. People change it to have a task computed again.
-        variables: The values of the pipeline's inputs, once they are known.
-        obstacle: What resolving a step of it is to raise.
-    """
-
-    task: Task
-    parameters: Mapping[str, e.Expression]
+    task: Task  # For an importer, its `container` is the importer's spec.
+    parameters: Mapping[str, e.Expression]  # Those that are not constants, and so are not in the node yet.
     artifacts: Mapping[str, e.Expression]
-    within: Sequence[e.Condition | e.Loop]
-    metric_names: Mapping[str, Sequence[str]]
-    cache_key: str = ""
-    variables: Mapping[str, Any] = field(default_factory=dict)
-    obstacle: Exception | None = None
+    within: Sequence[e.Condition | e.Loop]  # The conditions and loops around it, outermost first.
+    metric_names: Mapping[str, Sequence[str]]  # For each numeric output, the names that it has as a metric.
+    cache_key: str = ""  # What `set_caching_options` was given. People change it to have a task computed again.
+    variables: Mapping[str, Any] = field(default_factory=dict)  # The pipeline's inputs, once they are known.
+    obstacle: Exception | None = None  # What resolving a step of it is to raise.
 
     def type_of(self, parameter: str) -> str:
         return TYPES.get(self.task.inputs("parameters").get(parameter, {}).get("parameterType", ""), "any")
@@ -56,11 +45,7 @@ class Definition:
 def nodes_of(
     spec: PipelineSpec, leaves: Sequence[Leaf], returned: Mapping[str, e.Expression], enable_cache: bool
 ) -> list[Node]:
-    """A node for each leaf, in their order.
-
-    Args:
-        returned: The pipeline's own output parameters.
-    """
+    """A node for each leaf, in their order. `returned` has the pipeline's own output parameters."""
     nodes = [_node(spec, leaf, position, returned) for position, leaf in enumerate(leaves)]
     if not any(node.cache for node in nodes if node.role is Role.COMPONENT):  # It is off for the whole pipeline.
         return [dataclasses.replace(node, cache=enable_cache) for node in nodes]

@@ -13,10 +13,8 @@ from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.code_digest.habits import Habit
+from kubeflow_adapter.code_digest import Habit, Syntax, libraries
 from kubeflow_adapter.code_digest.modules import file_of
-from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.frontends.kfp.task import Task
 from kubeflow_adapter.values import digest, digest_bytes
@@ -31,19 +29,13 @@ _SETS_VARIABLES = re.compile(r"environ\[[^]]*\]\s*=[^=]|environ\.(update|setdefa
 
 @dataclass(frozen=True)
 class PythonComponent:
-    """A lightweight Python component, as read back from its container's command.
-
-    Attributes:
-        arguments: Those for KFP's executor, which calls the function.
-        packages: What `packages_to_install` has, apart from KFP. A task always gets the KFP that we run with.
-        pip_options: Which indexes the packages come from.
-    """
+    """A lightweight Python component, as read back from its container's command."""
 
     task: str
     source: str
-    arguments: Sequence[str]
-    packages: Sequence[str]
-    pip_options: Sequence[str]
+    arguments: Sequence[str]  # Those for KFP's executor, which calls the function.
+    packages: Sequence[str]  # Those of `packages_to_install`. KFP is left out, since a task gets the one that we run.
+    pip_options: Sequence[str]  # Which indexes the packages come from.
 
     @classmethod
     def of(cls, task: Task) -> "PythonComponent | None":

@@ -6,8 +6,7 @@ from kubeflow_adapter import redaction
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.files import exists, is_at_hand
 from kubeflow_adapter.frontends.kfp.task import Json, TaskArtifact
-from kubeflow_adapter.store import names
-from kubeflow_adapter.store.records import RecordType, StoredArtifact
+from kubeflow_adapter.store import RecordType, StoredArtifact, names
 from kubeflow_adapter.values import to_json
 
 MAX_VALUE_BYTES = 2**20

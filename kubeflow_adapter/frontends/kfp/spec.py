@@ -8,10 +8,9 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Sources
 from kubeflow_adapter.errors import BadInput, listing
-from kubeflow_adapter.files import documents
-from kubeflow_adapter.files.text import read_text
+from kubeflow_adapter.files import documents, read_text
 from kubeflow_adapter.frontends.kfp.task import Json
 
 _OUR_TFX_TASK = "kubeflow_adapter.kfp"  # The package that each task of a compiled TFX pipeline starts.

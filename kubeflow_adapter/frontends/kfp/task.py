@@ -15,20 +15,13 @@ _LONGEST_PAUSE = 3600
 
 @dataclass(frozen=True)
 class Task:
-    """A task that has a container. Each part is as the compiled YAML has it, with keys such as `inputDefinitions`.
+    """A task that has a container. Each part is as the compiled YAML has it, with keys such as `inputDefinitions`."""
 
-    Attributes:
-        name: The id of its node.
-        container: Its executor's `container`, with the image, the command and the variables.
-        kubernetes: Its executor's entry in the platform spec, with its Secrets, volumes and so on.
-        retry_policy: Empty if it has none.
-    """
-
-    name: str
+    name: str  # The id of its node.
     component: Json
-    container: Json
-    kubernetes: Json = field(default_factory=dict)
-    retry_policy: Json = field(default_factory=dict)
+    container: Json  # Its executor's `container`, with the image, the command and the variables.
+    kubernetes: Json = field(default_factory=dict)  # Its entry in the platform spec, with its Secrets and volumes.
+    retry_policy: Json = field(default_factory=dict)  # Empty if it has none.
 
     def inputs(self, kind: str) -> Json:
         """The definitions of its input "parameters" or "artifacts", by name."""
@@ -65,20 +58,14 @@ class Values:
 
 @dataclass(frozen=True)
 class TaskCall:
-    """One task with its inputs, ready to run.
-
-    Attributes:
-        given: Its parameters also have those that only its image or its resources name.
-        root: The pipeline's root. The outputs go under ROOT/TASK.
-        folder_name: A name that no other attempt has, for the folders of the outputs.
-    """
+    """One task with its inputs, ready to run."""
 
     task: Task
-    given: Values
+    given: Values  # Its parameters also have those that only its image or its resources name.
     pipeline: str
     run_id: str
-    root: str
-    folder_name: str
+    root: str  # The pipeline's root. The outputs go under ROOT/TASK.
+    folder_name: str  # A name that no other attempt has, for the folders of the outputs.
     watch: Watch | None = None
 
 

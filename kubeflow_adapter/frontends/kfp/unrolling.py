@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.files.paths import absolute
-from kubeflow_adapter.frontends.kfp import expressions as e
-from kubeflow_adapter.frontends.kfp import nodes
+from kubeflow_adapter.files import absolute
+from kubeflow_adapter.frontends.kfp import expressions as e, nodes
 from kubeflow_adapter.frontends.kfp.evaluation import MAX_ITEMS, Absent, Evaluator, listed
 from kubeflow_adapter.frontends.kfp.nodes import Definition
+from kubeflow_adapter.pipeline import Input, Node, Role
 from kubeflow_adapter.pipeline.binding import ValueOf
-from kubeflow_adapter.pipeline.plan import Input, Node, Role
 from kubeflow_adapter.runtime.front_end import Progress, Skip
 
 _NOT_BEGUN = Progress("", lambda _: None, {})

@@ -12,14 +12,12 @@ from tfx.dsl.io import fileio
 from tfx.types import Artifact
 from tfx.utils import import_utils
 
-from kubeflow_adapter.code_digest.code import Code
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Code, Sources
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files import exists, file_system_for
-from kubeflow_adapter.files.paths import absolute
+from kubeflow_adapter.files import absolute, exists, file_system_for
 from kubeflow_adapter.frontends.tfx.nodes import Definition, names_python_file
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.user_code import users_code
 from kubeflow_adapter.values import digest_bytes
 

@@ -13,14 +13,14 @@ from tfx.dsl.components.base.base_node import BaseNode
 from tfx.orchestration import pipeline as pipelines
 from tfx.proto.orchestration import executable_spec_pb2, pipeline_pb2
 
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Sources
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files.paths import absolute
+from kubeflow_adapter.files import absolute
 from kubeflow_adapter.frontends.tfx import launcher, nodes
 from kubeflow_adapter.frontends.tfx.front_end import TFX, TfxFrontEnd
 from kubeflow_adapter.frontends.tfx.paths import signature_of
+from kubeflow_adapter.pipeline import Node, Plan
 from kubeflow_adapter.pipeline.declare import declaration_of, declare
-from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import users_code
 from kubeflow_adapter.store import names

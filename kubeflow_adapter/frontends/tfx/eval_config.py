@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.scoring import Evaluation
 
 _THRESHOLD_FIELDS = ("threshold", "thresholds", "per_slice_thresholds", "cross_slice_thresholds")

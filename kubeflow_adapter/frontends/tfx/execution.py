@@ -25,26 +25,20 @@ from kubeflow_adapter.frontends.tfx import hyperparameters, nodes
 from kubeflow_adapter.frontends.tfx.launcher import NodeLauncher, TfxArtifacts, as_tfx_artifacts
 from kubeflow_adapter.frontends.tfx.pushing import DESTINATION, pushing
 from kubeflow_adapter.frontends.tfx.staged import data_on_s3, staged
-from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.pipeline import Node, Plan, Role, env
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
 from kubeflow_adapter.processes import flags
 from kubeflow_adapter.runtime.front_end import Produced, StepRequest
 from kubeflow_adapter.runtime.metrics import exact_texts
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import RecordType, StoredArtifact, all_of, names
 from kubeflow_adapter.store.mlmd.protos import artifact_from, type_from, values_from
-from kubeflow_adapter.store.records import RecordType, StoredArtifact, all_of
 
 _OFFLINE_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 _LOCAL_RUNNERS = ("direct", "directrunner", "fnapirunner")
 
 
 def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Produced:
-    """If the node fails or is stopped, its output folders are removed.
-
-    Args:
-        module: The node's module file, imported, if TFX would have packaged it.
-    """
+    """Run a node, with its imported `module` if TFX would have packaged one. If it fails, its outputs are removed."""
     node, handle = request.node, KubeflowMetadataAdapter(request.store)
     with_schemas = inputs_utils.resolve_parameters_with_schema(nodes.ir_of(node).parameters)
     parameters = data_types_utils.build_parsed_value_dict(with_schemas)

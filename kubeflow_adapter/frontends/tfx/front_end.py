@@ -8,20 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from kubeflow_adapter.cache.external_data import DataSource
 from kubeflow_adapter.cache.misses import NeedsCode
-from kubeflow_adapter.code_digest.code import Code
-from kubeflow_adapter.code_digest.habits import Habit
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Code, Habit, Sources
 from kubeflow_adapter.code_digest.walk import Walk
-from kubeflow_adapter.files.paths import absolute
+from kubeflow_adapter.files import absolute
 from kubeflow_adapter.frontends.tfx import eval_config, nodes, paths, resolution, spans
+from kubeflow_adapter.pipeline import Node, Plan
 from kubeflow_adapter.pipeline.binding import Binding, ValueOf
 from kubeflow_adapter.pipeline.dialect import Dialect
-from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.pipeline.scoring import Evaluation, Gives
 from kubeflow_adapter.runtime.front_end import Produced, Progress, StepRequest
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Artifacts, names
 from kubeflow_adapter.store.facts import Facts
-from kubeflow_adapter.store.records import Artifacts
 
 if TYPE_CHECKING:
     from kubeflow_adapter.frontends.tfx.codebase import Codebase
@@ -44,19 +41,14 @@ TFX = Dialect(
 
 @dataclass
 class TfxFrontEnd:
-    """The `FrontEnd` for a TFX pipeline. The methods are described there.
-
-    Attributes:
-        components: TFX's own objects, by id. A compiled task has none.
-        has_code: False in a compiled task that has not imported the pipeline, and hopes to reuse its step.
-    """
+    """The `FrontEnd` for a TFX pipeline. The methods are described there."""
 
     plan: Plan
     sources: Sources
     own_store: Any = None
     own_root: str = ""
-    components: Mapping[str, Any] = field(default_factory=dict)
-    has_code: bool = True
+    components: Mapping[str, Any] = field(default_factory=dict)  # TFX's own objects, by id. A compiled task has none.
+    has_code: bool = True  # False in a compiled task that has not imported the pipeline, and hopes to reuse its step.
 
     def accepted_by(self, node_id: str) -> dict[str, Any]:
         """The Python type of each parameter that a node accepts, whether or not it is set."""

@@ -25,10 +25,10 @@ from tfx.utils import proto_utils
 from kubeflow_adapter.adapter import KubeflowMetadataAdapter
 from kubeflow_adapter.files import file_system_for, is_staged
 from kubeflow_adapter.frontends.tfx import nodes
-from kubeflow_adapter.pipeline.plan import Node, Plan
+from kubeflow_adapter.pipeline import Node, Plan
+from kubeflow_adapter.store import Artifacts, RecordType, all_of
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.mlmd.protos import proto_of, proto_of_type
-from kubeflow_adapter.store.records import Artifacts, RecordType, all_of
 
 TfxArtifacts = dict[str, list[types.Artifact]]
 

@@ -9,10 +9,10 @@ from google.protobuf import json_format
 from tfx.proto.orchestration.executable_spec_pb2 import BeamExecutableSpec, PythonClassExecutableSpec
 from tfx.proto.orchestration.pipeline_pb2 import InputSpec, PipelineNode
 
-from kubeflow_adapter.code_digest.code import Code
+from kubeflow_adapter.code_digest import Code
 from kubeflow_adapter.frontends.tfx import variables
+from kubeflow_adapter.pipeline import Channel, Declaration, Input, Keyed, Node, Output, Role
 from kubeflow_adapter.pipeline.binding import ValueOf
-from kubeflow_adapter.pipeline.plan import Channel, Declaration, Input, Keyed, Node, Output, Role
 from kubeflow_adapter.store import names
 from kubeflow_adapter.values import digest_bytes
 
@@ -24,18 +24,13 @@ _ROLES = {names.RESOLVER: Role.RESOLVER, names.IMPORTER: Role.IMPORTER}
 
 @dataclass(frozen=True)
 class Definition:
-    """A node's `definition`. The protos are never changed once they are here.
-
-    Attributes:
-        executor: Importers and Resolvers have none.
-        packages_module_file: Whether TFX would pack its `module_file` into a wheel, as for a Trainer.
-    """
+    """A node's `definition`. The protos are never changed once they are here."""
 
     ir: PipelineNode
-    executor: PythonClassExecutableSpec | BeamExecutableSpec | None = None
+    executor: PythonClassExecutableSpec | BeamExecutableSpec | None = None  # Importers and Resolvers have none.
     driver: PythonClassExecutableSpec | None = None
     reads: str = ""
-    packages_module_file: bool = False
+    packages_module_file: bool = False  # Whether TFX would pack its `module_file` into a wheel, as for a Trainer.
 
     @property
     def executor_path(self) -> str:

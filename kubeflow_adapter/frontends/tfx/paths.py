@@ -9,8 +9,8 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 
 from kubeflow_adapter.errors import BadInput, suggest
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS, TYPES, Binding, is_encoded_object, type_of
-from kubeflow_adapter.pipeline.plan import Node
 
 _PROTO_TYPES = {
     FieldDescriptor.CPPTYPE_BOOL: "bool",

@@ -14,11 +14,7 @@ from tfx.proto import pusher_pb2
 from tfx.utils import import_utils, proto_utils
 
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.files import (
-    exists,
-    file_system_for,
-    removed_on_failure,
-)
+from kubeflow_adapter.files import exists, file_system_for, removed_on_failure
 from kubeflow_adapter.files.system import Draft
 from kubeflow_adapter.frontends.tfx.launcher import TfxArtifacts
 from kubeflow_adapter.runtime.front_end import StepRequest

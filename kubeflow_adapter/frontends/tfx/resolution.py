@@ -5,11 +5,10 @@ import re
 from typing import Any
 
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.runtime.front_end import Skip
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import Artifacts, notes
 from kubeflow_adapter.store.facts import Facts
-from kubeflow_adapter.store.records import Artifacts
 
 _READS_MORE_THAN_INPUTS = re.compile("RUNTIME_INFO|EXEC_INVOCATION|EXEC_PROPERTY|ENVIRONMENT_VARIABLE")
 

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from kubeflow_adapter.cache.external_data import DataSource
-from kubeflow_adapter.files import is_staged, matching
-from kubeflow_adapter.files.paths import absolute, is_within, split_at_wildcard
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.files import absolute, is_staged, is_within, matching, split_at_wildcard
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.facts import Facts
 

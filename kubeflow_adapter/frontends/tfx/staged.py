@@ -10,7 +10,7 @@ from kubeflow_adapter.cache.watching.events import paused, paused_around
 from kubeflow_adapter.files import file_system_for, is_staged
 from kubeflow_adapter.frontends.tfx import nodes, spans
 from kubeflow_adapter.frontends.tfx.launcher import TfxArtifacts
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 
 
 class Staged:

@@ -7,8 +7,8 @@ from typing import Any
 from google.protobuf.message import Message
 from tfx.proto.orchestration.pipeline_pb2 import PipelineNode, Value
 
+from kubeflow_adapter.pipeline import Variable
 from kubeflow_adapter.pipeline.binding import ValueOf
-from kubeflow_adapter.pipeline.plan import Variable
 from kubeflow_adapter.values import as_text
 
 _IR_TYPES = {1: "int", 2: "float", 3: "str"}

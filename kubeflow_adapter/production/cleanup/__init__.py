@@ -15,11 +15,10 @@ from kubeflow_adapter.files import exists, file_system_for
 from kubeflow_adapter.production.cleanup.losers import Losers
 from kubeflow_adapter.production.cleanup.usage import Usage
 from kubeflow_adapter.results import Cleanup, Garbage
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import ArtifactState, StoredTrial, notes
 from kubeflow_adapter.store.attempts import change_states
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import StoreLike
-from kubeflow_adapter.store.records import ArtifactState, StoredTrial
 from kubeflow_adapter.values import Duration, seconds_in
 
 _LIVE, _MARKED, _DELETED = ArtifactState.LIVE, ArtifactState.MARKED_FOR_DELETION, ArtifactState.DELETED

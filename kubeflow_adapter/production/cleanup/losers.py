@@ -6,26 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubeflow_adapter import results
-from kubeflow_adapter.files.paths import is_within
+from kubeflow_adapter.files import is_within
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.runtime.provenance import RecordedSetup
+from kubeflow_adapter.store import StoredExperiment, StoredTrial
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredExperiment, StoredTrial
 
 
 @dataclass(frozen=True)
 class Losers:
-    """The trials that have ended, and are neither promoted nor among the best.
+    """The trials that have ended, and are neither promoted nor among the best."""
 
-    Attributes:
-        contexts: Those of the losing trials, by id.
-        ended: The ids of all trials that have ended, the best ones too.
-        foreign_roots: Those that belong to the project that this one was copied from.
-    """
-
-    contexts: Mapping[int, StoredTrial]
-    ended: Collection[int]
-    foreign_roots: Collection[str]
+    contexts: Mapping[int, StoredTrial]  # Those of the losing trials, by id.
+    ended: Collection[int]  # The ids of all trials that have ended, the best ones too.
+    foreign_roots: Collection[str]  # Those that belong to the project that this one was copied from.
 
     @classmethod
     def find(cls, store: Store, keep_best: int, cutoff: float | None) -> "Losers":

@@ -9,13 +9,11 @@ from dataclasses import dataclass
 
 from kubeflow_adapter.cache.index import lease_of
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files import file_system_for
-from kubeflow_adapter.files.paths import absolute
+from kubeflow_adapter.files import absolute, file_system_for
 from kubeflow_adapter.production.cleanup.losers import Losers
 from kubeflow_adapter.results import Garbage
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import ArtifactState, Execution, State, StepRecord, StoredArtifact, names
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import ArtifactState, Execution, State, StepRecord, StoredArtifact
 from kubeflow_adapter.store.steps import executions_touching
 
 _OUTPUT_FOLDER = re.compile(r"[^/.][^/]*/([0-9]+)(-[0-9a-f]{8})?(?=/|$)")  # The first release wrote no suffix.

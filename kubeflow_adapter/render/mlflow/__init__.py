@@ -4,14 +4,11 @@ Nothing about an export is kept in our store. Tags on the runs say which sweep a
 an export can be repeated from any machine, and after it was killed.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.render.mlflow import connection, contents, limits, registry, writing
 from kubeflow_adapter.results import Export
+from kubeflow_adapter.store import StoredExperiment
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredExperiment
 
 
 def export(store: Store, experiment: StoredExperiment, uri: str, into: str | None, register: str | None) -> Export:
@@ -46,13 +43,3 @@ def export(store: Store, experiment: StoredExperiment, uri: str, into: str | Non
         model_version=version,
         warnings=warnings,
     )
-
-
-def lines(done: Export) -> Iterator[str]:
-    yield f"Exported {done.experiment} to the MLflow experiment {done.mlflow_experiment} at {done.uri}"
-    counts = Counter(run.action for run in done.runs)
-    tally = ", ".join(f"{count} {action}" for action, count in sorted(counts.items()))
-    yield f"Parent run {done.run_id}. Runs of trials: {tally or 'none yet'}."
-    if version := done.model_version:
-        verb = "is now" if version.created else "was already"
-        yield f"The model of {version.trial} {verb} version {version.version} of {version.name}."

@@ -8,17 +8,14 @@ from dataclasses import dataclass, field
 
 from kubeflow_adapter import results
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT
-from kubeflow_adapter.files.paths import (
-    absolute,
-    is_within,
-    without_secrets,
-)
+from kubeflow_adapter.files import absolute, is_within
+from kubeflow_adapter.files.paths import without_secrets
 from kubeflow_adapter.lineage import curves
 from kubeflow_adapter.lineage.steps import latest_attempts, read_steps
 from kubeflow_adapter.results import Step, Sweep, Trial
 from kubeflow_adapter.results.steps import SIDE_INPUTS, origin_of
+from kubeflow_adapter.store import Execution, StoredExperiment
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution, StoredExperiment
 from kubeflow_adapter.values import as_text, digest
 
 # These names outlive a release, because the next export finds its runs by them.

@@ -10,8 +10,8 @@ from kubeflow_adapter.lineage import backward, trials
 from kubeflow_adapter.render.mlflow import limits, writing
 from kubeflow_adapter.render.mlflow.contents import PREFIX, SWEEP, TRIAL
 from kubeflow_adapter.results import ModelVersion
+from kubeflow_adapter.store import StoredExperiment
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredExperiment
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from kubeflow_adapter.code_digest.habits import Habit
+from kubeflow_adapter.code_digest import Habit
 from kubeflow_adapter.errors import Harmful
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import names, notes
-from kubeflow_adapter.store.records import Artifacts, Execution, all_of
+from kubeflow_adapter.store import Artifacts, Execution, all_of, names, notes
 from kubeflow_adapter.store.steps import computed_for
 from kubeflow_adapter.values import digest
 

@@ -4,17 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 
 from kubeflow_adapter import redaction
-from kubeflow_adapter.files import file_system_for
-from kubeflow_adapter.files.paths import absolute, is_within
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.files import absolute, file_system_for, is_within
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Artifacts, Execution, all_of, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import (
-    Artifacts,
-    Execution,
-    all_of,
-)
 from kubeflow_adapter.store.steps import outputs_of
 
 _MOST_FILES = 200

@@ -13,12 +13,11 @@ from kubeflow_adapter.files import file_system_for, is_at_hand, is_staged
 from kubeflow_adapter.files.overlay import layers
 from kubeflow_adapter.files.overlay.layers import LayerIndex
 from kubeflow_adapter.files.overlay.view import View, stamp_of
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import names
+from kubeflow_adapter.store import Artifacts, StoredArtifact, names
 from kubeflow_adapter.store.attempts import new_artifact
 from kubeflow_adapter.store.location import STATE_FOLDER
-from kubeflow_adapter.store.records import Artifacts, StoredArtifact
 
 OUTPUT = "private-files"
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from kubeflow_adapter.code_digest.habits import Habit
+from kubeflow_adapter.code_digest import Habit
 from kubeflow_adapter.errors import Harmful
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.scoring import sounds_like_deploying
 from kubeflow_adapter.store import names
 

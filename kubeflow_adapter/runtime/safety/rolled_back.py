@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from kubeflow_adapter.cache import contents
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Execution, StoredArtifact, all_of, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution, StoredArtifact, all_of
 from kubeflow_adapter.store.steps import computed_for, links_of
 from kubeflow_adapter.values import digest
 

@@ -13,14 +13,11 @@ from kubeflow_adapter.cache.index import lease_of
 from kubeflow_adapter.cache.outputs import Inventory
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage.steps import read_steps, step_of
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.scoring import counts_for
 from kubeflow_adapter.results import REUSED, Metrics, Step
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import notes
-from kubeflow_adapter.store.attempts import ExecutionWriter, mark_dead
-from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import (
+from kubeflow_adapter.store import (
     Artifacts,
     Context,
     Dependencies,
@@ -30,7 +27,10 @@ from kubeflow_adapter.store.records import (
     State,
     StepRecord,
     Value,
+    notes,
 )
+from kubeflow_adapter.store.attempts import ExecutionWriter, mark_dead
+from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.steps import Links, computed_for
 
 _LONGEST_ERROR = 2000

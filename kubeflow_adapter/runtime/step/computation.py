@@ -8,25 +8,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 
 from kubeflow_adapter import redaction
-from kubeflow_adapter.cache import contents, freshness, handed_files, key
+from kubeflow_adapter.cache import contents, freshness, key, reuse
 from kubeflow_adapter.cache.external_data import ExternalData
 from kubeflow_adapter.cache.outputs import inventory
 from kubeflow_adapter.cache.watching.findings import Findings, findings_of
 from kubeflow_adapter.cache.watching.step import Observation
 from kubeflow_adapter.errors import AdapterError, Harmful
-from kubeflow_adapter.files import exists, file_system_for, names_files, staging
+from kubeflow_adapter.files import absolute, exists, file_system_for, is_within, names_files, staging
 from kubeflow_adapter.files.local import DISK_FAULTS, disk_fault_in
 from kubeflow_adapter.files.overlay import layers
 from kubeflow_adapter.files.overlay.policy import Policy
 from kubeflow_adapter.files.overlay.privacy import Privacy
 from kubeflow_adapter.files.overlay.view import View
-from kubeflow_adapter.files.paths import (
-    absolute,
-    is_within,
-)
 from kubeflow_adapter.katib.collectors import DB_MANAGER
-from kubeflow_adapter.pipeline import env
-from kubeflow_adapter.pipeline.plan import Node, Role
+from kubeflow_adapter.pipeline import Node, Role, env
 from kubeflow_adapter.pipeline.scoring import counts_for
 from kubeflow_adapter.processes.reports import Reports
 from kubeflow_adapter.processes.signals import Stopped
@@ -38,12 +33,7 @@ from kubeflow_adapter.runtime.sharing import refuse_changes
 from kubeflow_adapter.runtime.step.attempt import Attempt, Result
 from kubeflow_adapter.runtime.step.early_stopping import Pruner
 from kubeflow_adapter.runtime.step_process import StepProcess
-from kubeflow_adapter.store.records import (
-    Artifacts,
-    Dependencies,
-    StoredArtifact,
-    all_of,
-)
+from kubeflow_adapter.store import Artifacts, Dependencies, StoredArtifact, all_of
 from kubeflow_adapter.values import texts_in, with_texts
 
 
@@ -230,7 +220,7 @@ class Computation:
         run, node = self._run, self._node
         if not run.plan.dialect.hands_on_paths or node.role is not Role.COMPONENT or node.touches_production:
             return {}
-        return handed_files.found_in(outputs, run.plan.root, self._observation.began_ns, run.setup.env)
+        return reuse.handed_files_in(outputs, run.plan.root, self._observation.began_ns, run.setup.env)
 
     def _data_changes(self) -> list[str]:
         now = data_of(self._run, self._node, self._inputs, self._run.facts.unfrozen())

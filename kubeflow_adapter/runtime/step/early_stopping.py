@@ -11,19 +11,13 @@ from kubeflow_adapter.store import notes
 
 @dataclass(frozen=True)
 class StoppingRule:
-    """It reaches a trial within its `Assignment`.
-
-    Attributes:
-        reports: How many reports of the metric come before the first decision.
-        median: For medianstop, the score that a trial must have reached by then.
-        reduction_factor: For ASHA, one trial in so many goes on at each rung. The rungs are that many times apart.
-    """
+    """It reaches a trial within its `Assignment`."""
 
     metric: str
     is_higher_better: bool
-    reports: int
-    median: float | None = None
-    reduction_factor: int = 0
+    reports: int  # How many reports of the metric come before the first decision.
+    median: float | None = None  # For medianstop, the score that a trial must have reached by then.
+    reduction_factor: int = 0  # For ASHA, one trial in so many goes on. Its rungs are that many times apart.
 
     def score(self, text: str) -> float:
         return float(text) if self.is_higher_better else -float(text)

@@ -23,7 +23,7 @@ from kubeflow_adapter.cache.misses import Miss, NeedsCode, explained, outdated
 from kubeflow_adapter.cache.reuse import is_being_removed, secret_lacking_in, usable_outputs
 from kubeflow_adapter.errors import AdapterError, BadInput, Harmful, StoreUnavailable
 from kubeflow_adapter.lineage.steps import author_of
-from kubeflow_adapter.pipeline.plan import Node, Role
+from kubeflow_adapter.pipeline import Node, Role
 from kubeflow_adapter.pipeline.user_code import describe
 from kubeflow_adapter.processes.signals import StepDied, Stopped
 from kubeflow_adapter.results import SKIPPED, Step
@@ -37,9 +37,8 @@ from kubeflow_adapter.runtime.safety.deployed import note_deployed_files, why_un
 from kubeflow_adapter.runtime.step.attempt import Attempt, Result, close_abandoned, resumed
 from kubeflow_adapter.runtime.step.computation import Computation
 from kubeflow_adapter.runtime.step_process import StepFailed, log_error
-from kubeflow_adapter.store import names, notes
+from kubeflow_adapter.store import Artifacts, Execution, Parts, all_of, names, notes
 from kubeflow_adapter.store.attempts import mark_dead, note_producer
-from kubeflow_adapter.store.records import Artifacts, Execution, Parts, all_of
 from kubeflow_adapter.store.steps import computed_for, outputs_of
 
 _RESULTS_KEPT = 8

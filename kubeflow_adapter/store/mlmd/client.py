@@ -36,11 +36,8 @@ class Client(ml_metadata.MetadataStore):
             self.connection.call("GetContextType", probe, service.GetContextTypeResponse(), patient=patient)
 
     def _call(self, method_name: str, request: Message, response: Message, extra_options: Any = None) -> None:
-        if (
-            method_name.startswith("Put")
-            and self._hides_passwords
-            and _MAY_HAVE_PASSWORD.search(request.SerializeToString())
-        ):
+        hides = self._hides_passwords and method_name.startswith("Put")
+        if hides and _MAY_HAVE_PASSWORD.search(request.SerializeToString()):
             replace_text(request := copy.deepcopy(request), redaction.without_passwords)
         self.connection.call(method_name, request, response)
         if self.homes.has_moved:

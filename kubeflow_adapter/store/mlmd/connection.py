@@ -123,14 +123,8 @@ class Connection:
     def _may_pass(error: BaseException) -> bool:
         if isinstance(error, errors.InternalError | errors.UnknownError):
             return bool(_PASSING.search(_cause(error))) and not _CANNOT_WRITE.search(_cause(error))
-        return isinstance(
-            error,
-            RuntimeError
-            | errors.AbortedError
-            | errors.UnavailableError
-            | errors.DeadlineExceededError
-            | errors.CancelledError,
-        )
+        away = errors.UnavailableError | errors.DeadlineExceededError | errors.CancelledError
+        return isinstance(error, RuntimeError | errors.AbortedError | away)
 
     def _retrying(self, work: Callable[[], None], may_pass: Callable[[Any], bool], seconds: float) -> None:
         has_warned = False

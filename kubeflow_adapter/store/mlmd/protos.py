@@ -6,16 +6,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
-from kubeflow_adapter.store.records import (
-    ArtifactState,
-    Execution,
-    Packed,
-    Record,
-    RecordType,
-    State,
-    StoredArtifact,
-    Value,
-)
+from kubeflow_adapter.store import ArtifactState, Execution, Packed, Record, RecordType, State, StoredArtifact, Value
 
 Kind = TypeVar("Kind", bound=Record)
 

@@ -10,6 +10,15 @@ import ml_metadata
 from ml_metadata import errors
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
+from kubeflow_adapter.store import (
+    Artifacts,
+    Context,
+    Execution,
+    RecordType,
+    StoredArtifact,
+    StoredExperiment,
+    StoredTrial,
+)
 from kubeflow_adapter.store.homes import Homes
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.mlmd.client import Client
@@ -23,15 +32,6 @@ from kubeflow_adapter.store.mlmd.protos import (
     type_from,
 )
 from kubeflow_adapter.store.notes import Subject
-from kubeflow_adapter.store.records import (
-    Artifacts,
-    Context,
-    Execution,
-    RecordType,
-    StoredArtifact,
-    StoredExperiment,
-    StoredTrial,
-)
 from kubeflow_adapter.values import digest
 
 Item = TypeVar("Item")
@@ -53,17 +53,12 @@ class Conflict(Exception):
 
 @dataclass(frozen=True)
 class StoredEvent:
-    """An artifact's part in an execution.
-
-    Attributes:
-        side: A Resolver's outputs are only "handed on". It is empty for what is none of the three.
-        places: Each name of an input or an output that it has, with its index there.
-    """
+    """An artifact's part in an execution."""
 
     execution_id: int
     artifact_id: int
-    side: Side
-    places: Sequence[tuple[str, int]]
+    side: Side  # A Resolver's outputs are only "handed on". It is empty for what is none of the three.
+    places: Sequence[tuple[str, int]]  # Each name of an input or an output that it has, with its index there.
 
 
 def external_id(subject: Subject) -> str:

@@ -29,31 +29,21 @@ class ArtifactState(enum.IntEnum):
 
 @dataclass
 class StoredArtifact(Record):
-    """A file, a folder or a value that a step gave.
-
-    Attributes:
-        type: The name of its type.
-        content: The digest of its files, when it was published.
-        was_collected: Whether `gc` changed its state.
-        is_without_files: Whether its step wrote nothing at its URI. A KFP artifact may hold only metadata.
-        schema: With `display_name` and `metadata`, what a plain KFP task said of it.
-        value: That of a KFP task's output parameter.
-        manifest: For a step's private files, all that a file cannot say.
-    """
+    """A file, a folder or a value that a step gave."""
 
     uri: str = ""
-    type: str = ""
+    type: str = ""  # The name of its type.
     state: ArtifactState = ArtifactState.LIVE
 
-    content = text(_CONTENT)
-    was_collected = flag(_COLLECTED)
-    is_without_files = flag("kubeflow_adapter_without_files")
+    content = text(_CONTENT)  # The digest of its files, when it was published.
+    was_collected = flag(_COLLECTED)  # Whether `gc` changed its state.
+    is_without_files = flag("kubeflow_adapter_without_files")  # As for a KFP artifact that holds only metadata.
     pushed_to = text(PUSHED_DESTINATION)
-    schema = text(_SCHEMA)
+    schema = text(_SCHEMA)  # With `display_name` and `metadata`, what a plain KFP task said of it.
     display_name = text("display_name")
     metadata = as_mapping("kubeflow_adapter_metadata")
-    value = as_json("value")
-    manifest = as_mapping(_MANIFEST)
+    value = as_json("value")  # That of a KFP task's output parameter.
+    manifest = as_mapping(_MANIFEST)  # For a step's private files, all that a file cannot say.
 
     @property
     def has_files(self) -> bool:

@@ -24,16 +24,11 @@ Value = str | int | float | bool | dict[str, Any] | Packed | None
 
 @dataclass(frozen=True)
 class RecordType:
-    """The type of an artifact, an execution or a context.
-
-    Attributes:
-        properties: Those that it declares, each with ML Metadata's number for its type.
-        base_type: ML Metadata's number for the kind of thing or of work. 0 stands for none.
-    """
+    """The type of an artifact, an execution or a context."""
 
     name: str
-    properties: Mapping[str, int] = field(default_factory=dict)
-    base_type: int = 0
+    properties: Mapping[str, int] = field(default_factory=dict)  # Each with ML Metadata's number for its type.
+    base_type: int = 0  # ML Metadata's number for the kind of thing or of work. 0 stands for none.
     version: str = ""
     id: int = 0
 

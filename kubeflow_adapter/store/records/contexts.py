@@ -28,31 +28,17 @@ class _OfSweep(Context):
 
 @dataclass
 class StoredExperiment(_OfSweep):
-    """One instance of an experiment.
-
-    Attributes:
-        digest: Of its objective and its search space.
-        round_number: How many times it has been continued.
-    """
+    """One instance of an experiment."""
 
     namespace = text("namespace")
     instance = text("instance")
-    digest = text("digest")
-    round_number = Stored[int]("round", lambda written: int(written or 0), str)
+    digest = text("digest")  # Of its objective and its search space.
+    round_number = Stored[int]("round", lambda written: int(written or 0), str)  # How many times it has been continued.
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A trial's steps, summed up, so that listing trials reads no execution. Its first fields are those of `Trial`.
-
-    Attributes:
-        lacked_objective: Whether all of its steps succeeded, and none of them reported the objective.
-        cut_off: Whether the store, the disk or the sweep's time ran out, which says nothing about its parameters.
-        refused: Why it was found to be harmful, or its score not its own.
-        told_to_end: Whether its pod was deleted or evicted.
-        seconds: What each step took to compute. Under "" is the rest of the trial's time.
-        stored: The steps that succeeded.
-    """
+    """A trial's steps, summed up, so that listing trials reads no execution. Its first fields are those of `Trial`."""
 
     model: str | None = None
     error: str | None = None
@@ -63,41 +49,31 @@ class Outcome:
     reused: int = 0
     saved_seconds: float = 0
     ended: float | None = None
-    lacked_objective: bool = False
-    cut_off: bool = False
-    refused: str = ""
-    told_to_end: bool = False
-    seconds: Mapping[str, float] = field(default_factory=dict)
-    stored: Sequence[str] = ()
+    lacked_objective: bool = False  # Whether all of its steps succeeded, and none of them reported the objective.
+    cut_off: bool = False  # The store, the disk or the sweep's time ran out, which says nothing of its parameters.
+    refused: str = ""  # Why it was found to be harmful, or its score not its own.
+    told_to_end: bool = False  # Whether its pod was deleted or evicted.
+    seconds: Mapping[str, float] = field(default_factory=dict)  # By step. Under "" is the rest of the trial's time.
+    stored: Sequence[str] = ()  # The steps that succeeded.
 
 
 @dataclass
 class StoredTrial(_OfSweep):
-    """One trial.
+    """One trial."""
 
-    Attributes:
-        experiment: The external id of its experiment.
-        parameters: Each value as exact text.
-        text_parameters: Those that are text, even if they look like numbers.
-        metrics: As for an execution. They are empty, and `outcome` is None, until it ends.
-        promoted_by: The id of the run that last promoted it, or rolled back to it.
-        earlier_code: If its code has been replaced, the round in which that was. Format 1 has "true".
-        is_gone: Whether `gc` has removed its files.
-    """
-
-    experiment = text("experiment")
-    parameters = as_mapping("parameters")
-    text_parameters = as_json("text_parameters")
+    experiment = text("experiment")  # The external id of its experiment.
+    parameters = as_mapping("parameters")  # Each value as exact text.
+    text_parameters = as_json("text_parameters")  # Those that are text, even if they look like numbers.
     state = text("state")
-    metrics = as_mapping("metrics")
+    metrics = as_mapping("metrics")  # As for an execution. They are empty, and `outcome` is None, until it ends.
     outcome = Stored[Outcome | None](
         "outcome",
         lambda written: from_fields(Outcome, json.loads(written)) if written else None,
         lambda outcome: fields_of(outcome) if outcome else "",
     )
-    promoted_by = text("promoted")
-    earlier_code = text("earlier_code")
-    is_gone = flag("gone")
+    promoted_by = text("promoted")  # The id of the run that last promoted it, or rolled back to it.
+    earlier_code = text("earlier_code")  # The round in which its code was replaced, if any. Format 1 has "true".
+    is_gone = flag("gone")  # Whether `gc` has removed its files.
 
     @property
     def promoted_at(self) -> float:

@@ -73,33 +73,19 @@ class StepRecord:
 
 @dataclass(frozen=True)
 class Dependencies:
-    """What a step was seen to depend on. Files are named relative to the pipeline's folder, if they lie within it.
+    """What a step was seen to depend on. Files are named relative to the pipeline's folder, if they lie within it."""
 
-    Attributes:
-        folder: Where the pipeline's folder was. It is empty if nothing was recorded, as under stock TFX.
-        record: The files, paths, listings and variables that the step read or left, each with its digest.
-        names: What it took from the user's modules, beyond what its key has, as pairs of a file and a name.
-        functions: The same for the functions that it called.
-        code: The digests of all that those names and functions reach.
-        other_steps: What importing other steps' modules had done to libraries in its process.
-        loading: What went into loading, so that a compiled task can check `code` without importing anything.
-        arguments: A digest of the arguments of the pipeline's function, for the same purpose.
-        watcher: SYSTEM_CALLS or COARSE. Format 1 has none, and saw less than either.
-        libraries: The versions of those that it used, and of all that they require.
-        bound_to: The ids of the inputs that its outputs name. Others with the same content will not do.
-    """
-
-    folder: str = ""
-    record: Parts = field(default_factory=dict)
-    names: Sequence[Sequence[str]] = ()
-    functions: Sequence[Sequence[str]] = ()
-    code: Mapping[str, str] = field(default_factory=dict)
-    other_steps: Mapping[str, str] = field(default_factory=dict)
-    loading: Parts = field(default_factory=dict)
-    arguments: str = ""
-    watcher: str = ""
-    libraries: Mapping[str, str] = field(default_factory=dict)
-    bound_to: Sequence[int] = ()
+    folder: str = ""  # Where the pipeline's folder was. It is empty if nothing was recorded, as under stock TFX.
+    record: Parts = field(default_factory=dict)  # Digests of what it read or left: files, listings, variables.
+    names: Sequence[Sequence[str]] = ()  # Each file and name that it took from the user's modules, beyond its key.
+    functions: Sequence[Sequence[str]] = ()  # The same for the functions that it called.
+    code: Mapping[str, str] = field(default_factory=dict)  # The digests of all that those names and functions reach.
+    other_steps: Mapping[str, str] = field(default_factory=dict)  # What their imports did to libraries in its process.
+    loading: Parts = field(default_factory=dict)  # What went into it, so a compiled task can check `code` unloaded.
+    arguments: str = ""  # A digest of the arguments of the pipeline's function, for the same purpose.
+    watcher: str = ""  # SYSTEM_CALLS or COARSE. Format 1 has none, and saw less than either.
+    libraries: Mapping[str, str] = field(default_factory=dict)  # Versions of those used, and of all they require.
+    bound_to: Sequence[int] = ()  # Ids of the inputs that its outputs name. Others with the same content will not do.
 
     def files_read(self) -> Mapping[str, str]:
         return self.record.get("file", {})
@@ -111,23 +97,16 @@ def _step_record(fields: dict[str, Any]) -> StepRecord:
 
 @dataclass
 class Execution(Record):
-    """One attempt at a step.
-
-    Attributes:
-        record: It is empty unless the execution `is_ours`. `Store.record_of` can tell something of any.
-        metrics: Each name's values as exact text, oldest first.
-        files: What each output held when it was published.
-        handed_files: The digest of each file outside the root that an output names.
-    """
+    """One attempt at a step."""
 
     state: State = State.UNKNOWN
 
-    record = as_fields("kubeflow_adapter_step", _step_record)
+    record = as_fields("kubeflow_adapter_step", _step_record)  # Empty unless it `is_ours`. See `Store.record_of`.
     key = text("kubeflow_adapter_key")
     key_parts = as_mapping("kubeflow_adapter_key_parts")
-    metrics = as_mapping("kubeflow_adapter_metrics")
-    files = as_mapping("kubeflow_adapter_files")
-    handed_files = as_mapping("kubeflow_adapter_handed_files")
+    metrics = as_mapping("kubeflow_adapter_metrics")  # Each name's values as exact text, oldest first.
+    files = as_mapping("kubeflow_adapter_files")  # What each output held when it was published.
+    handed_files = as_mapping("kubeflow_adapter_handed_files")  # Digests of what its outputs name outside the root.
     hyperparameters = as_mapping("hyperparameters")
     dependencies = Stored(
         DEPENDENCIES,

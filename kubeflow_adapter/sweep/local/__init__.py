@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kubeflow_adapter import frontends
-from kubeflow_adapter.experiment import rules, spec
+from kubeflow_adapter.experiment import spec
 from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.setup import Setup
@@ -92,6 +92,4 @@ def _read(
     given = document.get("spec")
     if isinstance(given, dict) and "trialTemplate" in given:
         document["spec"] = given | {"trialTemplate": {"retain": True}}  # Ignored here, so never at fault.
-    return rules.checked(document, source, samplers.runs_here, *[samplers.has_an_end] * (not has_time_limit)).within(
-        namespace
-    )
+    return samplers.checked(document, source, has_time_limit).within(namespace)

@@ -24,13 +24,12 @@ from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.preflight import check_places
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.runtime.schedule import run_plan
+from kubeflow_adapter.store import Parts
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.records import Parts
 from kubeflow_adapter.sweep import endings, preview, trial
 from kubeflow_adapter.sweep.preview import format_1
-from kubeflow_adapter.sweep.preview.reloading import Variation
-from kubeflow_adapter.sweep.preview.snapshot import Snapshot
+from kubeflow_adapter.sweep.preview.reloading import Snapshot, Variation
 from kubeflow_adapter.sweep.starter import Activity, TrialExited
 
 _READ_ON_IMPORT = ("TF_", "KERAS_", "CUDA_", "XLA_", "OMP_", "MKL_", "OPENBLAS_")

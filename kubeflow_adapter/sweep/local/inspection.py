@@ -20,8 +20,7 @@ from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.sweep import loop, preview
 from kubeflow_adapter.sweep.local import children
 from kubeflow_adapter.sweep.local.children import Inspection
-from kubeflow_adapter.sweep.preview.reloading import Variation, variation_of
-from kubeflow_adapter.sweep.preview.snapshot import Snapshot, snapshot_at
+from kubeflow_adapter.sweep.preview.reloading import Snapshot, Variation, snapshot_at, variation_of
 
 _FOR_KFP = ("kfp.dsl.executor", "kubeflow_adapter.frontends.kfp.front_end", children.__name__)
 _FOR_TFX = (
@@ -34,14 +33,10 @@ _FOR_TFX = (
 
 @dataclass(frozen=True)
 class Ready:
-    """A pipeline that has been looked over, with the server that will fork its trials.
-
-    Attributes:
-        setup: What each trial is to load.
-    """
+    """A pipeline that has been looked over, with the server that will fork its trials."""
 
     server: ForkServer
-    setup: Setup
+    setup: Setup  # What each trial is to load.
     inspection: Inspection
     pins: Mapping[str, Any]
 
@@ -56,11 +51,7 @@ class Ready:
 def inspected(
     setup: Setup, experiment: Experiment, dry_run: bool, earlier_pins: Callable[[Location], Mapping[str, Any]]
 ) -> Iterator[Ready]:
-    """Give a `Ready` pipeline for the length of a block.
-
-    Args:
-        earlier_pins: Gives the pins of the sweep that is being resumed, once its store is known.
-    """
+    """Give a `Ready` pipeline for a block. `earlier_pins` gives those of a resumed sweep, once its store is known."""
     setup = preview.for_experiment(setup, experiment)
     if setup.store and setup.store.is_server and not dry_run:
         Store.open(setup.store)  # A wrong address is refused now, and not after TensorFlow has loaded.

@@ -12,9 +12,8 @@ from kubeflow_adapter.errors import BadInput, NotFound
 from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import StoredExperiment, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import StoredExperiment
 from kubeflow_adapter.sweep import samplers
 from kubeflow_adapter.sweep.local import resuming
 from kubeflow_adapter.sweep.local.inspection import Ready, inspected

@@ -9,7 +9,7 @@ from typing import Any
 from kubeflow_adapter import redaction, results
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.watching import record
-from kubeflow_adapter.code_digest.sources import Sources
+from kubeflow_adapter.code_digest import Sources
 from kubeflow_adapter.errors import AdapterError, BadInput, listing
 from kubeflow_adapter.experiment import space
 from kubeflow_adapter.experiment.objective import Assignment
@@ -18,11 +18,10 @@ from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.results import Change
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import Parts, StoredExperiment, StoredTrial, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.records import Parts, StoredExperiment, StoredTrial
 from kubeflow_adapter.store.trials import ensure_experiment
 from kubeflow_adapter.sweep.local.children import Inspection
 from kubeflow_adapter.sweep.local.inspection import Ready
@@ -52,17 +51,13 @@ def pins_to_resume(experiment: Experiment, restart: bool, location: Location) ->
 
 @dataclass
 class Opened:
-    """The experiment to begin or to go on with.
-
-    Attributes:
-        began_with: Its starting point, as it is stored.
-    """
+    """The experiment to begin or to go on with."""
 
     store: Store
     experiment: Experiment
     ready: Ready
     context: StoredExperiment
-    began_with: Mapping[str, Any]
+    began_with: Mapping[str, Any]  # Its starting point, as it is stored.
 
     @classmethod
     def open(cls, store: Store, experiment: Experiment, ready: Ready, restart: bool) -> "Opened":
@@ -116,21 +111,14 @@ class Opened:
         """Only its best values are taken. Its scores may be of other data or another objective."""
         sweep, contexts = trials.read_sweep(self.store, earlier), self.store.trials_of(earlier)
         values = {context.given_name: context.parameters for context in contexts}
-        scored = (
-            t
-            for t in sweep.ranked()
-            if t.state == results.SUCCEEDED and results.score_of(t, sweep.objective) is not None
-        )
-        best = [values[trial.name] for trial in scored][:_MOST_LEARNT]
-        asker = Asker(self.experiment.spec.parameters)
+        succeeded = (trial for trial in sweep.ranked() if trial.state == results.SUCCEEDED)
+        best = [values[t.name] for t in succeeded if results.score_of(t, sweep.objective) is not None][:_MOST_LEARNT]
+        asker = Asker(parameters := self.experiment.spec.parameters)
         points = [asker.completed(self.began_with["seed"] + n, own) for n, own in enumerate(best)]
-        parameters = self.experiment.spec.parameters
-        if unfit := [
-            p.name for p in parameters if p.name in points[0] and space.fitted(p, best[0].get(p.name, "")) is None
-        ]:
-            watcher.warn(
-                f"the best trial of {sweep.experiment} has no value that fits {listing(unfit)}, so one is drawn"
-            )
+        unfit = [p.name for p in parameters if p.name in points[0] and space.fitted(p, best[0].get(p.name, "")) is None]
+        if unfit:
+            lack = f"the best trial of {sweep.experiment} has no value that fits {listing(unfit)}"
+            watcher.warn(f"{lack}, so one is drawn")
         self.store.revise_note(notes.tried_first(self.context.id), {"from": earlier.id, "values": points})
 
     def reopen_failed(self) -> None:
@@ -176,10 +164,8 @@ class Opened:
             return [*changed, Change("code", "of the old parameters", "", None)]
 
     def _check_comparable(self, changed: Sequence[Change], verb: str) -> None:
-        name, ranking = (
-            self.experiment.metadata.name,
-            ("metric", "type", f"strategy of {self.experiment.objective.metric}"),
-        )
+        name = self.experiment.metadata.name
+        ranking = ("metric", "type", f"strategy of {self.experiment.objective.metric}")
         if other := [c for c in changed if c.part == "data" or (c.part == "objective" and c.name in ranking)]:
             raise BadInput(
                 f"Cannot {verb} {name}, because new trials would not compare with its old ones: "
@@ -216,10 +202,5 @@ def _of_needed_steps(then: Parts, inspection: Inspection) -> Parts:
 
 def _starting_point(experiment: Experiment, ready: Ready, seed: int) -> dict[str, Any]:
     parts = {**experiment.question(), **ready.inspection.starting_point}
-    return {
-        "parts": parts,
-        "seed": seed,
-        "digests": _DIGESTS_VERSION,
-        "pins": ready.pins,
-        "experiment": experiment.document(),
-    }
+    document = experiment.document()
+    return {"parts": parts, "seed": seed, "digests": _DIGESTS_VERSION, "pins": ready.pins, "experiment": document}

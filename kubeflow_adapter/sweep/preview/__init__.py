@@ -10,8 +10,8 @@ from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.experiment.space import Values, examples_of, is_continuous, sample
 from kubeflow_adapter.experiment.spec import Experiment, Parameter
 from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.pipeline import Plan
 from kubeflow_adapter.pipeline.binding import Binding
-from kubeflow_adapter.pipeline.plan import Plan
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import users_code
 from kubeflow_adapter.results import Answer
@@ -20,8 +20,8 @@ from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.rules import TRIAL
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.safety import publishing
+from kubeflow_adapter.store import Parts
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Parts
 from kubeflow_adapter.sweep.preview import format_1
 from kubeflow_adapter.sweep.preview.objective_check import check_givers, check_objective, check_reach
 from kubeflow_adapter.sweep.preview.reloading import Variation
@@ -36,6 +36,12 @@ class Bound(Answer):
     is_argument: bool = False  # Of the pipeline's factory.
     kind_of_input: str = "RuntimeParameter"  # What its own system calls an input of the whole pipeline.
 
+    def lines(self) -> Iterator[str]:
+        target = self.target if self.target != self.name or "." in self.name else self.kind_of_input
+        target = f"the argument {self.target}" if self.is_argument else target
+        kind = "as written" if self.type == "any" else self.type
+        yield f"{self.name} -> {target} ({kind}), in {', '.join(self.nodes)}"
+
 
 @dataclass(frozen=True)
 class Preview(Answer):
@@ -49,6 +55,20 @@ class Preview(Answer):
     ignored: Sequence[str] = ()
     warnings: Sequence[str] = ()
 
+    def lines(self) -> Iterator[str]:
+        sections = {
+            "Parameters": [line for parameter in self.parameters for line in parameter.lines()],
+            "Shared by all trials": self.shared,
+            "Run for each trial": [
+                f"{node}: once for each {' and '.join(names)}" if names else f"{node}: every time"
+                for node, names in self.per_trial.items()
+            ],
+            "Waiting for promote": [f"{node}: {reason}" for node, reason in self.on_promote.items()],
+            "Ignored here": self.ignored,
+        }
+        for heading, lines in sections.items():
+            yield from [heading, *(f"  {line}" for line in lines or ["nothing"])]
+
 
 def for_experiment(setup: Setup, experiment: Experiment) -> Setup:
     searched = {parameter.name: parameter.feasible_space.values for parameter in experiment.spec.parameters}
@@ -60,11 +80,7 @@ def for_experiment(setup: Setup, experiment: Experiment) -> Setup:
 
 
 def preview(loaded: LoadedPipeline, experiment: Experiment, variation: Variation) -> Preview:
-    """Refuses a sweep whose trials could not run, could share nothing, or would all be the same.
-
-    Args:
-        loaded: The pipeline, loaded with the values of `sample`.
-    """
+    """Refuses trials that could not run, share nothing, or are all alike. `loaded` has the values of `sample`."""
     setup, searched = loaded.setup, {parameter.name: parameter for parameter in experiment.spec.parameters}
     prepared = loaded.prepare(TRIAL)
     plan, left_out = prepared.plan, prepared.left_out
@@ -100,11 +116,7 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, variation: Variation
         shared=[node for node in running if not varying[node] and node not in unshared],
         per_trial={n: [] if n in unshared else varying[n] for n in running if varying[n] or n in unshared},
         on_promote={node.id: left_out[node.id] for node in plan.nodes if node.id in left_out},
-        warnings=[
-            *variation.warnings,
-            *doubts,
-            *check_reach(plan, experiment.objective.metric, reach),
-        ],
+        warnings=[*variation.warnings, *doubts, *check_reach(plan, experiment.objective.metric, reach)],
     )
 
 

@@ -9,20 +9,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kubeflow_adapter.cache import data, key
-from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.code_digest.code import LIBRARY
-from kubeflow_adapter.code_digest.syntax import Syntax
+from kubeflow_adapter.code_digest import LIBRARY, Syntax, libraries
 from kubeflow_adapter.code_digest.walk import Walk
-from kubeflow_adapter.files import exists, file_system_for, matching
-from kubeflow_adapter.files.system import NoFileSystem
+from kubeflow_adapter.files import NoFileSystem, exists, file_system_for, matching
 from kubeflow_adapter.lineage import trials
-from kubeflow_adapter.pipeline.plan import Node
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.results import Change
 from kubeflow_adapter.runtime.inputs import sources_of
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import notes
+from kubeflow_adapter.store import Parts, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Parts
 from kubeflow_adapter.values import digest
 
 _MAX_LISTED = 500

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 from kubeflow_adapter.errors import BadInput, did_you_mean, listing
-from kubeflow_adapter.pipeline import scoring
-from kubeflow_adapter.pipeline.plan import Plan, Role
+from kubeflow_adapter.pipeline import Plan, Role, scoring
 from kubeflow_adapter.pipeline.scoring import Gives
 from kubeflow_adapter.runtime.front_end import FrontEnd
 
@@ -44,11 +43,7 @@ def check_objective(front_end: FrontEnd, plan: Plan, metric: str) -> list[str]:
 
 
 def check_reach(plan: Plan, metric: str, reach: Mapping[str, set[str]]) -> list[str]:
-    """A warning for each parameter that cannot change the objective, though it may change another metric.
-
-    Args:
-        reach: For each parameter, the steps whose results it can change.
-    """
+    """A warning for each parameter whose `reach` has no step that gives the objective. It may change another metric."""
     givers = plan.givers[metric]
     return [
         f"{name} cannot change {metric}, since nothing that it reaches leads to {listing(givers)}"

@@ -5,42 +5,84 @@ That is what differs by itself, such as a name with the time in it, and which st
 
 import dataclasses
 import datetime
+import os
 import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kubeflow_adapter import frontends
+from kubeflow_adapter.cache import key
+from kubeflow_adapter.cache.key_parts import parameters_of
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.experiment.space import Values, examples_of, only_active, sample
 from kubeflow_adapter.experiment.spec import Experiment
+from kubeflow_adapter.pipeline.binding import tunables
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import Change
-from kubeflow_adapter.sweep.preview.snapshot import Snapshot
-
-Look = Callable[[Setup, Values], Snapshot]
-"""Loads the pipeline once more."""
+from kubeflow_adapter.runtime.loaded import LoadedPipeline
+from kubeflow_adapter.runtime.rules import TRIAL
+from kubeflow_adapter.store import Parts
 
 NAME, ROOT = "the pipeline's name", "the pipeline's root"
 
 _MOST_VARIANTS = 10  # Of one argument.
+_READS_CLOCK = re.compile(rb"\b(now|utcnow|today|time|time_ns|strftime|localtime|gmtime)\(")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One load of a pipeline."""
+
+    name: str
+    root: str
+    values: Mapping[str, Any]  # The plain values that the pipeline gives the steps that trials run, by path.
+    steps: Mapping[str, Parts]  # For each of those steps, what its key can tell without its inputs and its data.
+    arguments: frozenset[str]  # The parameters that went to the pipeline's factory.
+    paths: frozenset[str]  # Those of `values` that named a file or a folder which was there.
+    files: Mapping[str, bytes]
+    reads_clock: bool  # Whether the user's source seems to ask for the time.
+    taken_at: float
+
+    @classmethod
+    def of(cls, loaded: LoadedPipeline) -> "Snapshot":
+        prepared, files = loaded.prepare(TRIAL), loaded.front_end.sources.files
+        plan, running = prepared.plan, {node.id for node in prepared.running}
+        values = {found.target: found.default for found in tunables(loaded.plan) if running.intersection(found.nodes)}
+        steps = {
+            node.id: {
+                "parameters": dict(parameters_of(plan, node)),
+                "code": node.code.entries,
+                "inputs": {name: " and ".join(given.producers) for name, given in node.inputs.items()},
+                "outputs": {name: output.signature for name, output in node.outputs.items()},
+            }
+            for node in prepared.running
+        }
+        arguments = frozenset(binding.name for binding in loaded.argument_bindings)
+        paths = frozenset(path for path, value in values.items() if isinstance(value, str) and os.path.exists(value))
+        reads_clock = any(map(_READS_CLOCK.search, files.values()))
+        return cls(plan.name, plan.root, values, steps, arguments, paths, dict(files), reads_clock, time.time())
+
+    def changes_in(self, other: "Snapshot") -> dict[str, list[Change]]:
+        """By step. It has the steps that only one of the two has, too."""
+        nodes = {**self.steps, **other.steps}
+        found = {node: key.changes(self.steps.get(node, {}), other.steps.get(node, {})) for node in nodes}
+        return {node: changes for node, changes in found.items() if changes}
+
+
+Look = Callable[[Setup, Values], Snapshot]
+"""Loads the pipeline once more."""
 
 
 @dataclass(frozen=True)
 class Variation:
-    """How a pipeline differs from one load to the next.
+    """How a pipeline differs from one load to the next."""
 
-    Attributes:
-        pins: For each value that differs at each load, the one that all trials get. Its keys are NAME, ROOT and paths.
-        unsteady: What still differs then, by step.
-        reach: For each searched argument of the factory, the steps that it was seen to change.
-        variants: The loads that showed that, each under a label such as "kind=tree".
-    """
-
-    pins: Mapping[str, Any] = field(default_factory=dict)
-    unsteady: Mapping[str, Sequence[Change]] = field(default_factory=dict)
-    reach: Mapping[str, Collection[str]] = field(default_factory=dict)
-    variants: Mapping[str, Snapshot] = field(default_factory=dict)
+    pins: Mapping[str, Any] = field(default_factory=dict)  # What all trials get for NAME, ROOT or a path that differs.
+    unsteady: Mapping[str, Sequence[Change]] = field(default_factory=dict)  # What still differs then, by step.
+    reach: Mapping[str, Collection[str]] = field(default_factory=dict)  # The steps that each searched argument changes.
+    variants: Mapping[str, Snapshot] = field(default_factory=dict)  # The loads that showed that, as by "kind=tree".
 
     def pinned(self, setup: Setup) -> Setup:
         paths = {path: value for path, value in self.pins.items() if path not in (NAME, ROOT)}
@@ -113,3 +155,8 @@ def _is_dated(value: object, written: str) -> bool:
 
 def _names(changes: Sequence[Change]) -> set[tuple[str, str]]:
     return {(change.part, change.name) for change in changes}
+
+
+def snapshot_at(setup: Setup, values: Values) -> Snapshot:
+    with frontends.load(setup, searched=values) as loaded:
+        return Snapshot.of(loaded)

@@ -8,41 +8,29 @@ from typing import Any
 from kubeflow_adapter.cluster.carried import Carried
 from kubeflow_adapter.cluster.workloads import KubeObject
 
-RUN_HERE, RUN_ON_KFP, PROMOTE = "job", "kfp", "promote"
+RUN_ON_KFP, PROMOTE = "kfp", "promote"
 
 
 @dataclass(frozen=True)
 class Instructions(Carried):
-    """The work of one Job.
-
-    Attributes:
-        do: RUN_HERE and RUN_ON_KFP are the two kinds of trial. The third choice is PROMOTE.
-        setup: The `Setup`, as its `record` gives it.
-        store: The store's URL, as pods reach it.
-        env: The names of the pod's variables that came from `--env`.
-        pod: With `primary` and `dropped`, the `PodSettings` that a trial stores for `promote --image`.
-        cluster: The fields of the `Cluster` that a trial of the kind kfp compiles its run with.
-        experiment: With `trial`, what a promotion is to promote.
-        is_chosen: Whether the user named that trial.
-        mounts: Where the promotion's pod has volumes.
-    """
+    """The work of one Job."""
 
     VARIABLE = "KUBEFLOW_ADAPTER_JOB"
 
-    do: str
-    setup: Mapping[str, Any]
-    store: str
-    env: Sequence[str] = ()
-    pod: KubeObject = field(default_factory=dict)
+    do: str  # PROMOTE, or the kind of trial: "job" or RUN_ON_KFP.
+    setup: Mapping[str, Any]  # The `Setup`, as its `record` gives it.
+    store: str  # The store's URL, as pods reach it.
+    env: Sequence[str] = ()  # The names of the pod's variables that came from `--env`.
+    pod: KubeObject = field(default_factory=dict)  # With `primary` and `dropped`, the trial's `PodSettings`.
     primary: str = ""
     dropped: Sequence[str] = ()
-    cluster: Mapping[str, Any] = field(default_factory=dict)
+    cluster: Mapping[str, Any] = field(default_factory=dict)  # The `Cluster` that a kfp trial compiles its run with.
     kfp_service_account: str | None = None
-    experiment: str = ""
+    experiment: str = ""  # With `trial`, what a promotion is to promote.
     trial: str | None = None
-    is_chosen: bool = True
+    is_chosen: bool = True  # Whether the user named that trial.
     anyway: bool = False
-    mounts: Sequence[str] | None = None
+    mounts: Sequence[str] | None = None  # Where the promotion's pod has volumes.
 
     def fields(self) -> dict[str, Any]:
         """A trial's are as in format 1, since Katib refuses an update that changes a trial's template."""

@@ -23,11 +23,7 @@ from kubeflow_adapter.tfx_on_kfp import payload
 
 
 class KfpTrial:
-    """Runs one trial as one KFP run.
-
-    Args:
-        service_account: For the run's tasks, if they are in the trial's namespace. By default, KFP's own.
-    """
+    """Runs one trial as one KFP run. Tasks in the trial's namespace get the `service_account`, or else KFP's own."""
 
     def __init__(self, run: Run, cluster: Cluster, collector: Collector, service_account: str | None):
         self._run, self._cluster, self._collector = run, cluster, collector

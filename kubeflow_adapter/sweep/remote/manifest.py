@@ -16,18 +16,15 @@ from kubeflow_adapter.experiment import extensions, rules, spec
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.experiment.space import sample
 from kubeflow_adapter.experiment.spec import Experiment, Fault
-from kubeflow_adapter.files import documents
-from kubeflow_adapter.files.paths import is_within
+from kubeflow_adapter.files import documents, is_within
 from kubeflow_adapter.katib import admission, algorithms, collectors, manifests, sidecar
-from kubeflow_adapter.pipeline import env
-from kubeflow_adapter.pipeline.plan import Plan
+from kubeflow_adapter.pipeline import Plan, env
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.store import instances
 from kubeflow_adapter.sweep import samplers
 from kubeflow_adapter.sweep.options import SweepOptions
 from kubeflow_adapter.sweep.preview import Preview, for_experiment, preview
-from kubeflow_adapter.sweep.preview.reloading import Variation, variation_of
-from kubeflow_adapter.sweep.preview.snapshot import snapshot_at
+from kubeflow_adapter.sweep.preview.reloading import Variation, snapshot_at, variation_of
 from kubeflow_adapter.sweep.remote import plain_kfp, plain_kfp_checks
 from kubeflow_adapter.sweep.remote.instructions import Instructions
 from kubeflow_adapter.sweep.remote.scheduler.loop_config import LoopConfig, loop_job
@@ -144,10 +141,8 @@ def manifest_for(
 def _with_own_loop(
     setup: Setup, document: dict[str, Any], source: str, cluster: Cluster, namespace: str | None, options: SweepOptions
 ) -> Manifest:
-    given, faults = rules.examined(document, samplers.runs_here, *[samplers.has_an_end] * (not options.time_limit))
-    rules.refuse(faults, source)
-    given = given.within(namespace)
-    job, primary, warnings = _trial_job(given, cluster, faults, source)
+    given = samplers.checked(document, source, bool(options.time_limit)).within(namespace)
+    job, primary, warnings = _trial_job(given, cluster, [], source)
     job["spec"].pop("ttlSecondsAfterFinished", None)  # The loop must see how each Job ended, and removes it then.
     job, instructions, shown = _for_pipeline(job, primary, setup, given, cluster, warnings)
     variables = instructions.environment()

@@ -9,7 +9,7 @@ from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import listing
-from kubeflow_adapter.files.paths import scheme_of
+from kubeflow_adapter.files import scheme_of
 from kubeflow_adapter.katib import manifests
 
 TASKS_AT_ONCE = 8  # In one trial. Each is a process of the Job that only waits for KFP.

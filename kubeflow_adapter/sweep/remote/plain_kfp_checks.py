@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.experiment.spec import Experiment
-from kubeflow_adapter.files import is_staged
-from kubeflow_adapter.files.paths import scheme_of
+from kubeflow_adapter.files import is_staged, scheme_of
 from kubeflow_adapter.frontends.kfp import backend_key, backend_spec
 from kubeflow_adapter.frontends.kfp.nodes import URI, takes_artifacts, task_of
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.pipeline import Node, Plan, Role
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.rules import TRIAL
 

@@ -39,15 +39,9 @@ def run_pod(observer: Observer, collector: Collector) -> RunResult:
     """
     instructions, identity = Instructions.from_environment(), Identity.from_environment()
     if instructions.do == PROMOTE:
-        setup = setup_of(instructions)
-        return promotion.promote_trial(
-            setup,
-            instructions.experiment,
-            instructions.trial,
-            identity.namespace,
-            observer,
-            Terms(instructions.is_chosen, instructions.anyway, instructions.mounts),
-        )
+        setup, terms = setup_of(instructions), Terms(instructions.is_chosen, instructions.anyway, instructions.mounts)
+        experiment, chosen = instructions.experiment, instructions.trial
+        return promotion.promote_trial(setup, experiment, chosen, identity.namespace, observer, terms)
     if not identity.trial_name:
         raise BadInput("This Job is a trial, and has no KATIB_TRIAL_NAME. Create its Experiment, and not the Job.")
 

@@ -3,7 +3,7 @@
 To add an algorithm, write a class that keeps the contract of `Sampler`, and give it a line in `ALGORITHMS`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -104,6 +104,11 @@ ALGORITHMS = {
 
 def sampler_for(experiment: Experiment, seed: int, reach: Reach = MappingProxyType({})) -> Sampler:
     return ALGORITHMS[experiment.spec.algorithm.algorithm_name].sampler(experiment, seed, reach)
+
+
+def checked(document: Mapping[str, Any], source: str, has_time_limit: bool) -> Experiment:
+    """An Experiment for our own loop. One that has faults is refused."""
+    return rules.checked(document, source, runs_here, *([] if has_time_limit else [has_an_end]))
 
 
 def runs_here(experiment: Experiment) -> Iterator[Fault]:

@@ -105,10 +105,8 @@ class Asker:
             return text
         if _is_normal(parameter):
             return _to_quantile(parameter, float(text))
-        known, number = (
-            self._distributions[parameter.name],
-            int(text) if parameter.parameter_type == "int" else float(text),
-        )
+        known = self._distributions[parameter.name]
+        number = int(text) if parameter.parameter_type == "int" else float(text)
         if known.step and not known.log:  # A trial from before `--continue` may lie between two of today's steps.
             number = known.low + round((number - known.low) / known.step) * known.step
         return min(max(number, known.low), known.high)

@@ -35,16 +35,11 @@ Part = frozenset[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Stage:
-    """The parameters that reach the same steps.
-
-    Attributes:
-        cost: The seconds that a trial takes if it changes these parameters.
-        reused: The steps that such a trial does not have to compute.
-    """
+    """The parameters that reach the same steps."""
 
     names: frozenset[str]
-    cost: float
-    reused: frozenset[str]
+    cost: float  # The seconds that a trial takes if it changes these parameters.
+    reused: frozenset[str]  # The steps that such a trial does not have to compute.
 
     def part_of(self, values: Values) -> Part:
         return frozenset(item for item in values.items() if item[0] in self.names)

@@ -13,24 +13,15 @@ _BEST_KEPT, _LATEST_KEPT = 50, 150
 
 @dataclass(frozen=True)
 class Tried:
-    """One trial, as a sampler sees it.
+    """One trial, as a sampler sees it."""
 
-    Attributes:
-        values: It is empty for a trial that lies outside the search space, since that was changed.
-        score: Higher is better. None while it runs, or if it gave no number.
-        violation: How far it is from meeting the constraints. It is 0 if it meets them.
-        stopped_at: For a trial that was stopped early, how often it had reported, and its last score there.
-        seconds: What each of its steps took to compute, whoever did so. The key "" has the rest of its time.
-        stored: The steps whose results later trials can reuse.
-    """
-
-    values: Values
-    score: float | None = None
+    values: Values  # It is empty for a trial that lies outside the search space, since that was changed.
+    score: float | None = None  # Higher is better. None while it runs, or if it gave no number.
     running: bool = False
-    violation: float = 0
-    stopped_at: tuple[int, float] | None = None
-    seconds: Mapping[str, float] = field(default_factory=dict)
-    stored: Collection[str] = ()
+    violation: float = 0  # How far it is from meeting the constraints. It is 0 if it meets them.
+    stopped_at: tuple[int, float] | None = None  # If it was stopped early, how often it had reported, and its score.
+    seconds: Mapping[str, float] = field(default_factory=dict)  # By step, whoever computed it. Under "" is the rest.
+    stored: Collection[str] = ()  # The steps whose results later trials can reuse.
 
     @property
     def standing(self) -> tuple[float, ...] | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from kubeflow_adapter import frontends
 from kubeflow_adapter.errors import BadInput, listing, suggest
-from kubeflow_adapter.files.text import write_text
+from kubeflow_adapter.files import write_text
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.sweep.scaffold import image
 from kubeflow_adapter.sweep.scaffold.first_experiment import first_experiment

@@ -12,15 +12,14 @@ from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.experiment.rules import MAX_NAME
 from kubeflow_adapter.experiment.spec import API_VERSION
 from kubeflow_adapter.files import documents
-from kubeflow_adapter.pipeline import scoring
+from kubeflow_adapter.pipeline import Node, scoring
 from kubeflow_adapter.pipeline.arguments import converted
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS, Binding, tunables, type_of
-from kubeflow_adapter.pipeline.plan import Node
 from kubeflow_adapter.pipeline.scoring import Scoring
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.search import Space
 from kubeflow_adapter.store import names
-from kubeflow_adapter.sweep.scaffold import directions, guesses, tuner_spaces
+from kubeflow_adapter.sweep.scaffold import guesses, tuner_spaces
 from kubeflow_adapter.values import as_text
 
 UNDECIDED = "minimize or maximize?"
@@ -80,7 +79,7 @@ def _objective(loaded: LoadedPipeline, running: Sequence[Node]) -> Iterator[str]
     is_higher_better = known.get(metric)
     if is_higher_better is None:
         origins = [word for found in measured for word in found.origins.get(metric, ())]
-        is_higher_better = directions.is_higher_better([metric.rpartition(".")[2], *origins])
+        is_higher_better = guesses.is_higher_better([metric.rpartition(".")[2], *origins])
     yield f"type: {UNDECIDED if is_higher_better is None else 'maximize' if is_higher_better else 'minimize'}"
     givers = scoring.scored(loaded.plan, loaded.front_end, Scoring([metric])).givers[metric]
     if len(always := [node for node in givers if not loaded.plan.node(node).is_conditional]) > 1:
@@ -147,11 +146,8 @@ def _guessed(loaded: LoadedPipeline, found: Sequence[Binding]) -> Iterator[_Cand
 
 def _from_tuners(loaded: LoadedPipeline, running: Sequence[Node], modules: dict[str, bytes]) -> Iterator[_Candidate]:
     for node in running:
-        if (
-            node.makes(names.MODEL)
-            and b".hyperparameters" in modules[node.id]
-            and _accepts(loaded, node, HYPERPARAMETERS)
-        ):
+        reads_them = node.makes(names.MODEL) and b".hyperparameters" in modules[node.id]
+        if reads_them and _accepts(loaded, node, HYPERPARAMETERS):
             for name, space in (tuner_spaces.spaces_in(modules[node.id]) or {}).items():
                 guess = guesses.guess(name, 1)
                 rank = min(guess.rank if guess else guesses.LAST, guesses.LAST - 1)

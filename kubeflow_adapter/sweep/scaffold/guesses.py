@@ -1,7 +1,8 @@
-"""Guess from a value's name whether it is worth searching, and in what range."""
+"""Guess from names: whether a value is worth searching and in what range, and whether more of a metric is better."""
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,18 +27,26 @@ _IN_ORDER = (
     (r"decay|l1|l2|regulari|alpha|lambda|epsilon|^c$", "scale"),
     (r"epoch|steps|iter", "size"),
 )
+_NEGATED = re.compile(r"(^|_)neg(ative|ated)?_(?!log|pred)")
+_LOWER = re.compile(
+    r"loss|error|entropy|divergence|hinge|poisson|miss|fall_out|perplexity|devia(nce|tion)|distance|residual|regret"
+    r"|latency|brier|pinball|huber|hamming|bouldin|inertia|distortion|cost|penalty|neg(ative)?_log|false_(pos|neg|al)"
+    r"|(^|_)(err|[a-z]{0,2}(mse|mae|mape|msle|mspe|mase|msse|mdape)|rms|mad|medae|wape|waae|sse|rss|nll|ppl|wer|cer|eer"
+    r"|ece|crps|fid|fpr|fnr|kl|aic|bic|mpe|wql|size|seconds|time|duration)(_|\d*$)"
+)
+_HIGHER = re.compile(
+    r"accura|precision|recall|score|likelihood|reward|gain|lift|profit|revenue|correl|pearson|spearman|kappa|jaccard"
+    r"|silhouette|specificity|sensitivity|explained|bleu|rouge|meteor|coverage|throughput|quality|similarity|gini"
+    r"|(^|_)(acc|auc|auroc|auprc|roc|f1|f2|fbeta|r2|r_?squared|map|ap|ndcg|mrr|iou|miou|dice|mcc|psnr|ssim|hit|tpr)(_|\d*$)"
+)
 
 
 @dataclass(frozen=True)
 class Guess:
-    """A range to search a value in.
-
-    Attributes:
-        rank: Lower is more worth searching. From LAST on, the name means nothing to us.
-    """
+    """A range to search a value in."""
 
     space: Space
-    rank: int
+    rank: int  # Lower is more worth searching. From LAST on, the name means nothing to us.
 
 
 def guess(name: str, value: Any) -> Guess | None:
@@ -49,12 +58,7 @@ def guess(name: str, value: Any) -> Guess | None:
     if isinstance(value, bool):
         return Guess(search.categorical(["true", "false"]), LAST + 1)
     rank, kind = next(((i, kind) for i, (names, kind) in enumerate(_IN_ORDER) if re.search(names, word)), (LAST, ""))
-    if (
-        not isinstance(value, int | float)
-        or not math.isfinite(value)
-        or value < 0
-        or (value == 0 and kind != "dropout")
-    ):
+    if not (isinstance(value, int | float) and 0 <= value < math.inf) or (value == 0 and kind != "dropout"):
         return None
     return Guess(_space(kind, value), rank)
 
@@ -75,3 +79,14 @@ def _space(kind: str, value: float) -> Space:
 
 def _rounded(number: float) -> float:
     return float(f"{number:.3g}")
+
+
+def is_higher_better(names: Iterable[str]) -> bool | None:
+    """`names` are the metric's own, and those of what it is computed with. A `score` may well be an error."""
+    words = [re.sub(r"(?<=[a-z]{2})(?=[A-Z])|\W", "_", name).lower() for name in names]
+    for word in sorted(words, key=lambda word: word.rpartition("_")[2] == "score" and not _LOWER.search(word)):
+        if _LOWER.search(word):
+            return bool(_NEGATED.search(word))
+        if _HIGHER.search(word):
+            return True
+    return None

@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from kubeflow_adapter.code_digest import libraries
-from kubeflow_adapter.files.paths import absolute, local_among
+from kubeflow_adapter.files import absolute, local_among
+from kubeflow_adapter.pipeline import Node, Plan
 from kubeflow_adapter.pipeline.binding import variables_of
-from kubeflow_adapter.pipeline.plan import Node, Plan
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.location import STATE_FOLDER, Location
@@ -67,15 +67,10 @@ _SQLITE_SUFFIXES = ("", "-journal", "-wal", "-shm")
 
 @dataclass(frozen=True)
 class Footprint:
-    """The local files and folders that a pipeline uses, as absolute paths.
+    """The local files and folders that a pipeline uses, as absolute paths."""
 
-    Attributes:
-        needed: Its code and its input data, which belong in the image.
-        written: Its root, its store and its pushed models, which do not.
-    """
-
-    needed: frozenset[Path] = frozenset()
-    written: frozenset[Path] = frozenset()
+    needed: frozenset[Path] = frozenset()  # Its code and its input data, which belong in the image.
+    written: frozenset[Path] = frozenset()  # Its root, its store and its pushed models, which do not.
 
 
 def files_for(folder: Path, footprint: Footprint, *, keep_dockerfile: bool, light: bool = False) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubeflow_adapter import search
-from kubeflow_adapter.code_digest.syntax import Syntax
+from kubeflow_adapter.code_digest import Syntax
 from kubeflow_adapter.search import Space
 from kubeflow_adapter.values import as_text
 

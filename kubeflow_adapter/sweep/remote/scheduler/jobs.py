@@ -40,12 +40,7 @@ class OwnedJobs:
         job, labels = copy.deepcopy(job), {EXPERIMENT_LABEL: self._name, OWNER_LABEL: self.uid, **labels}
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": self._name, "uid": self.uid}
         own = job.get("metadata", {})
-        job["metadata"] = {
-            **own,
-            "name": name,
-            "labels": {**own.get("labels", {}), **labels},
-            "ownerReferences": [owner],
-        }
+        job["metadata"] = own | {"name": name, "labels": own.get("labels", {}) | labels, "ownerReferences": [owner]}
         job["spec"]["template"]["metadata"]["labels"] |= labels
         self._kubernetes.create_job(job)
 

@@ -24,24 +24,16 @@ _RESOURCES = {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"cpu": 
 
 @dataclass(frozen=True)
 class LoopConfig(Carried):
-    """The Experiment, and how its trials' Jobs are made.
-
-    Attributes:
-        trial: The Job of each trial, without its name and its assignment.
-        primary: The name of the container that runs the pipeline.
-        store: The store's URL, as pods reach it.
-        options: The fields of `SweepOptions`.
-        retain: Whether the Jobs of finished trials are kept.
-    """
+    """The Experiment, and how its trials' Jobs are made."""
 
     VARIABLE = "KUBEFLOW_ADAPTER_LOOP"
 
     experiment: Mapping[str, Any]
-    trial: KubeObject
-    primary: str
-    store: str
-    options: Mapping[str, Any]
-    retain: bool = False
+    trial: KubeObject  # The Job of each trial, without its name and its assignment.
+    primary: str  # The name of the container that runs the pipeline.
+    store: str  # The store's URL, as pods reach it.
+    options: Mapping[str, Any]  # The fields of `SweepOptions`.
+    retain: bool = False  # Whether the Jobs of finished trials are kept.
 
     def given_to(self, job: KubeObject, *arguments: str) -> KubeObject:
         """A copy of a Job that runs the loop's command, with this configuration."""

@@ -27,10 +27,8 @@ from kubeflow_adapter.sweep.watcher import Watcher
 
 def run_loop(watcher: Watcher) -> Sweep:
     config, kubernetes = LoopConfig.from_environment(), Kubernetes(None)
-    experiment, store = (
-        Experiment.model_validate(config.experiment).within(kubernetes.namespace),
-        Store.open(config.store),
-    )
+    experiment = Experiment.model_validate(config.experiment).within(kubernetes.namespace)
+    store = Store.open(config.store)
     owned = OwnedJobs(kubernetes, kubernetes.job(experiment.metadata.name))
     found = _looked_over(store, owned, config, experiment.metadata.name)
     for warning in found["warnings"]:

@@ -1,1 +1,1 @@
-"""Us and stock TFX, on the same work, in one run. See docs/performance.md."""
+"""Us and stock TFX, on the same work, in one run. See docs/contributing/benchmarks.md."""

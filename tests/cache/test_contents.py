@@ -11,8 +11,7 @@ from kubeflow_adapter.cache import data, outputs
 from kubeflow_adapter.store.client import Store
 from tests.support import plain
 from tests.support.plain import PLAIN, value_of
-from tests.support.workspace import PLAIN as TFX_PLAIN
-from tests.support.workspace import choices, output_of
+from tests.support.workspace import PLAIN as TFX_PLAIN, choices, output_of
 
 TWO_STEPS = """
 @component

@@ -1,19 +1,28 @@
 """The manual says what the product does: its examples run, its links lead somewhere, its reference is current."""
 
+import inspect
 import os
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import click
 import pytest
 
 import kubeflow_adapter
+from kubeflow_adapter import components
 from kubeflow_adapter.cli import commands
+from kubeflow_adapter.sweep import local
 from tests.support.servers import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
-PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(DOCS.rglob("*.md"))]
+ON_DIGITS = sorted(DOCS.glob("guide/[1-5]-*.md"))
+OF_REFERENCE = ("experiment", "steps", "questions", "python", "cache", "tfx-on-kfp")
+ON_TINY = [DOCS / "guide/7-tfx.md", *(DOCS / f"reference/{name}.md" for name in OF_REFERENCE)]
+# No KFP backend is here, so this checks only that the SDK has the calls that a page makes.
+NO_BACKEND = "import kfp, unittest.mock\nkfp.Client = unittest.mock.create_autospec(kfp.Client)\n"
 JOB = """\
     kind: Job
     spec: {template: {spec: {containers: [{name: train, image: registry/train:1}]}}}
@@ -30,44 +39,70 @@ def commands_in(text):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("kubeflow-adapter ")]
 
 
+def follow(workspace, pages, experiment):
+    """Do as these pages say, and return what the commands printed."""
+    printed = []
+    for page, language, text in ((one, *block) for one in pages for block in blocks(one, "sh", "python", "yaml")):
+        if language == "yaml" and "name: frugal" in text:
+            workspace.write("frugal.yaml", text)
+        elif language == "python":
+            workspace.python(NO_BACKEND * ("kfp.Client" in text) + text)
+        elif language == "sh":
+            if "$BEST" in text:
+                best, *_, other = workspace.lineage.trials(experiment).ranked()
+                text = text.replace("$BEST", best.name).replace("$OTHER", other.name)
+            for line in text.replace("\\\n", "").splitlines():
+                if words := commands_in(line):
+                    done = workspace.cli(*words[0])
+                    assert "Warning" not in done.err, (page.name, line)
+                    printed.append(done.out)
+                else:
+                    subprocess.run(line, shell=True, cwd=workspace.folder, check=True)
+    return "".join(printed)
+
+
+def test_every_page_with_an_example_is_followed():
+    assert {page for page in PAGES[1:] if blocks(page, "sh", "python")} == {*ON_DIGITS, *ON_TINY}
+
+
 @pytest.mark.thorough
-def test_the_examples_run_in_reading_order(empty):
+def test_the_guide_can_be_typed_from_start_to_end(empty):
+    printed = follow(empty, ON_DIGITS, "digits")
+    assert [len(sweep.trials) for sweep in empty.lineage.experiments()] == [12 + 2, 2, 6]
+    assert all((empty / name).stat().st_size for name in ("trials.csv", "report.html", "trace.mmd"))
+    best = empty.lineage.trials("digits").best_trial
+    assert (empty / "serving/model.joblib").read_bytes() == Path(best.model).read_bytes()
+    assert all(words in printed for words in ("28 steps computed, 32 reused", "strength: 2.0 -> 5.0", "Freed "))
+    (dry_run,) = [text for _, text in blocks(ON_DIGITS[0], "console") if text.startswith("Parameters")]
+    assert dry_run in printed
+
+
+@pytest.mark.thorough
+def test_the_examples_of_the_reference_follow_on_from_the_guide(empty):
     empty.write("job.yaml", JOB)
-    empty.write("frugal.yaml", blocks(DOCS / "search.md", "yaml")[0][1])
-    names = ("plain-kfp", "sweeps", "search", "steps", "questions", "python", "cache", "kfp", "cluster")
-    pages = [DOCS / f"{name}.md" for name in names]
-    assert {page for page in PAGES[1:] if blocks(page, "sh", "python")} == {*pages, DOCS / "production.md"}
-    for language, text in (block for page in pages for block in blocks(page, "sh", "python")):
-        if language == "python":
-            empty.python(text)
-        if "$BEST" in text:
-            best, *_, other = empty.lineage.trials("tiny").ranked()
-            text = text.replace("$BEST", best.name).replace("$OTHER", other.name)
-        for words in commands_in(text):
-            assert "Warning" not in empty.cli(*words).err
-    assert all((empty / name).stat().st_size for name in ("trials.csv", "report.html", "tiny.yaml", "katib.yaml"))
-
-
-@pytest.mark.thorough
-def test_the_weeks_after_a_sweep_go_as_their_page_says(empty):
-    page, printed = DOCS / "production.md", []
-    for line in (line for _, text in blocks(page, "sh") for line in text.replace("\\\n", "").splitlines()):
-        if words := commands_in(line):
-            printed.append(empty.cli(*words[0]).out)
-        else:
-            subprocess.run(line, shell=True, cwd=empty.folder, check=True)
-    assert [trial.earlier_code for trial in empty.lineage.trials("tiny@local-1").trials] == [True] * 7 + [False]
-    tuned, retrained, restored = (file.read_text() for file in sorted(empty.folder.glob("serving/*/line.json")))
-    assert tuned == restored != retrained
-    assert all(words in "".join(printed) for words in ("Tuned by the sweep tiny", "Rolled back by", "Freed "))
-
-    # No KFP backend is here, so this checks only that the SDK has these calls, and that the file was written.
-    ((_, recurring),) = blocks(page, "python")
-    empty.python(f"import kfp, unittest.mock\nkfp.Client = unittest.mock.create_autospec(kfp.Client)\n{recurring}")
+    follow(empty, ON_TINY, "tiny")
+    assert all((empty / name).stat().st_size for name in ("tiny.yaml", "katib.yaml", "injected.yaml"))
+    (recurring,) = [text for _, text in blocks(DOCS / "reference/tfx-on-kfp.md", "python") if "kfp.Client" in text]
     assert re.search(r'"(\w+.yaml)"', recurring)[1] in os.listdir(empty.folder)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_call_that_the_manual_shows_has_those_arguments():
+    owners = (kubeflow_adapter, kubeflow_adapter.search, kubeflow_adapter.Lineage, components, local)
+    known = {name: getattr(owner, name) for owner in reversed(owners) for name in dir(owner) if name[0] != "_"}
+    known |= {name: getattr(components, name) for name in components.__all__}
+    checked = 0
+    for page in PAGES:
+        for name, given in re.findall(r"`(?:[a-z_.]+\.)?(\w+)\(([^`]*?)\)(?:`|\.run\()", page.read_text()):
+            if callable(known.get(name)) and name not in ("TrialContext", "list"):
+                words = re.findall(r"(?:^|, )(\w+)=", re.sub(r"\(.*\)", "", given))
+                parameters = inspect.signature(known[name]).parameters
+                if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+                    assert set(words) <= set(parameters), (page.name, name)
+                    checked += len(words)
+    assert checked > 20
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_each_command_parses_and_each_link_leads_somewhere(page):
     for name, *words in (words for _, text in blocks(page, "sh", "console") for words in commands_in(text)):
         commands.commands[name].make_context(name, words)
@@ -81,13 +116,13 @@ def anchor_of(heading):
 
 
 def test_every_public_name_is_in_the_reference():
-    text = (DOCS / "python.md").read_text()
+    text = (DOCS / "reference/python.md").read_text()
     names = [*kubeflow_adapter.__all__, *(name for name in vars(kubeflow_adapter.Lineage) if name[0] != "_")]
     assert [name for name in names if not re.search(rf"`{name}\b", text)] == []
 
 
 def test_the_command_reference_is_current():
-    page, marker = DOCS / "commands.md", "<!-- The rest is written from the commands' own help. -->\n"
+    page, marker = DOCS / "reference/commands.md", "<!-- The rest is written from the commands' own help. -->\n"
     listed = {name: command for name, command in commands.commands.items() if not command.hidden}
     rows, options = [], {}
     for name, command in listed.items():

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import grpc
 import ml_metadata
-from ml_metadata.proto import metadata_store_pb2 as mlmd
-from ml_metadata.proto import metadata_store_service_pb2 as service
+from ml_metadata.proto import metadata_store_pb2 as mlmd, metadata_store_service_pb2 as service
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 

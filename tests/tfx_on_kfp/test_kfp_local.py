@@ -12,8 +12,8 @@ from kubeflow_adapter.code_digest.libraries import version_of
 from kubeflow_adapter.experiment.objective import Assignment, Objective
 from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.runtime.step.early_stopping import StoppingRule
+from kubeflow_adapter.store import Execution, RecordType
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.records import Execution, RecordType
 from kubeflow_adapter.tfx_on_kfp import payload
 from tests.support import kfp_local, servers
 from tests.support.workspace import PLAIN, TOY

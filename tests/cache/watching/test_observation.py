@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from kubeflow_adapter.runtime.step.attempt import close_abandoned
-from kubeflow_adapter.store.records import State
+from kubeflow_adapter.store import State
 from tests.support.workspace import PLAIN, TOY, Workspace, choices, output_of
 
 STEP = """

@@ -81,7 +81,7 @@ def test_deleting_the_job_ends_its_running_trial_which_the_next_job_resumes(plai
 
 
 def test_a_sweep_goes_on_with_the_manuals_own_store(plain_site):
-    site, objects = plain_site, list(yaml.safe_load_all((servers.REPOSITORY / "docs/store.yaml").read_text()))
+    site, objects = plain_site, list(yaml.safe_load_all((servers.REPOSITORY / "docs/reference/store.yaml").read_text()))
     if os.environ.get("TEST_ON_NODE"):  # It reaches no registry, and its images have this machine's programs.
         pod, programs = objects[-1]["spec"]["template"]["spec"], os.path.dirname(servers.program("initdb"))
         pod["securityContext"] |= {"runAsUser": 1000, "fsGroup": 1000}

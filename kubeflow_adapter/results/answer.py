@@ -1,5 +1,6 @@
 """`Answer`: what every result can do."""
 
+import abc
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,15 +27,15 @@ class Answer:
         return {}
 
 
-class Table(Answer):
+class Table(Answer, abc.ABC):
     """An answer that is mostly a list, such as of trials."""
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """A row for each member, with columns such as `parameters.learning_rate`."""
         return import_pandas().json_normalize(list(map(_plain, self._rows())))
 
-    def _rows(self) -> Sequence[object]:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _rows(self) -> Sequence[object]: ...
 
 
 def import_pandas() -> ModuleType:

@@ -92,6 +92,15 @@ def test_by_the_coarse_rule_a_step_that_names_its_own_file_to_a_shell_is_shared(
     assert (scores(light, **OFF), light.calls()) == ({2: 1, 3: 1, 4: 1}, {"first": 1})
 
 
+@pytest.mark.parametrize("variables", [{}, OFF], ids=["watched", "coarse"])
+def test_a_trial_never_runs_what_another_compiled_from_a_module_of_its_own(light, variables):
+    # Each module has the same size and time, as when trials write theirs within one second.
+    write = "Path('made.py').write_text(f'N = {n}'); os.utime('made.py', (1, 1))"
+    chain(light, second=write, third=sh_number(f'{sys.executable} -c "import made; print(made.N)"'))
+    (light / "__pycache__").mkdir()
+    assert scores(light, PYTHONDONTWRITEBYTECODE="", **variables) == {2: 2, 3: 3, 4: 4}
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("variables", [{}, OFF], ids=["watched", "coarse"])
 def test_trials_that_share_files_at_random_get_the_scores_of_clean_runs(light, tmp_path, variables):

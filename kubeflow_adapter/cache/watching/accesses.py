@@ -11,6 +11,7 @@ from kubeflow_adapter.cache.watching.events import Event, Kind, Listener
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT, FOLDER, PIPE
 from kubeflow_adapter.cache.watching.zones import Zone, Zones
 from kubeflow_adapter.files import is_within
+from kubeflow_adapter.files.overlay.policy import source_of
 from kubeflow_adapter.files.overlay.view import View
 
 _OF_THE_KERNEL = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
@@ -69,11 +70,12 @@ class Accesses:
                 if not is_within(form, self._searched):
                     self._tell(Event(kind, form, self._version(form)))
 
-    def drop_if_outdated(self, compiled: str, source: str) -> None:
+    def drop_if_outdated(self, compiled: str) -> None:
         """Python trusts a `.pyc` file after an edit that keeps the source's size within the second."""
-        if self.zones.of(source) is Zone.ORDINARY and self._view.find(compiled) == compiled:
+        source = source_of(compiled)
+        if source and self.zones.of(source) is Zone.ORDINARY and self._view.find(compiled) == compiled:
             with contextlib.suppress(OSError):
-                if os.stat(self._view.find(source)).st_ctime_ns > os.stat(compiled).st_mtime_ns:
+                if self._view.is_private(source) or os.stat(source).st_ctime_ns > os.stat(compiled).st_mtime_ns:
                     os.unlink(compiled)
 
     def read_link(self, path: str) -> None:

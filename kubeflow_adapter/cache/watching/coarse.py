@@ -7,6 +7,7 @@ import collections
 import contextlib
 import fcntl
 import functools
+import glob
 import os
 import re
 import secrets
@@ -132,6 +133,11 @@ class ProjectScan:
         """The files that a child process may have taken orders from."""
         files = (path for paths in self._tops.values() for path in paths)
         return list(filter(_SCRIPT.search, files))
+
+    def compiled(self) -> Iterator[str]:
+        """The `.pyc` files of its modules."""
+        for folder in {os.path.dirname(path) for path in self.scripts() if path.endswith(".py")}:
+            yield from glob.glob(f"{glob.escape(folder)}/__pycache__/*.pyc")
 
 
 def _is_near(path: str, place: str, project: Iterable[str]) -> bool:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from kubeflow_adapter.cache.watching import rewriting, syscalls
 from kubeflow_adapter.cache.watching.accesses import WRITES
 from kubeflow_adapter.cache.watching.seccomp import Call, Listener
-from kubeflow_adapter.files.overlay.policy import Fate
+from kubeflow_adapter.files.overlay.policy import Fate, source_of
 from kubeflow_adapter.files.overlay.privacy import Privacy
 from kubeflow_adapter.files.overlay.view import copy
 
@@ -79,7 +79,9 @@ class Redirect:
         return self._done(call, syscalls.make_for(call, place))
 
     def _is_private(self, path: str) -> bool:
-        if self._policy.fate(path) is Fate.REAL or (path not in self._view and _is_device_or_socket(path)):
+        # What is compiled from a private module is private too, or another trial would run it.
+        is_real = self._policy.fate(path) is Fate.REAL and source_of(path) not in self._view
+        if is_real or (path not in self._view and _is_device_or_socket(path)):
             return False
         if self.has_ended:
             raise OSError(errno.EROFS, "")

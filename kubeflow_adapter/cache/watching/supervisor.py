@@ -24,9 +24,9 @@ from kubeflow_adapter.cache.watching.reads import Reads
 from kubeflow_adapter.cache.watching.redirect import Redirect
 from kubeflow_adapter.cache.watching.seccomp import Call
 from kubeflow_adapter.cache.watching.zones import Zone
+from kubeflow_adapter.files.overlay.policy import source_of
 from kubeflow_adapter.files.overlay.privacy import Privacy
 
-_COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*\.pyc")
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)((?:/[^/.]+){0,2})")
 
 
@@ -184,9 +184,9 @@ class Supervisor:
     def _opened(self, call: Call, path: str, looks_before: int) -> None:
         process, (flags, mode) = self._process_of(call.thread), syscalls.flags_and_mode(call)
         is_read = not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
-        if process.is_child and (compiled := _COMPILED.fullmatch(path)):  # It may never open the source.
-            path, flags = f"{compiled[1]}/{compiled[2]}.py", os.O_RDONLY
-            self._accesses.drop_if_outdated(compiled[0], path)
+        if process.is_child and path.endswith(".pyc") and source_of(path):  # It may never open the source.
+            self._accesses.drop_if_outdated(path)
+            path, flags = source_of(path), os.O_RDONLY
             process.scripts.add(path)
         if not process.is_child and path in self._excused:
             self._excused.remove(path)

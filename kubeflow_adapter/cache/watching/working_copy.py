@@ -113,6 +113,8 @@ class WorkingCopy:
         while pending:  # Shallow files first, since those are the ones that steps write over.
             folder = pending.popleft()
             for name in self._view.names_in(self.with_real_paths(folder) or "/"):
+                if name == "__pycache__":  # Another trial may have compiled its own module of the same name.
+                    continue
                 path = self.with_real_paths(place := f"{folder}/{name}")
                 source, files = self._view.place_of(path), files + 1
                 is_tool = name in BY_PRODUCTS or name == ".git" or os.path.exists(f"{path}/pyvenv.cfg")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubeflow_adapter import redaction
-from kubeflow_adapter.files.overlay.policy import Fate, Policy
+from kubeflow_adapter.files.overlay.policy import Fate, Policy, source_of
 from kubeflow_adapter.files.overlay.view import View, copy, stamp_of
 
 _LARGEST_WITH_SECRET = 2**16
@@ -32,7 +32,7 @@ def tidy(view: View, before: View, policy: Policy) -> None:
         is_same = os.path.isfile(place) and view.copied.get(path) == stamp_of(place) and _same_mode(place, earlier)
         is_nothing = not (os.path.lexists(place) or os.path.lexists(earlier))
         is_odd = os.path.lexists(place) and not (os.path.isfile(place) or os.path.isdir(place) or os.path.islink(place))
-        if is_same or is_nothing or is_odd or policy.fate(path) is Fate.DROPPED:
+        if is_same or is_nothing or is_odd or source_of(path) or policy.fate(path) is Fate.DROPPED:
             with contextlib.suppress(OSError):
                 os.rmdir(place) if view.is_folder(path) else os.unlink(place)
             view.forget(path)

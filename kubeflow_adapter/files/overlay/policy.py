@@ -29,6 +29,7 @@ _SETTING_IN_HOME = re.compile(
     r"(?!.*cache)\.(aws|azure|docker|gnupg|kaggle|kube|ssh|local/bin|config(?!/(matplotlib|wandb|mlflow)))/|\.[^/]*/$"
 )
 _CACHE_VARIABLE = re.compile(r"\w*CACHE\w*|(HF|TORCH|KERAS)_HOME|MPLCONFIGDIR|WANDB_DIR|(NLTK|SCIKIT_LEARN)_DATA")
+_COMPILED = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]*\.pyc(\.\d+)?")  # Python writes it under a number first.
 _LIKE_A_LOG = re.compile(r"(?i)(^|[/._-])logs?([/._-]|$)")
 
 
@@ -111,6 +112,12 @@ class Policy:
             self._has_installed = True
             return True
         return (self._has_installed or sys.prefix != sys.base_prefix) and whole.startswith(self._programs)
+
+
+def source_of(compiled: str) -> str:
+    """The module that a `.pyc` file was made from. It is empty for any other path."""
+    found = _COMPILED.fullmatch(compiled)
+    return f"{found[1]}/{found[2]}.py" if found else ""
 
 
 def _folder(path: str) -> str:

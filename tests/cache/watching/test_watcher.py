@@ -1,6 +1,7 @@
 """Whichever library or process reads something, a change to it runs the step again, and nothing else does."""
 
 import os
+import py_compile
 import signal
 import sqlite3
 import textwrap
@@ -206,6 +207,21 @@ def test_a_comment_in_a_script_and_its_compiled_files_do_not_count(light):
     light.write("m.py", "N = 2")
     os.utime(light / "m.py", ns=(first.st_atime_ns, first.st_mtime_ns))  # As within the same second.
     assert outcome(light) == ("executed", "2")
+
+
+@pytest.mark.parametrize("variables", [{}, OFF], ids=["on", "off"])
+def test_a_child_runs_the_source_and_not_what_was_compiled_before_an_edit(light, variables):
+    one_step(light, "python('t.py')")
+    light.write("t.py", "import m; print(m.N)")
+    light.write("m.py", "N = 1")
+    light.variables["PYTHONDONTWRITEBYTECODE"] = ""
+    first = os.stat(light / "m.py")
+    assert outcome(light, **variables) == ("executed", "1")
+    py_compile.compile(light / "m.py")
+    light.write("m.py", "N = 2")
+    os.utime(light / "m.py", ns=(first.st_atime_ns, first.st_mtime_ns))  # As within the same second.
+    assert outcome(light, **variables) == ("executed", "2")
+    assert outcome(light, **variables) == ("reused", "2")
 
 
 def test_a_first_download_into_the_home_counts_as_it_was_left(light):

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import time
 from dataclasses import dataclass
@@ -106,6 +107,7 @@ def _child(parent, work, folder, variables, stem):
     os.dup2(os.open(f"{stem}.out", os.O_WRONLY), 1)
     os.chdir(folder)
     os.environ.update(variables)
+    tempfile.tempdir = None  # The zygote has chosen one already, and a test may set TMPDIR.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     forking.spawn = _fork_in_place_of_spawning
     if isinstance(work, str):

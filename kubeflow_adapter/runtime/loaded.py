@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kubeflow_adapter import redaction
-from kubeflow_adapter.cache.watching import step
+from kubeflow_adapter.cache.watching import coarse, step
 from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.code_digest import Sources
 from kubeflow_adapter.pipeline import Node, Plan, Role, env, reference, runners, scoring
@@ -210,6 +210,7 @@ class LoadedPipeline:
         assert request.watch is not None
         node, copy = request.node, request.watch.working_copy()
         if not request.watch.is_supervised:
+            coarse.drop_outdated_bytecode(request.watch)
             paths = {name: copy.within_copy(text) for name, text in node.parameters.items() if isinstance(text, str)}
             node = node.with_parameters(paths)
         with step.watching(request.watch, node.code, self.loading.loaded_code()):

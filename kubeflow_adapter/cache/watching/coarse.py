@@ -14,7 +14,9 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 from kubeflow_adapter.cache import data
+from kubeflow_adapter.cache.watching.accesses import Accesses
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT
+from kubeflow_adapter.cache.watching.step import Watch
 from kubeflow_adapter.cache.watching.zones import BY_PRODUCTS, Zone, Zones
 from kubeflow_adapter.files import is_within
 from kubeflow_adapter.files.overlay.policy import OF_TRACKERS
@@ -138,6 +140,13 @@ class ProjectScan:
         """The `.pyc` files of its modules."""
         for folder in {os.path.dirname(path) for path in self.scripts() if path.endswith(".py")}:
             yield from glob.glob(f"{glob.escape(folder)}/__pycache__/*.pyc")
+
+
+def drop_outdated_bytecode(watch: Watch) -> None:
+    """Call this before a step starts, since we will not see which `.pyc` files its child processes open."""
+    accesses = Accesses(watch.zones(), lambda _: None, view=watch.privacy.view)
+    for compiled in ProjectScan(watch.project, own=[watch.root], served=(), store=None).compiled():
+        accesses.drop_if_outdated(compiled)
 
 
 def _is_near(path: str, place: str, project: Iterable[str]) -> bool:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kubeflow_adapter.cache.watching import audit, coarse, code_use, connections, events, seccomp, variables
+from kubeflow_adapter.cache.watching import audit, code_use, connections, events, seccomp, variables
 from kubeflow_adapter.cache.watching.accesses import Accesses
 from kubeflow_adapter.cache.watching.code_use import LoadedCode
 from kubeflow_adapter.cache.watching.connections import Neighbourhood
@@ -63,9 +63,6 @@ def watching(watch: Watch, code: Code, loaded_code: LoadedCode) -> Iterator[None
     )
     as_real = watch.privacy.view.path_at if watch.is_supervised else copy.with_real_paths
     if not watch.is_supervised:
-        # We will not see which of them a child process opens.
-        for compiled in coarse.ProjectScan(watch.project, own=[watch.root], served=(), store=None).compiled():
-            accesses.drop_if_outdated(compiled)
         copy.enter()
     with (
         audit.watching(accesses, watch.is_supervised, as_real),

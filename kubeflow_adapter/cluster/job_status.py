@@ -13,11 +13,10 @@ def of_job(kubernetes: Kubernetes, job: KubeObject, logging_container: str | Non
     pods = kubernetes.pods(f"job-name={name}")
     if pods is None:
         return Unfinished([], is_working=True)
-    found = of_pods(f"the Job {name}", name, unfinished_pods(pods), kubernetes.warnings_since(job))
+    pods = unfinished_pods(pods)
+    found = of_pods(f"the Job {name}", name, pods, kubernetes.warnings_since(job))
     if logging_container and found.is_working:
-        return Unfinished(
-            [*found.obstacles, *logged_obstacles(kubernetes, name, unfinished_pods(pods)[0], logging_container)], True
-        )
+        return Unfinished([*found.obstacles, *logged_obstacles(kubernetes, name, pods[0], logging_container)], True)
     return found
 
 

@@ -26,9 +26,10 @@ def of_experiment(
     pods, events = kubernetes.pods(f"{EXPERIMENT_LABEL}={name}"), kubernetes.warnings_since(experiment)
     if pods is None:
         return Unfinished([], is_working=bool(running))
+    pods = unfinished_pods(pods)
     if not running:  # So Katib is waiting for its suggestion service.
         service = f"{name}-{experiment['spec']['algorithm']['algorithmName']}"
-        own = [pod for pod in unfinished_pods(pods) if _SUGGESTION_LABEL in pod["metadata"]["labels"]]
+        own = [pod for pod in pods if _SUGGESTION_LABEL in pod["metadata"]["labels"]]
         found = [obstacle for pod in own for obstacle in waiting.of_pod(pod, events)]
         reported = waiting.of_events(
             f"Katib's suggestion service {service}", events, lambda about: about == name or about.startswith(service)
@@ -36,7 +37,7 @@ def of_experiment(
         return Unfinished(found or list(reported), is_working=False)
     found, is_working = [], False
     for trial in running:
-        own = [pod for pod in unfinished_pods(pods) if pod["metadata"]["labels"].get(TRIAL_LABEL) == trial]
+        own = [pod for pod in pods if pod["metadata"]["labels"].get(TRIAL_LABEL) == trial]
         progress = of_pods(f"the trial {trial}", trial, own, events)
         found += progress.obstacles
         is_working |= progress.is_working

@@ -78,6 +78,12 @@ def steps_of(store: Store, context: Context) -> list[Step]:
     return read_steps(store, store.executions_in(context))
 
 
+def last_promoted(store: Store, experiment: StoredExperiment) -> StoredTrial | None:
+    """The trial that was last promoted, or rolled back to."""
+    promoted = (trial for trial in store.trials_of(experiment) if trial.promoted_by)
+    return max(promoted, key=lambda trial: trial.promoted_at, default=None)
+
+
 def read_sweep(store: Store, experiment: StoredExperiment) -> Sweep:
     contexts = store.trials_of(experiment)
     name = experiment.given_name
@@ -118,14 +124,15 @@ def read_trial(
     objective = objective or context.objective or Objective(metric="")
     texts = context.text_parameters or ()
     series = {name: [float(value) for value in values] for name, values in metrics.items()}
+    at_best = objective.at_best(series)
     return Trial(
         name=context.given_name,
         state=state,
         parameters={n: v if n in texts else natural(v) for n, v in context.parameters.items()},
         metrics={name: objective.reduce(name, values) for name, values in series.items()},
-        metrics_at_best=objective.at_best(series),
+        metrics_at_best=at_best,
         earlier_code=bool(context.earlier_code),
-        unmet=list(objective.violations(objective.at_best(series))) if state == results.SUCCEEDED else [],
+        unmet=list(objective.violations(at_best)) if state == results.SUCCEEDED else [],
         gone=context.is_gone,
         experiment=experiment,
         started=context.created,

@@ -14,7 +14,7 @@ from kubeflow_adapter.store.client import Store
 
 def with_best_of(given: Setup, store: Store, experiment: StoredExperiment) -> tuple[Setup, list[str]]:
     """The setup with the parameters of the promoted trial, or else of the best, under its own. Also gives warnings."""
-    trial = last_promoted(store, experiment) or best_trial(store, experiment)
+    trial = trials.last_promoted(store, experiment) or best_trial(store, experiment)
     recorded, name = setup_of_trial(store, experiment, trial), experiment.given_name
     then = recorded.setup if recorded else Setup(None)
     setup = dataclasses.replace(given, bind={**then.bind, **given.bind})
@@ -32,11 +32,6 @@ def with_best_of(given: Setup, store: Store, experiment: StoredExperiment) -> tu
     RecordedSetup(Setup(None), recorded.env_digests if recorded else {}).check_secrets(setup)
     setup = dataclasses.replace(setup, reach=then.reach).scored_by(experiment.objective, searched)
     return setup, [f"{name} was swept with {listing(lacking)}, which is not given now"] if lacking else []
-
-
-def last_promoted(store: Store, experiment: StoredExperiment) -> StoredTrial | None:
-    promoted = (trial for trial in store.trials_of(experiment) if trial.promoted_by)
-    return max(promoted, key=lambda trial: trial.promoted_at, default=None)
 
 
 def best_trial(store: Store, experiment: StoredExperiment) -> StoredTrial:

@@ -116,7 +116,7 @@ def _data_of(run: Run, plan: Plan, varying: Collection[str], executions: Executi
     found = set[str]()
     for own, (step, execution) in zip(seen, computed.items(), strict=True):
         found.update(execution.key_parts.get("data", {}).values())
-        for name, digest in own.record.get(record.FILE, {}).items():
+        for name, digest in own.files_read().items():
             path = absolute(name, own.folder)
             if not (name in written or name.startswith("~/.") or is_in_home_cache(path) or private.is_private(path)):
                 found.add(digest)

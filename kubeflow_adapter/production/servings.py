@@ -80,7 +80,7 @@ class Serving:
     def destination(self) -> Destination:
         seen = [found for e in self.deployers if (found := e.dependencies).folder]
         folder = self.record.folder or next((found.folder for found in seen), self.plan.folder)
-        links, parts = links_of(self.store, (e.id for e in self.deployers)), list(map(_parts, self.deployers))
+        links, parts = links_of(self.store, (e.id for e in self.deployers)), [dict(e.key_parts) for e in self.deployers]
         variables = {name: value for own in parts for name, value in own.get("environment", {}).items()}
         pushed = (a.pushed_to for link in links.values() for a in all_of(link.outputs))
         files = {os.path.dirname(absolute(version)) for version in pushed if version}
@@ -219,7 +219,7 @@ def _is_unchanged(run: Run, node: Node, computed: Execution) -> bool:
     outputs, unusable = usable_outputs(run.store, computed)
     if unusable or not is_newest_version(node, outputs):
         return False
-    then, now = _parts(computed), parts_of(run.plan, run.setup, node, {}, _NO_DATA)
+    then, now = computed.key_parts, parts_of(run.plan, run.setup, node, {}, _NO_DATA)
     if not then or node.is_resolver:  # Stock TFX keeps no key.
         return True
     known = {name: value for name, value in then.get("parameters", {}).items() if name in now["parameters"]}
@@ -234,14 +234,10 @@ def _is_unchanged(run: Run, node: Node, computed: Execution) -> bool:
     return not (seen.watcher and changes_to(essentials, node.code, run.loading, run.project))
 
 
-def _parts(execution: Execution) -> dict[str, dict[str, str]]:
-    return dict(execution.key_parts)
-
-
 def _destination(
     folder: str, parts: Sequence[Parts], measured: Iterable[Execution], files: frozenset[str], read: Mapping[str, str]
 ) -> Destination:
-    of_the_model = [value for execution in measured for value in _parts(execution).get("parameters", {}).values()]
+    of_the_model = [value for execution in measured for value in execution.key_parts.get("parameters", {}).values()]
     settings = frozenset(setting for own in parts for setting in settings_of(own, of_the_model, folder))
     code = (value for own in parts for name, value in own.get("code", {}).items() if name.startswith("component "))
     components = frozenset(component_of(own.get("pipeline", {}).get("node", "")) for own in parts)

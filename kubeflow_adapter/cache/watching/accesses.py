@@ -70,14 +70,6 @@ class Accesses:
                 if not is_within(form, self._searched):
                     self._tell(Event(kind, form, self._version(form)))
 
-    def drop_if_outdated(self, compiled: str) -> None:
-        """Python trusts a `.pyc` file after an edit that keeps the source's size within the second."""
-        source = source_of(compiled)
-        if source and self.zones.of(source) is Zone.ORDINARY and self._view.find(compiled) == compiled:
-            with contextlib.suppress(OSError):
-                if self._view.is_private(source) or os.stat(source).st_ctime_ns > os.stat(compiled).st_mtime_ns:
-                    os.unlink(compiled)
-
     def read_link(self, path: str) -> None:
         if self._counts(path) and not self.zones.is_on_the_way(path) and self._is_link(path):
             self._tell(Event(Kind.READ_LINK, path))
@@ -157,3 +149,12 @@ class Accesses:
         """ROOT/NODE/OUTPUT/ATTEMPT is what `gc` frees."""
         if self._root and path.startswith(self._root) and not self.zones.is_ignored(path):
             self._tell(Event(Kind.TOOK, self._root + "/".join(path[len(self._root) :].split("/")[:3])))
+
+
+def drop_if_outdated(compiled: str, zones: Zones, view: View) -> None:
+    """Python trusts a `.pyc` file after an edit that keeps the source's size within the second."""
+    source = source_of(compiled)
+    if source and zones.of(source) is Zone.ORDINARY and view.find(compiled) == compiled:
+        with contextlib.suppress(OSError):
+            if view.is_private(source) or os.stat(source).st_ctime_ns > os.stat(compiled).st_mtime_ns:
+                os.unlink(compiled)

@@ -14,7 +14,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 from kubeflow_adapter.cache import data
-from kubeflow_adapter.cache.watching.accesses import Accesses
+from kubeflow_adapter.cache.watching.accesses import drop_if_outdated
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT
 from kubeflow_adapter.cache.watching.step import Watch
 from kubeflow_adapter.cache.watching.zones import BY_PRODUCTS, Zone, Zones
@@ -144,9 +144,9 @@ class ProjectScan:
 
 def drop_outdated_bytecode(watch: Watch) -> None:
     """Call this before a step starts, since we will not see which `.pyc` files its child processes open."""
-    accesses = Accesses(watch.zones(), lambda _: None, view=watch.privacy.view)
+    zones = watch.zones()
     for compiled in ProjectScan(watch.project, own=[watch.root], served=(), store=None).compiled():
-        accesses.drop_if_outdated(compiled)
+        drop_if_outdated(compiled, zones, watch.privacy.view)
 
 
 def _is_near(path: str, place: str, project: Iterable[str]) -> bool:

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kubeflow_adapter.cache.watching import audit, connections, seccomp, syscalls
-from kubeflow_adapter.cache.watching.accesses import Accesses
+from kubeflow_adapter.cache.watching.accesses import Accesses, drop_if_outdated
 from kubeflow_adapter.cache.watching.connections import Neighbourhood
 from kubeflow_adapter.cache.watching.events import Event, Kind
 from kubeflow_adapter.cache.watching.reads import Reads
@@ -184,9 +184,9 @@ class Supervisor:
     def _opened(self, call: Call, path: str, looks_before: int) -> None:
         process, (flags, mode) = self._process_of(call.thread), syscalls.flags_and_mode(call)
         is_read = not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
-        if process.is_child and path.endswith(".pyc") and source_of(path):  # It may never open the source.
-            self._accesses.drop_if_outdated(path)
-            path, flags = source_of(path), os.O_RDONLY
+        if process.is_child and path.endswith(".pyc") and (source := source_of(path)):  # It may never open that.
+            drop_if_outdated(path, self._accesses.zones, self._view)
+            path, flags = source, os.O_RDONLY
             process.scripts.add(path)
         if not process.is_child and path in self._excused:
             self._excused.remove(path)

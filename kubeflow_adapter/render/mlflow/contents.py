@@ -13,7 +13,7 @@ from kubeflow_adapter.files.paths import without_secrets
 from kubeflow_adapter.lineage import curves
 from kubeflow_adapter.lineage.steps import latest_attempts, read_steps
 from kubeflow_adapter.results import Step, Sweep, Trial
-from kubeflow_adapter.results.steps import SIDE_INPUTS, origin_of
+from kubeflow_adapter.results.steps import origin_of
 from kubeflow_adapter.store import Execution, StoredExperiment
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import as_text, digest
@@ -132,8 +132,7 @@ def _inputs_of(steps: Sequence[Step], executions: Mapping[int, Execution]) -> li
     done = [step for step in steps if step.computed_by]  # What a step read is known only once it has succeeded.
     sources = [source for step in done for source in step.sources]
     for step in done:
-        taken = (a for key, members in step.inputs.items() if key not in SIDE_INPUTS for a in members)
-        sources += [artifact.uri for artifact in taken if artifact.uri and artifact.id not in made]
+        sources += [artifact.uri for artifact in step.made_from() if artifact.uri and artifact.id not in made]
     files = _files_read([executions[step.computed_by.execution_id] for step in done if step.computed_by])
     folders = {}
     for source in dict.fromkeys(source.rstrip("/") or source for source in sources if source not in files):

@@ -31,11 +31,9 @@ class Promoted:
 def promoted_model(store: Store, experiment: StoredExperiment, name: str) -> Promoted:
     """That of the trial that was last promoted, or rolled back to."""
     limits.check_model_name(name)
-    promoted = [trial for trial in store.trials_of(experiment) if trial.promoted_by]
-    if not promoted:
+    if (context := trials.last_promoted(store, experiment)) is None:
         cause = f"No trial of {experiment.given_name} has been promoted, so there is no model to register"
         raise BadInput(cause, fix="Run `kubeflow-adapter promote` first, or drop --register.")
-    context = max(promoted, key=lambda trial: trial.promoted_at)
     trial = trials.read_trial(store, context)
     # A trial stops once it has its objective, so the model may have been made only when it was promoted.
     uri = trials.summary_of(backward.run_steps(store, context.promoted_by)).model or trial.model

@@ -28,6 +28,7 @@ BENCHMARKS = {
     "reuse": growth.reuse,
     "task": growth.task,
     "questions": growth.questions,
+    "store": growth.store,
     "resolver": growth.resolver,
     "search": search.search,
     "gc": growth.cleanup,

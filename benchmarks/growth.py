@@ -1,5 +1,6 @@
 """One reused step, and one question, as the store grows."""
 
+import itertools
 import json
 import os
 import random
@@ -7,14 +8,14 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from benchmarks import sweeps
-from benchmarks.counting import counted
+from benchmarks.counting import counted, time_in_store
 from benchmarks.history import repeat_last_run, repeat_last_trial
 from benchmarks.measure import IDLE, OURS, STOCK, cost_of, ratios, require_same, spread, versus
 from kubeflow_adapter import Lineage, LocalDagRunner
@@ -22,6 +23,8 @@ from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.results import Step
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.location import Location
+from kubeflow_adapter.store.mlmd.backend import MlmdBackend
 
 PLACES = ("--store", "store.sqlite", "--root", "root")
 
@@ -41,14 +44,8 @@ def reuse(folder: Path, repeats: int) -> Iterator[str]:
         repeat_last_run(Store.open(place / "store.sqlite"), runs - 2)
     require_same(*((step.state, Path(step.made()[0].uri, "rows").read_text()) for step in (steps[-1], theirs)))
     _timed_step(folder / "stock", "Prepare", steps=2)
-    ours: dict[Any, list[float]] = {runs: [] for runs in [*places, "stock"]}
     os.sync()  # Half of a reuse is its commit, which would wait for the histories to reach the disk.
-    chance = random.Random(0)
-    for _ in range(repeats):  # In shuffled turns, so that a busy moment or a collection hits each alike.
-        orders = [chance.sample(list(ours), len(ours)) for _ in range(31)]
-        rounds = [{runs: _timed_step(folder / str(runs), "Prepare", steps=2)[0] for runs in order} for order in orders]
-        for runs, medians in ours.items():
-            medians.append(statistics.median(times[runs] for times in rounds))
+    ours = _in_turns([*places, "stock"], lambda runs: _timed_step(folder / str(runs), "Prepare", steps=2)[0], repeats)
     yield versus("10,000 runs", ours[10_000], [run["seconds"] * 1000 for run in timed], " ms")
     yield f"10 runs: {spread(ours[10], ' ms')}"
     for label, runs in (("10,000 runs", 10_000), ("10,000 that stock wrote", "stock"), ("100,000 runs", 100_000)):
@@ -98,27 +95,55 @@ def questions(folder: Path, repeats: int) -> Iterator[str]:
 
 def resolver(folder: Path, repeats: int) -> Iterator[str]:
     """A Resolver that takes the latest of so many models."""
-    _timed_step(folder, "Train")
-    store, models = Store.open(folder / "store.sqlite"), 1
-    for wanted in (10, 1000, 10_000):
-        _timed_step(folder, "Train", rate=1 / wanted)
-        repeat_last_run(store, wanted - models - 1)
-        models = wanted
-        times = [_timed_step(folder, "Latest", resolver=True)[0] for _ in range(repeats + 1)]
-        yield f"{wanted:,} models: {spread(times[1:], ' ms')}"
+    sizes = (10, 1000, 10_000)
+    for models in sizes:
+        _timed_step(folder / str(models), "Train")
+        repeat_last_run(Store.open(folder / str(models) / "store.sqlite"), models - 1)
+    os.sync()
+    times = _in_turns(sizes, lambda models: _timed_step(folder / str(models), "Latest", resolver=True)[0], repeats)
+    for models in sizes:
+        yield f"{models:,} models: {spread(times[models], ' ms')}; over 10 models: {ratios(times[models], times[10])}"
+
+
+def store(folder: Path, repeats: int) -> Iterator[str]:
+    """The time that a computed idle step spends in a SQLite store, beside the same through ML Metadata's client."""
+    rates = itertools.count(1)
+
+    def milliseconds(client: str) -> float:
+        path = folder / client / "store.sqlite"
+        path.parent.mkdir(exist_ok=True)
+        opened = Store.open(path) if client == "ours" else Store(MlmdBackend(Location.of(path)))
+        with time_in_store() as clock:
+            watch = _Stopwatch(lambda: clock.seconds)
+            runner = LocalDagRunner(opened, path.with_name("root"), observer=watch)
+            require_same(runner.run(IDLE, arguments={"rate": 1 / next(rates)})["Train"].state, "executed")
+        return watch.milliseconds["Train"]
+
+    times = _in_turns(("ours", "stock"), milliseconds, repeats)
+    yield versus("in the store", times["ours"], times["stock"], " ms")
+
+
+def _in_turns(sides: Sequence[Any], measure: Callable[[Any], float], repeats: int) -> dict[Any, list[float]]:
+    """Each repeat is the median of 31 turns. They are shuffled, so that a busy moment hits each side alike."""
+    chance, medians = random.Random(0), {side: [] for side in sides}
+    for _ in range(repeats):
+        rounds = [{side: measure(side) for side in chance.sample(sides, len(sides))} for _ in range(31)]
+        for side in sides:
+            medians[side].append(statistics.median(times[side] for times in rounds))
+    return medians
 
 
 class _Stopwatch(Observer):
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], float] = time.perf_counter) -> None:
         self.milliseconds: dict[str, float] = {}
-        self._last = 0.0
+        self._now, self._last = now, 0.0
 
     def began(self, *_: Any) -> None:
-        self._last = time.perf_counter()
+        self._last = self._now()
 
     def finished(self, step: Step) -> None:
-        self.milliseconds[step.node] = (time.perf_counter() - self._last) * 1000
-        self._last = time.perf_counter()
+        self.milliseconds[step.node] = (self._now() - self._last) * 1000
+        self._last = self._now()
 
 
 def _timed_step(folder: Path, node: str, **arguments: Any) -> tuple[float, Step]:

@@ -7,8 +7,9 @@ from tfx.orchestration import metadata
 
 from kubeflow_adapter.identity import PROPERTY_OF, Identity
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.for_tfx import ClientForOurRuns, StampingClient
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.stamping import StampingClient, unstamp
+from kubeflow_adapter.store.stamping import unstamp
 
 _POD = PROPERTY_OF["pod_name"]
 
@@ -26,26 +27,24 @@ class KubeflowMetadataAdapter(metadata.Metadata):
 
     def __init__(self, connection_config: Any, identity: Identity | None = None) -> None:
         self._plain = connection_config if isinstance(connection_config, Store) else None
+        self._kind_of_client = ClientForOurRuns if self._plain else StampingClient
         self._stamping: StampingClient | None = None
         self._identity = identity
-        super().__init__(Location.of(connection_config).config)
+        self.location = Location.of(connection_config)
+        super().__init__(self.location.config)
 
     @property
     def identity(self) -> Identity:
         return self._identity or Identity.from_environment()
 
-    @property
-    def location(self) -> Location:
-        return Location(self._connection_config)
-
     def open_store(self) -> Store:
         """The store behind it, which `LocalDagRunner` and `Lineage` share when they are given the adapter."""
-        self._plain = self._plain or Store.open(self._connection_config)
+        self._plain = self._plain or Store.open(self.location)
         return self._plain
 
     def __enter__(self) -> "KubeflowMetadataAdapter":
         # The portable launcher calls neither hook below. It is served by this store.
-        self._store = self._stamping = self._stamping or StampingClient(self.open_store(), self._identity)
+        self._store = self._stamping = self._stamping or self._kind_of_client(self.open_store(), self._identity)
         self._users += 1
         return self
 

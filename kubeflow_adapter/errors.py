@@ -1,7 +1,8 @@
 """Errors whose message is written for the user. The command line prints them without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class AdapterError(Exception):
@@ -52,3 +53,13 @@ def suggest(name: str, known: Iterable[str], label: str = "Known") -> str:
     """A sentence that offers the close names, or lists all of them if none is close."""
     known = sorted(set(known))
     return did_you_mean(name, known) or f"{label}: {listing(known)}."
+
+
+@contextlib.contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    """For a block that imports what only an extra installs. `what` is that which the user asked for."""
+    try:
+        yield
+    except ImportError as error:
+        cause = f"{what} needs a library that is not installed ({str(error).splitlines()[0]})"
+        raise BadInput(cause, fix=f"Install it: pip install 'kubeflow-adapter[{extra}]'") from None

@@ -31,7 +31,7 @@ def store_for_pods(given: Any, own: Any, cluster: Cluster, mounts: Collection[st
         )
     if location.has_client_key:
         raise BadInput(f"Pods cannot be given the client key of {location}. Give a --store that needs none.")
-    if location.has_own_authority and not cluster.store_ca_secret:
+    if location.authority and not cluster.store_ca_secret:
         raise BadInput(
             f"Pods would not know the certificate authority of {location}. "
             "Put it in a Secret, and give --store-ca-secret SECRET/KEY."

@@ -10,7 +10,6 @@ from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.results import EXECUTED, Impact, Step
 from kubeflow_adapter.store import Execution, StoredTrial, names
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.steps import executions_touching
 
 _PARTS_WITH_CONTENT = ("file", "module", "script")
 
@@ -34,13 +33,9 @@ def of_artifact(store: Store, reference: int | str | os.PathLike[str]) -> Impact
 
 def of_pod(store: Store, pod: str, namespace: str | None) -> Impact:
     """What the pod computed is followed. What it only reused is not its work."""
-    ran, known = [], set()
-    for execution in store.every_execution():
-        if namespace in (None, execution.namespace):
-            known.add(name := execution.pod)
-            if pod and name == pod:
-                ran.append(execution)
+    ran = [execution for execution in store.executions_of_pod(pod) if pod and namespace in (None, execution.namespace)]
     if not ran:
+        known = {execution.pod for execution in store.every_execution() if namespace in (None, execution.namespace)}
         raise NotFound(f"No step in {store.location} ran in the pod {pod}. {suggest(pod, known - {''}, 'Pods')}")
     return _spread(store, f"pod {pod}", ran, set())
 
@@ -48,16 +43,14 @@ def of_pod(store: Store, pod: str, namespace: str | None) -> Impact:
 def _spread(store: Store, subject: str, first: Iterable[Execution], artifacts: set[int]) -> Impact:
     executions = {execution.id: execution for execution in first}
     steps = read_steps(store, executions.values())
-    reached = set(artifacts)
-    pending = artifacts | _computed_by(steps)
-    while pending:
-        reached |= pending
-        # These are the steps that took an artifact, and also those that reused the step that made it.
-        new = store.executions(executions_touching(store, pending) - set(executions))
-        found = [step for step in read_steps(store, new.values()) if _depends(step, reached)]
-        executions |= {step.execution_id: new[step.execution_id] for step in found if step.execution_id}
-        steps += found
-        pending = _computed_by(found) - reached
+    reached = artifacts | _computed_by(steps)
+    # These are the steps that took an artifact, and also those that reused the step that made it.
+    around = store.executions_downstream(reached)
+    others = read_steps(store, (execution for execution in around.values() if execution.id not in executions))
+    for step in _dependent(others, reached):
+        executions[step.execution_id or 0] = around[step.execution_id or 0]
+        steps.append(step)
+    reached |= _computed_by(steps)
     made = {a.id: a for step in steps for a in step.made() if a.id in reached - artifacts}
     dependent = [artifact for _, artifact in sorted(made.items())]
     trial_ids = {store.record_of(execution).trial_id for execution in executions.values()}
@@ -76,9 +69,19 @@ def _computed_by(steps: Iterable[Step]) -> set[int]:
     return {artifact.id for step in steps if step.state == EXECUTED for artifact in step.made()}
 
 
-def _depends(step: Step, artifacts: set[int]) -> bool:
-    """The step that made an artifact does not depend on it."""
-    return any(a.id in artifacts for a in [*step.taken(), *(step.made() if step.state != EXECUTED else ())])
+def _dependent(steps: Iterable[Step], artifacts: set[int]) -> list[Step]:
+    """Those that depend on these artifacts, however indirectly. The step that made one does not depend on it."""
+    users: dict[int, list[Step]] = {}
+    for step in steps:
+        for artifact in [*step.taken(), *(step.made() if step.state != EXECUTED else ())]:
+            users.setdefault(artifact.id, []).append(step)
+    found: dict[int | None, Step] = {}
+    pending = set(artifacts)
+    while pending:
+        new = users.pop(pending.pop(), [])
+        found |= {step.execution_id: step for step in new}
+        pending |= _computed_by(new) & users.keys()
+    return list(found.values())
 
 
 def _read_any(execution: Execution, paths: set[str]) -> bool:

@@ -61,6 +61,8 @@ class Channel:
 class Input:
     channels: Sequence[Channel] = ()
     only_for_speed: bool = False  # Such as a cache of partial results. It is left out of the key.
+    newest: int | None = None  # If a Resolver looks at no more than so many of its artifacts.
+    blessed_by: str = ""  # If a Resolver takes only its newest blessed model, the input that has the blessings.
 
     @property
     def producers(self) -> list[str]:

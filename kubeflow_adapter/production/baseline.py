@@ -15,7 +15,7 @@ from kubeflow_adapter.pipeline import Plan
 from kubeflow_adapter.results import Step
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.store import RecordType, State, StepRecord, StoredArtifact, all_of, names
-from kubeflow_adapter.store.attempts import ExecutionWriter, note_producer
+from kubeflow_adapter.store.attempts import ExecutionWriter
 
 
 def follow_push(run: Run, step: Step, only_if_reused: bool = False) -> None:
@@ -79,5 +79,4 @@ def _record_anew(run: Run, originals: Sequence[tuple[StoredArtifact, str, str]])
         blessings.setdefault(key, []).append(blessing := original.as_new())
         blessing.judged_id = copy.id
     writer.write(State.COMPLETE, dataclasses.replace(record, ended=time.time()), {}, blessings)
-    note_producer(store, writer.execution.id, {"": [copy, *all_of(blessings)]})
     return copy

@@ -23,10 +23,9 @@ from kubeflow_adapter.results import EARLY_STOPPED
 from kubeflow_adapter.runtime import metrics
 from kubeflow_adapter.runtime.run import new_run_id, trial_run_id
 from kubeflow_adapter.store import Artifacts, Context, RecordType, State, StepRecord, StoredArtifact, names
-from kubeflow_adapter.store.attempts import ExecutionWriter, new_artifact, note_producer
+from kubeflow_adapter.store.attempts import ExecutionWriter, new_artifact
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location, StoreLike
-from kubeflow_adapter.store.steps import outputs_of
 from kubeflow_adapter.store.trials import ensure_groups
 from kubeflow_adapter.values import as_text
 
@@ -136,7 +135,6 @@ def record_step(
         end(State.FAILED, {}, describe(error))
         raise
     end(State.COMPLETE, {key: [new_artifact(opened, uri, kind)] for key, (uri, kind) in step.outputs.items()})
-    note_producer(opened, writer.execution.id, outputs_of(opened, writer.execution))
     collector.address = reports.db_manager
     collector.send(reports.metrics)
 

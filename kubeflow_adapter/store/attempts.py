@@ -2,9 +2,11 @@
 
 import copy
 import dataclasses
+import functools
 import math
+import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kubeflow_adapter.files import absolute
 from kubeflow_adapter.identity import Identity
@@ -19,12 +21,14 @@ from kubeflow_adapter.store import (
     StoredArtifact,
     Value,
     all_of,
+    names,
     notes,
 )
+from kubeflow_adapter.store.backend import Conflict, batches, external_id
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.mlmd.tables import Conflict, batches, external_id
 from kubeflow_adapter.store.notes import Subject
 from kubeflow_adapter.store.stamping import stamps_of, unstamp
+from kubeflow_adapter.store.steps import links_of
 
 
 class ExecutionWriter:
@@ -43,8 +47,9 @@ class ExecutionWriter:
         groups: Sequence[Context],
         subject: Subject | None = None,
     ) -> None:
-        self._store, self._groups, self._subject = store, groups, subject
-        name = "" if subject is None else external_id(subject)
+        self._store, self._groups, self._token = store, groups, secrets.token_hex(8)
+        self._subject = subject or notes.unnamed_step(self._token)
+        name = external_id(self._subject)
         self.execution = Execution(type_id=store.type_id("execution", kind), name=name, external_id=name)
         self.identity = identity
 
@@ -63,28 +68,62 @@ class ExecutionWriter:
         inputs: Artifacts,
         outputs: Artifacts,
         entries: Sequence[Context] = (),
-        *,
         is_resolver: bool = False,
+        pointers: Sequence[Subject] = (),
     ) -> bool:
         """Store the execution with these artifacts and index entries. New artifacts get their ids.
 
         Returns False, having stored nothing, if another process was first with the execution or with an entry.
+
+        Args:
+            pointers: The notes that are to hold the execution's id from now on. A database stores all in one go.
         """
-        execution = copy.deepcopy(self.execution)
+        store, execution = self._store, copy.deepcopy(self.execution)
+        record = dataclasses.replace(record, token=record.token or self._token)
         execution.state, execution.record = state, record
         unstamp(execution)
         execution.set_texts(stamps_of(self.identity))
+        old_ids = {artifact.id for artifact in (*all_of(inputs), *all_of(outputs))}  # With 0 if any is new.
+        if 0 in old_ids and execution.id and not entries:
+            entries = [store.new_note(notes.receipt(record.token, state), None)]
+        store.type_id("context", RecordType(names.NOTE))  # It must be known before the transaction begins.
+
+        def notes_on(execution_id: int, made: Artifacts) -> list[Context]:
+            pairs = [(subject, execution_id) for subject in pointers]
+            pairs += _on_producer(execution_id, [artifact for artifact in all_of(made) if artifact.id not in old_ids])
+            return [store.new_note(subject, value) for subject, value in pairs]
+
         try:
-            self._store.put_step(execution, inputs, outputs, self._groups, entries, is_resolver)
-        except Conflict:
-            # If the store's reply is lost, the write is sent again, and then conflicts with itself.
-            (stored,) = self._store.executions_for([self._subject or ()])
-            if stored is None or (stored.record.token, stored.state) != (record.token, state):
+            store.put_step(execution, inputs, outputs, self._groups, entries, is_resolver, notes_on)
+        except Conflict as conflict:
+            landed = store.settled(functools.partial(self._landed, execution, entries, conflict), "an execution")
+            if not landed:
                 return False
-            execution.id = stored.id
-            self._store.link(self._groups, stored.id)
+            execution.id = landed
+            self._take_ids(landed, inputs, outputs)
+            store.link(self._groups, landed, [artifact.id for artifact in (*all_of(inputs), *all_of(outputs))])
+            store.revise(notes_on(landed, outputs))
         self.execution = execution
         return True
+
+    def _landed(self, written: Execution, entries: Sequence[Context], conflict: Conflict) -> int:
+        """If the store's reply is lost, the write is sent again, and conflicts with itself. Then this is its id.
+
+        It is 0 if a rival was first. While neither shows, the conflict is raised again.
+        """
+        (stored,) = self._store.executions_for([self._subject])
+        if stored and (stored.record.token, stored.state) == (written.record.token, written.state):
+            return stored.id
+        if (stored and not written.id) or self._store.has_any(entries):
+            return 0
+        raise conflict
+
+    def _take_ids(self, execution_id: int, inputs: Artifacts, outputs: Artifacts) -> None:
+        links = links_of(self._store, [execution_id])[execution_id]
+        for given, stored in ((inputs, links.inputs), (outputs, links.outputs)):
+            for name, members in given.items():
+                for artifact, found in zip(reversed(members), reversed(stored.get(name, ())), strict=False):
+                    artifact.id = artifact.id or found.id
 
 
 def mark_dead(store: Store, execution: Execution | None, cause: str, last_seen: float | None = None) -> None:
@@ -118,11 +157,9 @@ def change_states(store: Store, artifact_ids: Iterable[int], before: ArtifactSta
         store.update(artifacts)
 
 
-def note_producer(store: Store, execution_id: int, outputs: Artifacts) -> None:
+def _on_producer(execution_id: int, outputs: Iterable[StoredArtifact]) -> Iterator[tuple[Subject, int]]:
     """Let `trace` find an artifact's producer without reading the events of every step that reused it."""
-    made = {artifact.id: artifact for artifact in all_of(outputs)}
-    if made:
-        store.insert(*(store.new_note(notes.producer(made_id), execution_id) for made_id in made))
-    for artifact in made.values():
+    for artifact in outputs:
+        yield notes.producer(artifact.id), execution_id
         if artifact.pushed_to:
-            store.revise_note(notes.pushed(absolute(artifact.pushed_to)), artifact.id)
+            yield notes.pushed(absolute(artifact.pushed_to)), artifact.id

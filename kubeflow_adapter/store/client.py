@@ -6,13 +6,15 @@ look more than once: MariaDB reports a conflict with a row a moment before it le
 """
 
 import contextlib
+import functools
+import importlib.util
 import itertools
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from kubeflow_adapter.errors import BadInput, StoreUnavailable
+from kubeflow_adapter.errors import BadInput, StoreUnavailable, needing
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.store import (
     Context,
@@ -24,16 +26,16 @@ from kubeflow_adapter.store import (
     names,
     notes,
 )
+from kubeflow_adapter.store.backend import Backend, Conflict, Group, external_id
 from kubeflow_adapter.store.homes import Homes
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.mlmd.connection import Connection
-from kubeflow_adapter.store.mlmd.tables import Group, Tables, external_id
 from kubeflow_adapter.store.notes import Subject
+from kubeflow_adapter.store.tables import Tables
 from kubeflow_adapter.values import digest
 
 Member = TypeVar("Member")
 
-_MAX_NAME = 200  # MySQL and PostgreSQL stop at 255.
+_MAX_NAME = 200  # In bytes. MySQL and PostgreSQL stop at 255.
 
 
 class Store(Tables):
@@ -41,7 +43,7 @@ class Store(Tables):
 
     @classmethod
     def open(cls, where: Any = None, *, create: bool = True) -> "Store":
-        """Open a URL, path, MLMD configuration or adapter. Without `create`, a missing file is refused."""
+        """Open a URL, path, MLMD configuration or adapter. Without `create`, a missing store is refused."""
         if isinstance(where, Store):
             return where
         if hasattr(where, "open_store"):
@@ -58,9 +60,7 @@ class Store(Tables):
                 ) from None
         # A person should hear of a wrong address at once. A pod or a trial should outlast a restart of the store.
         identity = Identity.from_environment()
-        patient = bool(identity.pod_name or identity.trial_name)
-        store = cls(Connection(location, patient=patient))
-        store.mlmd.check_answers(patient)
+        store = cls(_backend_for(location, create=create, patient=bool(identity.pod_name or identity.trial_name)))
         stored, home = store.notes([notes.format_version(), notes.homes()])
         if stored is None and create:
             stored = store.write_note(notes.format_version(), names.FORMAT_VERSION)
@@ -72,6 +72,15 @@ class Store(Tables):
         if location.kind == "sqlite":
             store._find_home(home or store._first_home(), may_write=create)
         return store
+
+    @functools.cached_property
+    def mlmd(self) -> Any:
+        """ML Metadata's own client on the same store, for TFX."""
+        from kubeflow_adapter.store.mlmd.backend import Client, Connection, MlmdBackend
+
+        if isinstance(self.backend, MlmdBackend):
+            return self.backend.client
+        return Client(Connection(self.location, exists=True))
 
     def note_home(self, root: str) -> None:
         """If the working folder has both the store and this root, they can be moved with it."""
@@ -87,7 +96,7 @@ class Store(Tables):
             # Unless it is noted, what is written here would not be found after another move.
             with contextlib.suppress(*(() if may_write else (StoreUnavailable,))):
                 self.revise_note(notes.homes(), {**home, "folders": homes.folders})
-        self.mlmd.homes = homes
+        self.homes = homes
 
     def _first_home(self) -> dict[str, Any] | None:
         """An earlier release noted none. Its first step tells where the default root was."""
@@ -99,7 +108,7 @@ class Store(Tables):
 
     def reconnected(self) -> "Store":
         """The same store on a connection of its own, as for another thread."""
-        return Store(Connection(self.location))
+        return Store(_backend_for(self.location))
 
     def trial(self, trial_id: int) -> StoredTrial:
         return self.contexts(StoredTrial, [trial_id])[0]
@@ -160,19 +169,19 @@ class Store(Tables):
     def write_note(self, subject: Subject, value: object) -> Any:
         """Write a note unless there is one, and return the value that stands."""
         note = self.new_note(subject, value)
-        while not self.insert(note):
+
+        def insert_or_read() -> Any:
+            if self.insert(note):
+                return value
             if stored := self.contexts_for(Context, [subject])[0]:
                 return stored.value
-        return value
+            raise Conflict(note.name)
+
+        return self.settled(insert_or_read, "a note")
 
     def revise_note(self, subject: Subject, value: object, type_name: str = names.NOTE) -> None:
         """Write a note over any earlier one. If several processes do so at once, any of them may win."""
-        note = self.new_note(subject, value, type_name)
-        while (stored := self.contexts_for(Context, [subject])[0]) is None:
-            if self.insert(note):
-                return
-        note.id = stored.id
-        self.update([note])
+        self.revise([self.new_note(subject, value, type_name)])
 
     def append_note(self, series: Subject, value: object) -> None:
         """Add a note to the end of a series. Racers each get a place of their own, and none is lost."""
@@ -194,7 +203,9 @@ class Store(Tables):
         Names recur across namespaces and restarts, and MySQL ignores their case.
         The first context gets the plain name, and later ones `name~2`, `name~3`...
         """
-        stem = name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 33]}~{digest(name)}"
+        written = name.encode()
+        start = written[: _MAX_NAME - 33].decode(errors="ignore")
+        stem = name if len(written) <= _MAX_NAME else f"{start}~{digest(name)}"
         for count in itertools.count(1):
             stored_name = stem if count == 1 else f"{stem}~{count}"
             context = self.context_named(kind, type_name, stored_name)
@@ -220,6 +231,17 @@ class Store(Tables):
             new.type_id, new.external_id = self.type_id("context", RecordType(type_name)), external_id(subject)
             if self.insert(new):
                 return new
+
+
+def _backend_for(location: Location, *, create: bool = True, patient: bool = False) -> Backend:
+    """A store in memory is ML Metadata's if that is installed, since TFX could reach no other."""
+    if location.kind == "grpc" or (location.kind == "memory" and importlib.util.find_spec("ml_metadata")):
+        with needing("mlmd", f"The store {location}"):
+            from kubeflow_adapter.store.mlmd.backend import MlmdBackend
+        return MlmdBackend(location, patient=patient)
+    from kubeflow_adapter.store.sql.backend import SqlBackend
+
+    return SqlBackend(location, create=create, patient=patient)
 
 
 def _last_of(

@@ -1,30 +1,36 @@
-"""Store URLs, and the ML Metadata configurations that they stand for."""
+"""Where a store is, and the URLs that say so."""
 
 import contextlib
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
-from urllib.parse import quote, unquote, urlsplit
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, cast
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from google.protobuf.message import Message
-from ml_metadata.proto import metadata_store_pb2 as mlmd
-
-from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.errors import BadInput, needing
 from kubeflow_adapter.files import file_system_for, scheme_of, write_text
+from kubeflow_adapter.store import configs
 from kubeflow_adapter.store.names import STATE_FOLDER_NAME
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
 STATE_FOLDER = Path(STATE_FOLDER_NAME)
 STORE_VARIABLE = "KUBEFLOW_ADAPTER_STORE"
 PASSWORD_VARIABLE = "KUBEFLOW_ADAPTER_STORE_PASSWORD"
 CA_VARIABLE = "KUBEFLOW_ADAPTER_STORE_CA"
 
+StoreKind = Literal["memory", "sqlite", "mysql", "postgresql", "grpc"]
+
 _POINTER = STATE_FOLDER / "last-store"
 _DEFAULT_FILE = STATE_FOLDER / "metadata.sqlite"
 _DEFAULT_PORTS = {"mysql": 3306, "postgresql": 5432, "grpc": 8080}
 _ALIASES = {"postgres": "postgresql", "mariadb": "mysql", "grpcs": "grpc"}
 _FORMS = "a SQLite path, sqlite:///PATH, mysql://USER@HOST/DB, postgresql://USER@HOST/DB or grpc[s]://HOST:PORT"
+_SOCKET_OPTIONS = ("host", "hostaddr", "service", "unix_socket")  # Each can take the place of a URL's host.
+_SECRET_OPTION = re.compile(r"passw(or)?d|pwd|secret|scram_", re.IGNORECASE)
 
 
 def log_folder(root: str) -> Path:
@@ -36,7 +42,17 @@ def log_folder(root: str) -> Path:
 class Location:
     """Where a store is. It prints as a URL, never with its password."""
 
-    config: mlmd.ConnectionConfig | mlmd.MetadataStoreClientConfig
+    kind: StoreKind
+    path: Path = Path()  # The file of a SQLite store.
+    host: str = ""
+    port: int = 0
+    user: str = ""
+    password: str = ""
+    database: str = ""
+    options: Mapping[str, str] = field(default_factory=dict, hash=False)  # For the database's driver.
+    uses_tls: bool = False  # For gRPC. A database has this among its options.
+    authority: str = ""  # The certificate authority to trust, as PEM text.
+    given: Any = field(default=None, compare=False)  # The ML Metadata configuration that it was made from, if any.
 
     @classmethod
     def of(cls, store: Any = None) -> "Location":
@@ -47,7 +63,11 @@ class Location:
             return store.location
         if store is None:
             store = os.environ.get(STORE_VARIABLE) or (_last_store() if _POINTER.exists() else _DEFAULT_FILE)
-        return cls(_parse(os.fspath(store)) if isinstance(store, str | os.PathLike) else store)
+        if isinstance(store, str | os.PathLike):
+            return _parse(os.fspath(store))
+        fields = configs.fields_of(store)
+        fields.setdefault("port", _DEFAULT_PORTS.get(fields["kind"], 0))
+        return cls(**fields, given=store)
 
     @classmethod
     def for_pipeline(cls, given: Any, own: Any) -> "Location":
@@ -71,58 +91,45 @@ class Location:
                 write_text(_POINTER, os.path.relpath(self.path) if is_within_folder else repr(self))
 
     @property
-    def kind(self) -> str:
-        if isinstance(self.config, mlmd.MetadataStoreClientConfig):
-            return "grpc"
-        kind = self.config.WhichOneof("config")
-        if kind == "sqlite" and self.config.sqlite.filename_uri in ("", ":memory:"):
-            return "memory"
-        return "memory" if kind in (None, "fake_database") else kind
-
-    @property
     def is_server(self) -> bool:
         return self.kind not in ("memory", "sqlite")
 
     @property
-    def uses_tls(self) -> bool:
-        return self.kind == "grpc" and self.config.HasField("ssl_config")
-
-    @property
     def address(self) -> tuple[str, int]:
-        """The host and the port of a gRPC store."""
-        return self.config.host, self.config.port
+        return f"[{self.host}]" if ":" in self.host else self.host, self.port
 
     @property
     def has_client_key(self) -> bool:
-        return self.uses_tls and bool(self.config.ssl_config.client_key)
+        """One that its URL does not show: a key for gRPC, or the password of a key's file."""
+        if self.kind == "grpc":
+            return bool(self.given and self.given.ssl_config.client_key)
+        return any(map(_SECRET_OPTION.search, self.options))
 
     @property
-    def has_own_authority(self) -> bool:
-        return self.uses_tls and bool(self.config.ssl_config.custom_ca)
+    def config(self) -> Any:
+        """The same place, as ML Metadata's own client takes it."""
+        with needing("mlmd", f"The store {self}"):
+            return self.given or configs.config_of(self)
 
-    @property
-    def path(self) -> Path:
-        """The file of a SQLite store."""
-        name = self.config.sqlite.filename_uri
-        return Path(unquote(urlsplit(name).path) if name.startswith("file:") else name).absolute()
-
-    @property
-    def password(self) -> str:
-        return getattr(self.config, self.kind).password if self.kind in ("mysql", "postgresql") else ""
+    def shown(self, cause: str) -> str:
+        """A server's or a driver's words, as a message may quote them."""
+        secrets = [self.password, *(text for name, text in self.options.items() if _SECRET_OPTION.search(name))]
+        for secret in filter(None, secrets):
+            cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", cause)
+        return " ".join(cause.split())[:300]
 
     def __repr__(self) -> str:
         if self.kind == "memory":
             return ":memory:"
         if self.kind == "sqlite":
             return str(self.path)
-        server = self.config if self.kind == "grpc" else getattr(self.config, self.kind)
-        host = f"[{server.host}]" if ":" in server.host.strip("[]") == server.host else server.host
-        address = f"{host}:{server.port or _DEFAULT_PORTS[self.kind]}"
+        address = ":".join(map(str, self.address))
         if self.kind == "grpc":
             return f"{'grpcs' if self.uses_tls else 'grpc'}://{address}"
-        database = server.database if self.kind == "mysql" else server.dbname
-        user = f"{quote(server.user, safe='')}@" if server.user else ""
-        return f"{self.kind}://{user}{address}/{quote(database, safe='')}"
+        user = f"{quote(self.user, safe='')}@" if self.user else ""
+        options = {name: text for name, text in self.options.items() if not _SECRET_OPTION.search(name)}
+        query = f"?{urlencode(options, safe='/', quote_via=quote)}" if options else ""
+        return f"{self.kind}://{user}{address}/{quote(self.database, safe='')}{query}"
 
 
 class _Located(Protocol):
@@ -130,7 +137,7 @@ class _Located(Protocol):
     def location(self) -> Location: ...
 
 
-StoreLike = str | os.PathLike[str] | Location | Message | _Located | None
+StoreLike: TypeAlias = "str | os.PathLike[str] | Location | Message | _Located | None"
 """A URL, a SQLite path, an ML Metadata configuration, or a `KubeflowMetadataAdapter`."""
 
 
@@ -143,43 +150,50 @@ def _last_store() -> str:
     return written
 
 
-def _parse(url: str) -> mlmd.ConnectionConfig | mlmd.MetadataStoreClientConfig:
+def _parse(url: str) -> Location:
     if url == ":memory:":
-        return mlmd.ConnectionConfig(fake_database={})
+        return Location("memory")
     # The URL may hold a password, so no message repeats it.
     is_mistyped = re.match(r"[^/]*:.*@|(mysql|mariadb|postgres(ql)?|grpcs?)(\+\w+)?:", url) and not os.path.exists(url)
     if url.startswith("sqlite:///") or not (scheme_of(url) or is_mistyped):
         return _sqlite(url)
     written = scheme_of(url).lower()
-    kind = written.partition("+")[0]  # As for SQLAlchemy, a driver may follow. ML Metadata has its own.
+    kind = written.partition("+")[0]  # As for SQLAlchemy, a driver may follow. We have one for each database.
     kind = _ALIASES.get(kind, kind)
     if kind not in _DEFAULT_PORTS:
         known = re.fullmatch(r"[a-z][a-z0-9+.:-]*", written) and kind != "sqlite"
         raise BadInput(
             f"The store URL {f'has the unknown scheme {written}' if known else 'is mistyped'}. Write {_FORMS}."
         )
+    return _server(cast(StoreKind, kind), url.strip())
+
+
+def _server(kind: StoreKind, url: str) -> Location:
     try:
         parts = urlsplit(url)
-        host, port = parts.hostname, parts.port or _DEFAULT_PORTS[kind]
+        host, port = parts.hostname or "", parts.port or _DEFAULT_PORTS[kind]
+        # Not `parse_qsl`, which takes a + in a password for a space.
+        pairs = (option.split("=", 1) for option in filter(None, parts.query.split("&")))
+        options = {unquote(name): unquote(text) for name, text in pairs}
     except ValueError:
         raise BadInput(f"The store URL is not {_FORMS}. Percent-encode any / ? # in a password.") from None
-    database = unquote(parts.path.strip("/"))
-    if not host or parts.query or parts.fragment or "@" in parts.path or (kind != "grpc" and not database):
+    database, authority = unquote(parts.path.strip("/")), os.environ.get(CA_VARIABLE, "")
+    if host.startswith("%2"):  # The folder of PostgreSQL's socket. `hostname` has lowered its case.
+        host, options["host"] = "", unquote(parts.netloc.rpartition("@")[2].partition(":")[0])
+    has_place = host or any(name in options for name in _SOCKET_OPTIONS)
+    has_more = parts.fragment or "@" in parts.path or "@" in "".join(options) or (kind == "grpc" and options)
+    if not has_place or has_more or (kind != "grpc" and not database):
         raise BadInput(f"The store URL lacks a host or a database, or has more than that. Write {_FORMS}.")
     if kind == "grpc":
-        tls = {"custom_ca": os.environ.get(CA_VARIABLE) or None} if parts.scheme == "grpcs" else None
-        return mlmd.MetadataStoreClientConfig(host=f"[{host}]" if ":" in host else host, port=port, ssl_config=tls)
-    login = {
-        "host": host,
-        "user": unquote(parts.username or ""),
-        "password": unquote(parts.password or "") or os.environ.get(PASSWORD_VARIABLE) or None,
-    }
-    if kind == "mysql":
-        return mlmd.ConnectionConfig(mysql={**login, "port": port, "database": database})
-    return mlmd.ConnectionConfig(postgresql={**login, "port": str(port), "dbname": database})
+        uses_tls = parts.scheme == "grpcs"
+        return Location(kind, host=host, port=port, uses_tls=uses_tls, authority=authority if uses_tls else "")
+    user = options.pop("user", unquote(parts.username or ""))
+    passwords = [options.pop("password", ""), unquote(parts.password or ""), os.environ.get(PASSWORD_VARIABLE, "")]
+    password = next(filter(None, passwords), "")
+    return Location(kind, Path(), host, port, user, password, database, options, authority=authority)
 
 
-def _sqlite(url: str) -> mlmd.ConnectionConfig:
+def _sqlite(url: str) -> Location:
     path = url.removeprefix("sqlite:///")
     if not path:
         raise BadInput(f"The store is empty. Write {_FORMS}.")
@@ -187,5 +201,4 @@ def _sqlite(url: str) -> mlmd.ConnectionConfig:
         # People write sqlite:///data/m.db for /data/m.db, and SQLAlchemy's users for data/m.db.
         top = Path("/", *Path(path).parts[:-1][:1])
         path = f"/{path}" if top != Path("/") and top.is_dir() else path
-    absolute = os.path.abspath(os.path.expanduser(path))
-    return mlmd.ConnectionConfig(sqlite={"filename_uri": absolute, "connection_mode": "READWRITE_OPENCREATE"})
+    return Location("sqlite", Path(os.path.abspath(os.path.expanduser(path))))

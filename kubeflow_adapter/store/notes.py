@@ -32,6 +32,16 @@ def run_values(pipeline: str, run_id: str) -> Subject:
     return ["run", pipeline, run_id]
 
 
+def unnamed_step(token: str) -> Subject:
+    """Not a note, but the execution of a step that nobody races for. A write that is sent twice conflicts by it."""
+    return ["unnamed step", token]
+
+
+def receipt(token: str, state: int) -> Subject:
+    """Nothing. It is stored with an execution's outputs, so that a write that is sent twice conflicts with itself."""
+    return ["receipt", token, state]
+
+
 def run_record(pipeline: str, run_id: str) -> Subject:
     """How a run was started, and by whom: a `RunRecord`."""
     return ["run record", pipeline, run_id]

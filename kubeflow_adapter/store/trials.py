@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.store import Context, StoredExperiment, StoredTrial, names, notes
+from kubeflow_adapter.store.backend import external_id
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.instances import experiment_subject, instance_of
-from kubeflow_adapter.store.mlmd.tables import external_id
 
 
 @dataclass(frozen=True)

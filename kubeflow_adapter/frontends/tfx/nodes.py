@@ -10,7 +10,7 @@ from tfx.proto.orchestration.executable_spec_pb2 import BeamExecutableSpec, Pyth
 from tfx.proto.orchestration.pipeline_pb2 import InputSpec, PipelineNode
 
 from kubeflow_adapter.code_digest import Code
-from kubeflow_adapter.frontends.tfx import variables
+from kubeflow_adapter.frontends.tfx import strategies, variables
 from kubeflow_adapter.pipeline import Channel, Declaration, Input, Keyed, Node, Output, Role
 from kubeflow_adapter.pipeline.binding import ValueOf
 from kubeflow_adapter.store import names
@@ -46,6 +46,10 @@ def node_of(definition: Definition, **known: Any) -> Node:
     is_transform = definition.packages_module_file and any(
         o.artifact_type == "TransformGraph" for o in outputs.values()
     )
+    inputs = {
+        key: Input(list(map(_channel, spec.channels)), is_transform and key == names.ANALYZER_CACHE_INPUT)
+        for key, spec in sorted(ir.inputs.inputs.items())
+    }
     role = _ROLES.get(ir.node_info.type.name, Role.COMPONENT)
     return Node(
         id=ir.node_info.id,
@@ -53,10 +57,7 @@ def node_of(definition: Definition, **known: Any) -> Node:
         type_name=ir.node_info.type.name,
         base_type=ir.node_info.type.base_type,
         upstream=list(ir.upstream_nodes),
-        inputs={
-            key: Input(list(map(_channel, spec.channels)), is_transform and key == names.ANALYZER_CACHE_INPUT)
-            for key, spec in sorted(ir.inputs.inputs.items())
-        },
+        inputs=strategies.narrowed(inputs, ir.inputs),
         outputs=dict(sorted(outputs.items())),
         parameters=parameters,
         open_parameters=[name for name in held if name not in parameters],

@@ -31,6 +31,7 @@ from kubeflow_adapter.store import (
 )
 from kubeflow_adapter.store.attempts import ExecutionWriter, mark_dead
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.notes import Subject
 from kubeflow_adapter.store.steps import Links, computed_for
 
 _LONGEST_ERROR = 2000
@@ -140,13 +141,22 @@ class Attempt:
     def _write(self, state: State, outputs: Artifacts, entries: Sequence[Context], **known: Any) -> bool:
         record = dataclasses.replace(self.record, **known)
         inputs = {} if self.execution.id else self._inputs  # They are stored with the first write.
-        if not self._writer.write(state, record, inputs, outputs, entries, is_resolver=self._node.is_resolver):
+        subjects = self._pointers(state)
+        if not self._writer.write(state, record, inputs, outputs, entries, self._node.is_resolver, subjects):
             return False
         self.record = record
         self._run.attempts[record.node] = self.execution
-        if self.execution.has_succeeded and self._run.rules.joins_history:
-            self._run.store.revise_note(notes.last_ordinary(record.pipeline, record.node), self.execution.id)
         return True
+
+    def _pointers(self, state: State) -> list[Subject]:
+        """The notes that are to name this execution once it has this state."""
+        run, node, found = self._run, self._node.id, []
+        if state in (State.COMPLETE, State.CACHED) and run.rules.joins_history:
+            found.append(notes.last_ordinary(run.plan.name, node))
+        if state is State.COMPLETE:
+            nodes = {node, run.plan.node_id_of(node) if self.record.may_deploy else node}
+            found += [notes.last_computed(run.plan.name, name) for name in sorted(nodes)]
+        return found
 
 
 def close_abandoned(store: Store, execution: Execution | None, cause: str) -> None:

@@ -38,7 +38,7 @@ from kubeflow_adapter.runtime.step.attempt import Attempt, Result, close_abandon
 from kubeflow_adapter.runtime.step.computation import Computation
 from kubeflow_adapter.runtime.step_process import StepFailed, log_error
 from kubeflow_adapter.store import Artifacts, Execution, Parts, all_of, names, notes
-from kubeflow_adapter.store.attempts import mark_dead, note_producer
+from kubeflow_adapter.store.attempts import mark_dead
 from kubeflow_adapter.store.steps import computed_for, outputs_of
 
 _RESULTS_KEPT = 8
@@ -318,10 +318,6 @@ class PendingStep:
         if node.declared.side_effects or (attempt.record.may_deploy and run.rules.touches_production):
             note_deployed_files(run.store, result.written, self._inputs, run.setup.env)
         bucket_paths.note_uploads(run, attempt.execution.id, result.traffic if node.is_allowed else {})
-        if not node.is_resolver:
-            note_producer(run.store, attempt.execution.id, outputs)
-        for name in {node.id, run.plan.node_id_of(node.id) if attempt.record.may_deploy else node.id}:
-            run.store.revise_note(notes.last_computed(run.plan.name, name), attempt.execution.id)
         if state == RESULT:
             self._freshness.pin(attempt.execution.id, attempt.record)
         return attempt.step(outputs)

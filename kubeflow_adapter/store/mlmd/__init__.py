@@ -1,1 +1,1 @@
-"""ML Metadata's client and protos. Beside `store/location.py`, nothing else imports them."""
+"""ML Metadata's own client and protos, for a gRPC server, a store in memory, and TFX. Only an extra installs them."""

@@ -1,34 +1,48 @@
 """Between ML Metadata's protos and our records."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
-from kubeflow_adapter.store import ArtifactState, Execution, Packed, Record, RecordType, State, StoredArtifact, Value
-
-Kind = TypeVar("Kind", bound=Record)
+from kubeflow_adapter.store import (
+    ArtifactState,
+    Execution,
+    Packed,
+    Record,
+    RecordType,
+    State,
+    StoredArtifact,
+    Value,
+    structs,
+)
+from kubeflow_adapter.store.records.base import Kind
 
 _FIELD_OF = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
 
-def record_from(kind: type[Kind], proto: Any, **more: Any) -> Kind:
+def record_from(kind: type[Kind], proto: Any) -> Kind:
     own = (proto.id, proto.type_id, proto.name, proto.external_id)
     values = (values_from(proto.properties), values_from(proto.custom_properties))
-    return kind(*own, *values, proto.create_time_since_epoch, proto.last_update_time_since_epoch, **more)
+    record = kind(*own, *values, proto.create_time_since_epoch, proto.last_update_time_since_epoch)
+    if isinstance(record, Execution):
+        record.state = State(proto.last_known_state)
+    elif isinstance(record, StoredArtifact):
+        record.uri, record.type, record.state = proto.uri, proto.type, ArtifactState(proto.state)
+    return record
 
 
 def execution_from(proto: mlmd.Execution) -> Execution:
-    return record_from(Execution, proto, state=State(proto.last_known_state))
+    return record_from(Execution, proto)
 
 
 def artifact_from(proto: mlmd.Artifact) -> StoredArtifact:
-    return record_from(StoredArtifact, proto, uri=proto.uri, type=proto.type, state=ArtifactState(proto.state))
+    return record_from(StoredArtifact, proto)
 
 
 def type_from(proto: Any) -> RecordType:
-    return RecordType(proto.name, dict(proto.properties), proto.base_type, proto.version, proto.id)
+    return RecordType(proto.name, dict(proto.properties), getattr(proto, "base_type", 0), proto.version, proto.id)
 
 
 def values_from(properties: Mapping[str, mlmd.Value]) -> dict[str, Value]:
@@ -78,17 +92,7 @@ def _value_from(value: mlmd.Value) -> Value:
     kind = value.WhichOneof("value")
     if kind == "proto_value":
         return Packed(value.proto_value.type_url, value.proto_value.value)
-    return _plain(value) if kind else None
-
-
-def _plain(value: Any) -> Any:
-    """Of a property, or of a value within a struct. Protobuf's own conversion refuses NaN."""
-    kind = value.WhichOneof(value.DESCRIPTOR.oneofs[0].name)
-    if kind == "struct_value":
-        return {name: _plain(item) for name, item in value.struct_value.fields.items()}
-    if kind == "list_value":
-        return list(map(_plain, value.list_value.values))
-    return None if kind in (None, "null_value") else getattr(value, kind)
+    return structs.plain(value) if kind else None
 
 
 def _set(target: mlmd.Value, value: Value) -> None:

@@ -2,14 +2,13 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kubeflow_adapter import redaction
 from kubeflow_adapter.store import names
 from kubeflow_adapter.store.records.base import Record, Value, as_json, as_mapping, flag, text
-from kubeflow_adapter.values import with_texts
 
 PUSHED_DESTINATION, PUSHED_VERSION = "pushed_destination", "pushed_version"
 _COLLECTED, _CONTENT = "kubeflow_adapter_collected", "kubeflow_adapter_content"
@@ -30,6 +29,8 @@ class ArtifactState(enum.IntEnum):
 @dataclass
 class StoredArtifact(Record):
     """A file, a folder or a value that a step gave."""
+
+    family = "artifact"
 
     uri: str = ""
     type: str = ""  # The name of its type.
@@ -98,10 +99,6 @@ class StoredArtifact(Record):
         """Another artifact with the same files and properties. It is not stored yet."""
         own = {"properties": dict(self.properties), "custom_properties": dict(self.custom_properties)}
         return StoredArtifact(type_id=self.type_id, uri=self.uri, type=self.type, **own)  # type: ignore[arg-type]
-
-    def with_texts(self, change: Callable[[str], str]) -> "StoredArtifact":
-        own = {part: with_texts(getattr(self, part), change) for part in ("uri", "properties", "custom_properties")}
-        return dataclasses.replace(self, **own)
 
     def without_secrets(self) -> "StoredArtifact":
         hidden = {

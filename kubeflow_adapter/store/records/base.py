@@ -4,11 +4,14 @@ import dataclasses
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from kubeflow_adapter.values import to_json
+from kubeflow_adapter.values import to_json, with_texts
 
 Held = TypeVar("Held")
+Kind = TypeVar("Kind", bound="Record")
+
+Family = Literal["artifact", "execution", "context"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class RecordType:
 class Record:
     """One row of the store. Its `id` is 0 until it is stored. Only the store and TFX look into its properties."""
 
+    family: ClassVar[Family]
+
     id: int = 0
     type_id: int = 0
     name: str = ""
@@ -62,6 +67,11 @@ class Record:
 
     def set_texts(self, texts: Mapping[str, str]) -> None:
         self.custom_properties |= {name: text.encode(errors="replace").decode() for name, text in texts.items()}
+
+    def with_texts(self: Kind, change: Callable[[str], str]) -> Kind:
+        """A copy in which its name, its URI and the texts in its properties are changed."""
+        parts = {"name", "uri", "properties", "custom_properties"}.intersection(vars(self))
+        return dataclasses.replace(self, **{part: with_texts(getattr(self, part), change) for part in parts})
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from kubeflow_adapter.values import from_fields, to_json
 class Context(Record):
     """A pipeline, a run or a node. A note and an index entry are contexts too, and have a `value`."""
 
+    family = "context"
+
     value = as_json("value")
 
 

@@ -99,6 +99,8 @@ def _step_record(fields: dict[str, Any]) -> StepRecord:
 class Execution(Record):
     """One attempt at a step."""
 
+    family = "execution"
+
     state: State = State.UNKNOWN
 
     record = as_fields("kubeflow_adapter_step", _step_record)  # Empty unless it `is_ours`. See `Store.record_of`.

@@ -1,0 +1,194 @@
+"""A store that is reached through its database. ML Metadata's own client can use the same one at the same time."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+import sqlalchemy as sql
+
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.retrying import Done
+from kubeflow_adapter.store import Context, Execution, Family, Record, RecordType, StoredArtifact, StoredEvent
+from kubeflow_adapter.store.backend import HIGHEST_ID, Backend, Group, History, StepWrite
+from kubeflow_adapter.store.location import Location
+from kubeflow_adapter.store.records.base import Kind
+from kubeflow_adapter.store.records.events import places_of
+from kubeflow_adapter.store.sql import creation, queries
+from kubeflow_adapter.store.sql.database import Database
+from kubeflow_adapter.store.sql.rows import DATA_TYPES, Rows
+from kubeflow_adapter.store.sql.schema import BASE_TYPES
+from kubeflow_adapter.store.sql.transaction import Transaction
+
+_FIRST_PAGE = 8
+
+
+class SqlBackend(Backend):
+    """With `patient`, it waits for a server that is away at the start. With `create`, it makes what is missing."""
+
+    def __init__(self, location: Location, *, create: bool = True, patient: bool = False) -> None:
+        self.location, self._database = location, Database(location)
+        self._rows = Rows(on_postgresql=location.kind == "postgresql")
+        self._database.waits_for_server = patient
+        creation.prepare(self._database, may_create=create or location.kind == "memory")
+        self._database.waits_for_server = True
+
+    def with_ids(self, kind: type[Kind], ids: Sequence[int]) -> list[Kind]:
+        return self._records(kind, "ids", ids=[i for i in ids if abs(i) <= HIGHEST_ID])  # A user may ask for any.
+
+    def with_external_ids(self, kind: type[Kind], external_ids: Sequence[str]) -> list[Kind]:
+        return self._records(kind, "external ids", ids=external_ids)
+
+    def of_type(self, kind: type[Kind], type_name: str) -> list[Kind]:
+        return self._records(kind, "type", type_name=type_name)
+
+    def members(self, kind: type[Kind], context_id: int) -> list[Kind]:
+        return self._records(kind, "context", id=context_id)
+
+    def contexts_around(self, kind: type[Group], member: Execution | Context) -> list[Group]:
+        return self._records(kind, "child" if isinstance(member, Context) else "execution", id=member.id)
+
+    def context_named(self, kind: type[Group], type_name: str, name: str) -> Group | None:
+        return next(iter(self._records(kind, "type and name", type_name=type_name, name=name)), None)
+
+    def artifacts_at(self, uri: str) -> list[StoredArtifact]:
+        return self._records(StoredArtifact, "uri", uri=uri)
+
+    def executions_with(self, name: str, text: str) -> list[Execution]:
+        return self._records(Execution, "text", name=name, text=text)
+
+    def last_execution_id(self) -> int:
+        return self._read(queries.LAST_EXECUTION_ID)[0][0] or 0
+
+    def events(self, of: Literal["artifact", "execution"], ids: Sequence[int]) -> list[StoredEvent]:
+        paths: dict[tuple[int, ...], list[str | int]] = {}
+        for *event, key, index in self._read(queries.events(of, self.location.kind == "postgresql"), ids=ids):
+            path = paths.setdefault(tuple(event), [])
+            path += [step for step in (key and self._rows.text_from(key), index) if step is not None]
+        return [
+            StoredEvent(execution_id, artifact_id, kind, places_of(path), time or 0)
+            for (_, execution_id, artifact_id, kind, time), path in paths.items()
+        ]
+
+    def history(self, search: History) -> Iterator[int]:
+        query = queries.history(of_outputs=search.output is not None, only_blessings=search.only_blessings)
+        wanted = {"id": search.context_id, "type_name": search.type_name, "output": search.output}
+        up_to, most = search.up_to, _FIRST_PAGE
+        while True:
+            page = [row[0] for row in self._read(query, **wanted, up_to=up_to, most=most)]
+            yield from page
+            if len(page) < most:
+                return
+            up_to, most = page[-1] - 1, most * 16
+
+    def downstream(self, artifact_ids: Collection[int]) -> set[int]:
+        def ask(connection: sql.Connection) -> set[int]:
+            if self.location.kind == "mysql":  # Past 1,000 levels MySQL would fail, and MariaDB would leave some out.
+                limit = "max_recursive_iterations" if is_mariadb else "cte_max_recursion_depth"
+                connection.exec_driver_sql(f"SET SESSION {limit} = {HIGHEST_ID}")
+            return set(connection.scalars(queries.downstream(), {"ids": list(artifact_ids)}))
+
+        dialect: Any = self._database.engine.dialect
+        is_mariadb = getattr(dialect, "is_mariadb", False)
+        if self.location.kind == "mysql" and dialect.server_version_info < (8,):  # It has no recursive queries.
+            return super().downstream(artifact_ids)
+        return self._database.using(ask)
+
+    def types(self, family: Family, ids: Sequence[int]) -> list[RecordType]:
+        return self._types(family, "ids", ids=ids)
+
+    def type_named(self, family: Family, name: str, version: str = "") -> RecordType | None:
+        return min(self._types(family, "name", name=name, version=version), key=lambda kind: kind.id, default=None)
+
+    def put_type(self, family: Family, kind: RecordType) -> None:
+        known = self.types(family, [kind.id])[0].properties if kind.id else {}
+        bases = dict(enumerate(BASE_TYPES[family], 1))
+        base = self.type_named(family, bases[kind.base_type]) if kind.base_type in bases and not kind.id else None
+
+        def put(transaction: Transaction) -> None:
+            type_id = kind.id or transaction.add_type(family, kind, base.id if base else None)
+            transaction.add_type_properties(type_id, (pair for pair in kind.properties.items() if pair[0] not in known))
+
+        self._write(put)
+
+    def insert(self, contexts: Sequence[Context]) -> list[int]:
+        self._check(contexts)
+        return self._write(lambda transaction: list(map(transaction.insert, contexts)))
+
+    def update(self, records: Sequence[Record]) -> None:
+        self._check(records)
+        stored = {found.id: found for found in self.with_ids(type(records[0]), [record.id for record in records])}
+        if changed := [(r.id, r) for r in records if _content_of(r) != _content_of(stored[r.id])]:
+            self._write(lambda transaction: transaction.overwrite(changed))
+
+    def revise(self, notes: Sequence[Context]) -> None:
+        if notes:
+            self._write(lambda transaction: transaction.revise(notes))
+
+    def add_child(self, parent_id: int, child_id: int) -> None:
+        self._write(lambda transaction: transaction.add_child(parent_id, child_id))
+
+    def link(self, context_ids: Sequence[int], execution_id: int, artifact_ids: Sequence[int]) -> None:
+        self._write(lambda transaction: transaction.link(context_ids, execution_id, artifact_ids))
+
+    def put_step(self, step: StepWrite) -> tuple[int, list[int]]:
+        self._check([step.execution])
+        self._check([part.artifact for part in step.parts if not part.artifact.id])
+        return self._write(functools.partial(_put_step, step))
+
+    def _records(self, kind: type[Kind], by: queries.By, **values: Any) -> list[Kind]:
+        return self._rows.records_from(kind, self._read(queries.records(kind.family, by), **values))
+
+    def _types(self, family: Family, by: Literal["ids", "name"], **values: Any) -> list[RecordType]:
+        found: dict[int, RecordType] = {}
+        bases, text_from = {name: n for n, name in enumerate(BASE_TYPES[family], 1)}, self._rows.text_from
+        for type_id, name, version, base, field, data_type in self._read(queries.types(family, by), **values):
+            kind = found.setdefault(
+                type_id, RecordType(text_from(name), {}, bases.get(base, 0), version or "", type_id)
+            )
+            if field is not None:
+                found[type_id] = dataclasses.replace(kind, properties={**kind.properties, text_from(field): data_type})
+        return list(found.values())
+
+    def _check(self, records: Iterable[Record]) -> None:
+        """ML Metadata would never again change a record that has a property which its type does not declare."""
+        if not (typed := [record for record in records if record.properties]):
+            return
+        types = {kind.id: kind for kind in self.types(typed[0].family, list({record.type_id for record in typed}))}
+        for record in typed:
+            for name, value in record.properties.items():
+                if (kind := types[record.type_id]).properties.get(name) != DATA_TYPES.get(type(value)):
+                    cause = f"In {self.location}, the type {kind.name} has no {type(value).__name__} property {name}"
+                    raise BadInput(cause, fix="Give the property its stored type, or give the type a new name.")
+
+    def _read(self, query: sql.Executable, **values: Any) -> Sequence[Any]:
+        texts = {name: self._rows.stored_name(value) for name, value in values.items() if isinstance(value, str)}
+        return self._database.read(query, **values | texts)
+
+    def _write(self, work: Callable[[Transaction], Done]) -> Done:
+        def with_flush(connection: sql.Connection) -> Done:
+            done = work(transaction := Transaction(connection, self._rows))
+            transaction.flush()
+            return done
+
+        return self._database.write(with_flush)
+
+
+def _put_step(step: StepWrite, transaction: Transaction) -> tuple[int, list[int]]:
+    entry_ids = list(map(transaction.insert, step.entries))  # First, since this is where a race is lost.
+    if execution_id := step.execution.id:
+        transaction.overwrite([(execution_id, step.execution)])
+    else:
+        execution_id = transaction.insert(step.execution)
+    artifact_ids = [part.artifact.id or transaction.insert(part.artifact) for part in step.parts]
+    for part, artifact_id in zip(step.parts, artifact_ids, strict=True):
+        transaction.add_event(execution_id, artifact_id, part)
+    transaction.link([*(group.id for group in step.groups), *entry_ids], execution_id, artifact_ids)
+    transaction.revise(step.notes(execution_id, artifact_ids))
+    return execution_id, artifact_ids
+
+
+def _content_of(record: Record) -> list[object]:
+    """1, 1.0 and True are equal in Python, and are stored apart."""
+    own = {name: value for name, value in vars(record).items() if name not in ("created_ms", "updated_ms")}
+    return [own, {name: type(value) for name, value in record.custom_properties.items()}]

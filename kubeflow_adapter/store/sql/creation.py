@@ -1,0 +1,97 @@
+"""Check that a database has ML Metadata's schema, or give an empty one that schema. None is ever migrated."""
+
+import contextlib
+import time
+
+import sqlalchemy as sql
+
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.store.backend import Conflict
+from kubeflow_adapter.store.sql import schema
+from kubeflow_adapter.store.sql.database import Again, Database, NoStore, no_store
+from kubeflow_adapter.store.sql.drivers import Fault
+
+_VERSIONS = sql.select(schema.ENVIRONMENT)
+_SECONDS_FOR_A_RIVAL = 5
+
+
+def prepare(database: Database, may_create: bool) -> None:
+    try:
+        versions = database.using(lambda connection: _versions(database, connection))
+    except NoStore:
+        if not may_create:
+            raise
+        versions = []
+        _create_database(database)
+    if not (versions or may_create):
+        raise no_store(database.location)
+    started = time.monotonic()
+    while not versions:
+        with contextlib.suppress(Conflict):  # With ML Metadata's own client, which takes no lock.
+            versions = database.write(lambda connection: _create_tables(database, connection, started))
+    if versions != [schema.VERSION]:
+        found = " and ".join(map(str, versions))
+        cause = f"The store {database.location} has ML Metadata's schema {found}, and this release knows only 10"
+        older = "Upgrade it with ML Metadata's own client, or name another with --store."
+        raise BadInput(cause, fix=older if max(versions) < schema.VERSION else "Upgrade kubeflow-adapter.")
+
+
+def _versions(database: Database, connection: sql.Connection) -> list[int]:
+    try:
+        return list(connection.scalars(_VERSIONS))
+    except sql.exc.DBAPIError as error:
+        if database.fault_of(error) is not Fault.OTHER:
+            raise
+        if "mlmdenv" in _tables(connection):  # A rival has just made it, or it is not what it seems.
+            return list(connection.scalars(_VERSIONS))
+        return []
+
+
+def _create_database(database: Database) -> None:
+    try:
+        with contextlib.suppress(Conflict):
+            database.outlasting(database.driver.create_database)
+    except BadInput as error:
+        cause = f"There is no database {database.location.database}, and it cannot be created. {error.cause}"
+        raise type(error)(cause, fix="Check its name, or have it created.") from None
+
+
+def _create_tables(database: Database, connection: sql.Connection, started: float) -> list[int]:
+    """MySQL commits each table by itself. So the version's table comes first, and its row last.
+
+    Whoever finds that table empty can then finish what a killed process began.
+    """
+    lock, unlock = database.driver.creating
+    if lock:
+        connection.exec_driver_sql(lock)
+    try:
+        present = _tables(connection)
+        if "mlmdenv" in present and (versions := list(connection.scalars(_VERSIONS))):
+            return versions
+        if "mlmdenv" not in present and (others := present & {name.lower() for name in schema.TABLES.tables}):
+            if database.location.kind == "mysql" and time.monotonic() < started + _SECONDS_FOR_A_RIVAL:
+                raise Again("ML Metadata's own client is creating the tables")
+            cause = (
+                f"The database {database.location} has a table {min(others)}, but no version of ML Metadata's schema"
+            )
+            raise BadInput(cause, fix="Name an empty database, or a store of ML Metadata 1.14 or newer.")
+        for table in schema.TABLES.tables.values():
+            if table.name.lower() not in present:
+                table.create(connection)
+        _add_base_types(connection)
+        connection.execute(sql.insert(schema.ENVIRONMENT).values(schema_version=schema.VERSION))
+        return [schema.VERSION]
+    finally:
+        if unlock and not connection.invalidated:
+            connection.exec_driver_sql(unlock)
+
+
+def _add_base_types(connection: sql.Connection) -> None:
+    present = set(connection.scalars(sql.select(schema.TYPE.c.name)))
+    for family, names in schema.BASE_TYPES.items():
+        for name in (name for name in names if name not in present):
+            connection.execute(sql.insert(schema.TYPE), {"name": name, "type_kind": schema.TYPE_KINDS[family]})
+
+
+def _tables(connection: sql.Connection) -> set[str]:
+    return {name.lower() for name in sql.inspect(connection).get_table_names()}

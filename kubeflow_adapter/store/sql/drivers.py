@@ -1,0 +1,197 @@
+"""All that differs between the three databases' drivers: how to connect, and what their errors mean.
+
+Each connection commits every statement by itself, so a read is one round trip. A write begins its own transaction.
+"""
+
+import abc
+import contextlib
+import enum
+import re
+import sqlite3
+import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+from urllib.parse import urlencode
+
+from kubeflow_adapter.errors import needing
+from kubeflow_adapter.store import sqlite_turns
+from kubeflow_adapter.store.location import Location
+from kubeflow_adapter.store.sql.mysql_options import Options
+
+_CONNECT_SECONDS = 10
+
+
+class Fault(enum.Enum):
+    """What an error of a driver's comes to."""
+
+    DUPLICATE = enum.auto()
+    BUSY = enum.auto()  # A lock, a deadlock or another's creating the tables. Going again soon will do.
+    AWAY = enum.auto()  # The server is down, full or cut off, which may pass.
+    NO_DATABASE = enum.auto()
+    LOGIN = enum.auto()
+    RIGHTS = enum.auto()
+    UNWRITABLE = enum.auto()
+    OTHER = enum.auto()
+
+
+class Driver(abc.ABC):
+    dialect: str
+    begin = "BEGIN"
+    settings: tuple[str, ...] = ()  # The first statements on each connection.
+    creating = ("", "")  # What takes a lock on the creation of the tables, and what gives it back.
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+    @abc.abstractmethod
+    def connect(self) -> Any: ...
+
+    @abc.abstractmethod
+    def create_database(self) -> None:
+        """Unless it is there."""
+
+    @abc.abstractmethod
+    def fault_of(self, error: Any) -> Fault: ...
+
+    def turn(self) -> AbstractContextManager[None]:
+        """To be held for as long as a connection is in use."""
+        return contextlib.nullcontext()
+
+
+class Sqlite(Driver):
+    dialect, begin = "sqlite", "BEGIN IMMEDIATE"  # Otherwise two that have both read could not both go on to write.
+
+    def connect(self) -> sqlite3.Connection:
+        place = self.location
+        uri = ":memory:" if place.kind == "memory" else f"{place.path.as_uri()}?{urlencode(place.options)}"
+        return sqlite3.connect(uri, uri=True, timeout=0.5, isolation_level=None, check_same_thread=False)
+
+    def create_database(self) -> None:
+        self.connect().close()
+
+    def fault_of(self, error: sqlite3.Error) -> Fault:
+        words = {"UNIQUE constraint": Fault.DUPLICATE, "is locked": Fault.BUSY}
+        words |= dict.fromkeys(("is full", "readonly", "disk I/O error", "unable to open"), Fault.UNWRITABLE)
+        return next((fault for text, fault in words.items() if text in str(error)), Fault.OTHER)
+
+    def turn(self) -> AbstractContextManager[None]:
+        return sqlite_turns.turn()
+
+
+class MySql(Driver):
+    dialect = "mysql+pymysql"
+    settings = (
+        # ML Metadata's client sends UTF-8 and calls it latin1. Only by doing the same do we see the same texts.
+        "SET NAMES latin1",
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",  # It locks no gaps between rows.
+    )
+    creating = ("SELECT GET_LOCK('kubeflow-adapter', 60)", "SELECT RELEASE_LOCK('kubeflow-adapter')")
+    _FAULTS = (
+        (Fault.DUPLICATE, (1062,)),
+        (Fault.BUSY, (1020, 1050, 1061, 1205, 1213, 1412)),
+        (Fault.AWAY, (0, 1040, 1047, 1053, 1203, 1317, 1927, 2002, 2003, 2006, 2013, 4031)),
+        (Fault.NO_DATABASE, (1049,)),
+        (Fault.LOGIN, (1044, 1045, 1129, 1130, 1524, 1698, 1820, 1862, 2026, 2059, 3118, 3159, 4151)),
+        (Fault.RIGHTS, (1142, 1143, 1227)),
+        (Fault.UNWRITABLE, (3, 1021, 1030, 1036, 1114, 1290, 1792, 1836)),
+    )
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self._options = Options.of(location.options, location.authority)
+
+    def connect(self) -> Any:
+        return self._log_in(self.location.database)
+
+    def create_database(self) -> None:
+        with self._log_in(None) as connection, connection.cursor() as cursor:
+            cursor.execute("CREATE DATABASE IF NOT EXISTS `{}`".format(self.location.database.replace("`", "``")))
+
+    def _log_in(self, database: str | None) -> Any:
+        import pymysql
+
+        place = self.location
+        login = {"user": place.user or None, "password": place.password.encode(), "database": database}
+        options = {"connect_timeout": _CONNECT_SECONDS, "read_timeout": 120} | self._options.for_pymysql()
+        return pymysql.connect(host=place.host or None, port=place.port, autocommit=True, **login, **options)
+
+    def fault_of(self, error: Any) -> Fault:
+        if _is_refusal_of_tls(error.__context__):
+            return Fault.LOGIN
+        return next((fault for fault, numbers in self._FAULTS if error.args and error.args[0] in numbers), Fault.OTHER)
+
+
+class PostgreSql(Driver):
+    dialect = "postgresql+psycopg"
+    creating = ("SELECT pg_advisory_xact_lock(hashtext('kubeflow-adapter'))", "")
+    _FAULTS = (  # By how its SQLSTATE begins.
+        (Fault.DUPLICATE, ("23505",)),
+        (Fault.BUSY, ("40", "42P04", "42P07", "42710", "55006", "55P03")),
+        (Fault.AWAY, ("08", "53300", "57P")),
+        (Fault.RIGHTS, ("42501",)),
+        (Fault.UNWRITABLE, ("25006", "53100")),
+    )
+    # An error in connecting has no SQLSTATE, only words.
+    _NO_DATABASE = re.compile(r'database ".*" does not exist')
+    _REFUSED = re.compile(r"FATAL|password|certificate|SSL (error|was required)|key file|invalid |missing |must be")
+    _PASSING = re.compile(
+        r"starting up|shutting down|recovery|not (yet )?accepting|too many|slots|unexpected eof", re.I
+    )
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        with needing("postgresql", f"The store {location}"):
+            import psycopg
+        self._connect = psycopg.connect
+
+    def connect(self) -> Any:
+        return self._log_in(self.location.database)
+
+    def create_database(self) -> None:
+        name = self.location.database
+        with self._log_in("postgres") as connection:
+            if not connection.execute("SELECT 1 FROM pg_database WHERE datname = %s", [name]).rowcount:
+                connection.execute('CREATE DATABASE "{}"'.format(name.replace('"', '""')))
+
+    def _log_in(self, database: str) -> Any:
+        from psycopg.conninfo import make_conninfo
+
+        place = self.location
+        login = {"host": place.host, "port": place.port, "user": place.user, "password": place.password}
+        usual = {"connect_timeout": _CONNECT_SECONDS, "keepalives_idle": 30, "application_name": "kubeflow-adapter"}
+        fixed = {"dbname": database, "client_encoding": "utf8"}
+        with self._trusting() as tls:
+            given = {**usual, **login, **tls, **place.options, **fixed}
+            options = {name: str(value) for name, value in given.items() if value}
+            # A pooler such as PgBouncer may lose prepared statements.
+            return self._connect(make_conninfo(**options), autocommit=True, prepare_threshold=None)
+
+    def fault_of(self, error: Any) -> Fault:
+        if error.sqlstate:
+            return next((fault for fault, starts in self._FAULTS if error.sqlstate.startswith(starts)), Fault.OTHER)
+        if self._NO_DATABASE.search(text := str(error)):
+            return Fault.NO_DATABASE
+        if self._REFUSED.search(text) and not self._PASSING.search(text):
+            return Fault.LOGIN
+        return Fault.OTHER if type(error).__name__ in ("DataError", "ProgrammingError") else Fault.AWAY
+
+    @contextlib.contextmanager
+    def _trusting(self) -> Iterator[dict[str, str]]:
+        """libpq reads an authority only from a file."""
+        if not self.location.authority:
+            yield {}
+            return
+        with tempfile.NamedTemporaryFile("w", suffix=".pem") as file:
+            print(self.location.authority, file=file, flush=True)
+            yield {"sslmode": "verify-full", "sslrootcert": file.name}
+
+
+def driver_for(location: Location) -> Driver:
+    kinds: dict[str, type[Driver]] = {"mysql": MySql, "postgresql": PostgreSql}
+    return kinds.get(location.kind, Sqlite)(location)
+
+
+def _is_refusal_of_tls(error: BaseException | None) -> bool:
+    return isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError | ssl.SSLSyscallError)

@@ -33,7 +33,7 @@ def counted() -> Iterator[Traffic]:
         traffic.calls.append("write" if work.__name__ == "in_transaction" else "read")
         done = plain(self, work)
         if traffic.calls[-1] == "read":  # A record has a row for each property, and its id comes first in each.
-            traffic.rows += len({row if isinstance(row, int) else row[0] for row in done})
+            traffic.rows += len({row if isinstance(row, int) else row[0] for row in done or ()})
         return done
 
     with mock.patch.object(Database, "using", using):

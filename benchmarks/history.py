@@ -10,9 +10,9 @@ from typing import Any
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.store import StoredTrial, names
+from kubeflow_adapter.store.backend import batches
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.mlmd.protos import proto_of
-from kubeflow_adapter.store.backend import batches
 
 
 def repeat_last_run(store: Store, times: int) -> None:

@@ -27,7 +27,8 @@ os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-SHARED_STORES = ["sqlite", "mysql", "postgresql", "grpc", "grpc-1.14"]
+DATABASES = ["sqlite", "mysql", "mysql_8", "postgresql"]
+SHARED_STORES = [*DATABASES, "grpc", "grpc-1.14"]
 
 
 @pytest.fixture(scope="session")
@@ -77,6 +78,12 @@ def mysql():
 
 
 @pytest.fixture(scope="session")
+def mysql_8():
+    with servers.mysql_8() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
 def postgresql():
     with servers.postgresql() as started:
         yield started
@@ -111,10 +118,17 @@ def _empty_store(request, tmp_path):
         python = servers.peer("mlmd") if request.param == "grpc-1.14" else sys.executable
         with servers.grpc_store(tmp_path / "served.sqlite", python) as (_, url):
             yield url
-    elif request.param in ("mysql", "postgresql"):
-        yield f"{request.getfixturevalue(request.param)[1]}/test_{uuid.uuid4().hex}"
+    elif request.param in DATABASES[1:]:
+        options = "?ssl-mode=REQUIRED" * (request.param == "mysql_8")
+        yield f"{request.getfixturevalue(request.param)[1]}/test_{uuid.uuid4().hex}{options}"
     else:
         yield ":memory:" if request.param == "memory" else str(tmp_path / "store.sqlite")
+
+
+@pytest.fixture(params=DATABASES)
+def database(request, tmp_path):
+    """The URL of an empty store, of each kind that both we and ML Metadata's client reach directly."""
+    yield from _empty_store(request, tmp_path)
 
 
 @pytest.fixture(params=SHARED_STORES)

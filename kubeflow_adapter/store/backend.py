@@ -136,7 +136,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def update(self, records: Sequence[Record]) -> None:
-        """Write records of one family over those with their ids. One that is as it was keeps its time."""
+        """Write records of one family over those with their ids."""
 
     @abc.abstractmethod
     def add_child(self, parent_id: int, child_id: int) -> None:

@@ -14,7 +14,7 @@ from google.protobuf.wrappers_pb2 import StringValue
 from kubeflow_adapter.store import Packed, Value
 from kubeflow_adapter.store.records.base import Kind
 from kubeflow_adapter.store.records.executions import DEPENDENCIES
-from kubeflow_adapter.values import digest
+from kubeflow_adapter.values import digest, to_json
 
 # ML Metadata has PostgreSQL index every text, and an index refuses a value of over 2,704 bytes.
 LONGEST_INDEXED = 2000
@@ -60,7 +60,8 @@ def _fits(name: str, value: Value, store_kind: str) -> bool:
         bits = 63 if store_kind in ("sqlite", "memory") else 31
         return -(2**bits) <= value < 2**bits
     if isinstance(value, dict):
-        return store_kind != "postgresql" or len(repr(value)) < LONGEST_INDEXED // 8  # A number takes 15 bytes there.
+        text = to_json(value)  # As a stored text, a mapping may be eight times as long.
+        return store_kind != "postgresql" or (len(text) * 8 <= LONGEST_INDEXED and STAND_IN not in text)
     if not isinstance(value, str):
         return True
     if "\0" in value or value.startswith(STRUCT_PREFIX) or value == "__MLMD_NULL__":

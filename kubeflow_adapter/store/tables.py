@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from kubeflow_adapter import redaction
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.identity import PROPERTY_OF
-from kubeflow_adapter.retrying import patiently
 from kubeflow_adapter.store import (
     Artifacts,
     Context,
@@ -21,6 +20,7 @@ from kubeflow_adapter.store import (
     StoredExperiment,
     StoredTrial,
     fitting,
+    waiting,
 )
 from kubeflow_adapter.store.backend import (
     Backend,
@@ -233,7 +233,7 @@ class Tables:
         If nothing shows, no rival was there: the write conflicts with itself, and always will.
         """
         try:
-            return patiently(look, lambda error: isinstance(error, Conflict), seconds=5, pauses=(0.002, 0.25))
+            return waiting.outlast(self.location, look, lambda error: isinstance(error, Conflict), seconds=4)
         except Conflict as conflict:
             cause = f"The store {self.location} refuses {what} as a duplicate ({conflict})"
             raise AdapterError(cause, fix="Rename whatever differs from another only in case or in accents.") from None

@@ -136,7 +136,11 @@ def test_a_write_that_lands_but_whose_reply_is_lost_is_not_made_twice(toy):
     toy.python("""
         from ml_metadata import errors
         from kubeflow_adapter import LocalDagRunner
+        from kubeflow_adapter.store import client
+        from kubeflow_adapter.store.mlmd.backend import MlmdBackend
         from kubeflow_adapter.store.mlmd.connection import Connection
+
+        client._backend_for = lambda location, **_: MlmdBackend(location)  # `tests/store` loses a database's replies.
 
         once, lost = Connection._call_once, set()
 
@@ -149,6 +153,7 @@ def test_a_write_that_lands_but_whose_reply_is_lost_is_not_made_twice(toy):
         Connection._call_once = losing
         assert [step.state for step in LocalDagRunner().run("pipeline.py:plain").steps] == ["executed"] * 5
         assert [step.state for step in LocalDagRunner().run("pipeline.py:plain").steps] == ["reused"] * 5
+        assert lost
     """)
     assert (len(toy.store.mlmd.get_executions()), len(toy.store.mlmd.get_artifacts())) == (10, 5)
 

@@ -13,6 +13,7 @@ from kubeflow_adapter.store import Context, Execution, RecordType, StoredTrial, 
 from kubeflow_adapter.store.attempts import new_artifact
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
+from kubeflow_adapter.store.mlmd.backend import MlmdBackend
 from kubeflow_adapter.store.trials import metrics_of_trial
 from tests.support import servers
 from tests.support.workspace import PLAIN
@@ -66,7 +67,7 @@ def test_racers_that_create_and_widen_the_same_types_agree(empty, shared_store):
 @pytest.mark.parametrize("shared_store", ["mysql", "grpc-1.14"], indirect=True)
 def test_a_write_waits_for_a_rivals_type_that_it_cannot_see_yet(shared_store, monkeypatch):
     # MariaDB hides a row for too short a moment to meet on purpose. Here the type is made late, with the same error.
-    store, rival = Store.open(shared_store), Store.open(shared_store)
+    store, rival = Store(MlmdBackend(Location.of(shared_store))), Store.open(shared_store)
     next_id, send = store.type_id("context", RecordType("Early")) + 1, store.mlmd.connection._client._call_method
 
     def send_and_let_the_rival_finish(*call):
@@ -189,9 +190,7 @@ def test_a_pod_waits_for_a_store_that_is_away_as_it_starts(toy, tmp_path, kind):
 
 
 def test_a_store_behind_tls(toy, tmp_path):
-    key, certificate = tmp_path / "key", tmp_path / "certificate"
-    subject = ["-subj", "/CN=store", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([servers.program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject], check=True)
+    key, certificate = servers.certificate_in(tmp_path)
     trusting = {"KUBEFLOW_ADAPTER_STORE_CA": certificate.read_text()}
     with servers.grpc_store(tmp_path / "served", tls=(key, certificate)) as (_, url):
         assert "KUBEFLOW_ADAPTER_STORE_CA" in toy.refusal("trials", "--store", url)
@@ -299,12 +298,15 @@ def test_a_password_comes_from_the_environment_and_never_shows(toy, mysql):
         ("mysql://u:p@host/db", "mysql://u@host:3306/db"),
         ("mysql+pymysql://u:p@host/db", "mysql://u@host:3306/db"),
         ("postgres://u@host:1/db", "postgresql://u@host:1/db"),
+        ("mysql://u@[::1]/a%20b?ssl-mode=REQUIRED&password=p", "mysql://u@[::1]:3306/a%20b?ssl-mode=REQUIRED"),
+        ("postgresql://u@h/db?sslkey=/k&sslpassword=p", "postgresql://u@h:5432/db?sslkey=/k"),
+        ("postgresql://u@%2FRun%2Fpg/db", "postgresql://u@:5432/db?host=/Run/pg"),
         ("grpc://host", "grpc://host:8080"),
         ("grpcs://host:443", "grpcs://host:443"),
     ],
 )
 def test_store_urls(url, shown):
-    assert repr(Location.of(url)) == shown
+    assert repr(Location.of(url)) == repr(Location.of(shown)) == shown
 
 
 @pytest.mark.parametrize(
@@ -313,6 +315,8 @@ def test_store_urls(url, shown):
         ("redis://u:w0rd@host:1/db", "has the unknown scheme redis"),
         ("mysql:/u:w0rd@host/db", "is mistyped"),
         ("u:w0rd@host/db", "is mistyped"),
+        ("mysql://u:1?w0rd@host/db", "Percent-encode"),
+        ("mysql://u:1/db?w0rd@host/db?a=b", "has more than that"),
     ],
 )
 def test_a_wrong_store_url_is_refused_without_its_password(url, cause):

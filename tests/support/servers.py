@@ -66,8 +66,40 @@ class Server:
         self._log.close()
 
 
+def certificate_in(folder):
+    """A key, and its own certificate for 127.0.0.1."""
+    key, certificate = Path(folder, "key.pem"), Path(folder, "certificate.pem")
+    subject = ["-subj", "/CN=store", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    making = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject]
+    subprocess.run(making, check=True, capture_output=True)
+    return key, certificate
+
+
+@contextlib.contextmanager
+def mysql_8():
+    """MySQL itself, which takes no connection without TLS. Only its root logs in as ML Metadata's client can."""
+    found = filter(None, (shutil.which("mysqld", path=folder) for folder in os.get_exec_path()))
+    daemon = next((path for path in found if b"Ver 8." in subprocess.check_output([path, "--version"])), None)
+    daemon, port = daemon or missing("MySQL 8 is not installed"), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        common = [daemon, "--no-defaults", f"--datadir={folder}/data", *["--user=root"] * (os.geteuid() == 0)]
+        common += ["--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=2", "--skip-log-bin"]
+        subprocess.run([*common, "--initialize-insecure"], check=True, capture_output=True)
+        key, certificate = certificate_in(folder)
+        Path(folder, "root.sql").write_text("ALTER USER root@localhost IDENTIFIED WITH mysql_native_password BY '';")
+        options = [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder}/socket", "--mysqlx=OFF"]
+        options += ["--require-secure-transport=ON", f"--ssl-key={key}", f"--ssl-cert={certificate}"]
+        server = Server([*common, *options, "--loose-mysql-native-password=ON", f"--init-file={folder}/root.sql"], port)
+        server.certificate = certificate
+        try:
+            yield server, f"mysql://root@127.0.0.1:{port}"
+        finally:
+            server.stop()
+
+
 @contextlib.contextmanager
 def mysql():
+    """It is MariaDB."""
     install, daemon, port = program("mariadb-install-db"), program("mariadbd"), free_port()
     with tempfile.TemporaryDirectory() as folder:
         common = ["--no-defaults", f"--datadir={folder}", *["--user=root"] * (os.geteuid() == 0)]
@@ -82,6 +114,7 @@ def mysql():
 
 @contextlib.contextmanager
 def postgresql():
+    """Its superuser needs neither TLS nor a password. Any other user needs both, and may not enter `postgres`."""
     initdb, daemon, port = program("initdb"), program("postgres"), free_port()
     with tempfile.TemporaryDirectory() as folder:
         owner = {"user": "postgres", "cwd": "/"} if os.geteuid() == 0 else {}  # It refuses to run as root.
@@ -89,7 +122,15 @@ def postgresql():
             shutil.chown(folder, "postgres")
         setup = [initdb, "-A", "trust", "-E", "UTF8", "-U", "postgres", "--no-sync", "-D", folder]
         subprocess.run(setup, check=True, capture_output=True, **owner)
-        server = Server([daemon, "-D", folder, "-p", str(port), "-h", "127.0.0.1", "-k", folder, "-F"], port, **owner)
+        rules = ["local all postgres trust", "host all postgres all trust", "host postgres all all reject"]
+        Path(folder, "pg_hba.conf").write_text("\n".join([*rules, "hostssl all all all scram-sha-256"]))
+        key, certificate = certificate_in(folder)
+        if owner:
+            shutil.chown(key, "postgres")
+        options = ["-p", str(port), "-h", "127.0.0.1", "-k", folder, "-F", "-l"]
+        options += [f"--ssl-key-file={key}", f"--ssl-cert-file={certificate}"]
+        server = Server([daemon, "-D", folder, *options], port, **owner)
+        server.certificate, server.folder = certificate, folder
         ready = [program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port)]
         eventually(lambda: subprocess.run(ready).returncode == 0)
         try:

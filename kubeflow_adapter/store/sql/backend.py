@@ -15,26 +15,28 @@ from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.records.base import Kind
 from kubeflow_adapter.store.records.events import places_of
 from kubeflow_adapter.store.sql import creation, queries
-from kubeflow_adapter.store.sql.database import Database
+from kubeflow_adapter.store.sql.cursor import Cursor
+from kubeflow_adapter.store.sql.database import Again, Database
+from kubeflow_adapter.store.sql.drivers import Fault
 from kubeflow_adapter.store.sql.rows import DATA_TYPES, Rows
 from kubeflow_adapter.store.sql.schema import BASE_TYPES
 from kubeflow_adapter.store.sql.transaction import Transaction
 
 _FIRST_PAGE = 8
+_LIMITS_OF_RECURSION = ("cte_max_recursion_depth", "max_recursive_iterations")
 
 
 class SqlBackend(Backend):
     """With `patient`, it waits for a server that is away at the start. With `create`, it makes what is missing."""
 
     def __init__(self, location: Location, *, create: bool = True, patient: bool = False) -> None:
-        self.location, self._database = location, Database(location)
+        self.location, self._database = location, Database(location, patient=patient)
         self._rows = Rows(on_postgresql=location.kind == "postgresql")
-        self._database.waits_for_server = patient
         creation.prepare(self._database, may_create=create or location.kind == "memory")
-        self._database.waits_for_server = True
 
     def with_ids(self, kind: type[Kind], ids: Sequence[int]) -> list[Kind]:
-        return self._records(kind, "ids", ids=[i for i in ids if abs(i) <= HIGHEST_ID])  # A user may ask for any.
+        possible = [found for found in ids if abs(found) <= HIGHEST_ID]  # A user may ask for any number.
+        return self._records(kind, "ids", ids=possible) if possible else []
 
     def with_external_ids(self, kind: type[Kind], external_ids: Sequence[str]) -> list[Kind]:
         return self._records(kind, "external ids", ids=external_ids)
@@ -82,17 +84,16 @@ class SqlBackend(Backend):
             up_to, most = page[-1] - 1, most * 16
 
     def downstream(self, artifact_ids: Collection[int]) -> set[int]:
-        def ask(connection: sql.Connection) -> set[int]:
-            if self.location.kind == "mysql":  # Past 1,000 levels MySQL would fail, and MariaDB would leave some out.
-                limit = "max_recursive_iterations" if is_mariadb else "cte_max_recursion_depth"
-                connection.exec_driver_sql(f"SET SESSION {limit} = {HIGHEST_ID}")
-            return set(connection.scalars(queries.downstream(), {"ids": list(artifact_ids)}))
+        def ask(cursor: Cursor) -> set[int] | None:
+            if cursor.dialect == "mysql":
+                # Past 1,000 levels MySQL would fail, and MariaDB would leave some out. MySQL 5.7 has no recursion.
+                if not (limits := cursor.run(f"SHOW VARIABLES WHERE variable_name IN {_LIMITS_OF_RECURSION}")):
+                    return None
+                cursor.run(f"SET SESSION {limits[0][0]} = {HIGHEST_ID}")
+            return {found for (found,) in cursor.run(queries.downstream(), ids=list(artifact_ids))}
 
-        dialect: Any = self._database.engine.dialect
-        is_mariadb = getattr(dialect, "is_mariadb", False)
-        if self.location.kind == "mysql" and dialect.server_version_info < (8,):  # It has no recursive queries.
-            return super().downstream(artifact_ids)
-        return self._database.using(ask)
+        found = self._database.using(ask)
+        return super().downstream(artifact_ids) if found is None else found
 
     def types(self, family: Family, ids: Sequence[int]) -> list[RecordType]:
         return self._types(family, "ids", ids=ids)
@@ -117,9 +118,7 @@ class SqlBackend(Backend):
 
     def update(self, records: Sequence[Record]) -> None:
         self._check(records)
-        stored = {found.id: found for found in self.with_ids(type(records[0]), [record.id for record in records])}
-        if changed := [(r.id, r) for r in records if _content_of(r) != _content_of(stored[r.id])]:
-            self._write(lambda transaction: transaction.overwrite(changed))
+        self._write(lambda transaction: transaction.overwrite([(record.id, record) for record in records]))
 
     def revise(self, notes: Sequence[Context]) -> None:
         if notes:
@@ -166,8 +165,14 @@ class SqlBackend(Backend):
         return self._database.read(query, **values | texts)
 
     def _write(self, work: Callable[[Transaction], Done]) -> Done:
-        def with_flush(connection: sql.Connection) -> Done:
-            done = work(transaction := Transaction(connection, self._rows))
+        def with_flush(cursor: Cursor) -> Done:
+            transaction = Transaction(cursor, self._rows)
+            try:
+                done = work(transaction)
+            except self._database.driver.error as error:
+                if transaction.is_revising and self._database.fault_of(error) is Fault.DUPLICATE:
+                    raise Again("another is writing the same note") from None
+                raise
             transaction.flush()
             return done
 
@@ -186,9 +191,3 @@ def _put_step(step: StepWrite, transaction: Transaction) -> tuple[int, list[int]
     transaction.link([*(group.id for group in step.groups), *entry_ids], execution_id, artifact_ids)
     transaction.revise(step.notes(execution_id, artifact_ids))
     return execution_id, artifact_ids
-
-
-def _content_of(record: Record) -> list[object]:
-    """1, 1.0 and True are equal in Python, and are stored apart."""
-    own = {name: value for name, value in vars(record).items() if name not in ("created_ms", "updated_ms")}
-    return [own, {name: type(value) for name, value in record.custom_properties.items()}]

@@ -8,6 +8,7 @@ import sqlalchemy as sql
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.store.backend import Conflict
 from kubeflow_adapter.store.sql import schema
+from kubeflow_adapter.store.sql.cursor import Cursor
 from kubeflow_adapter.store.sql.database import Again, Database, NoStore, no_store
 from kubeflow_adapter.store.sql.drivers import Fault
 
@@ -17,7 +18,7 @@ _SECONDS_FOR_A_RIVAL = 5
 
 def prepare(database: Database, may_create: bool) -> None:
     try:
-        versions = database.using(lambda connection: _versions(database, connection))
+        versions = database.using(lambda cursor: _versions(database, cursor))
     except NoStore:
         if not may_create:
             raise
@@ -28,7 +29,7 @@ def prepare(database: Database, may_create: bool) -> None:
     started = time.monotonic()
     while not versions:
         with contextlib.suppress(Conflict):  # With ML Metadata's own client, which takes no lock.
-            versions = database.write(lambda connection: _create_tables(database, connection, started))
+            versions = database.write(lambda cursor: _create_tables(database, cursor, started))
     if versions != [schema.VERSION]:
         found = " and ".join(map(str, versions))
         cause = f"The store {database.location} has ML Metadata's schema {found}, and this release knows only 10"
@@ -36,14 +37,14 @@ def prepare(database: Database, may_create: bool) -> None:
         raise BadInput(cause, fix=older if max(versions) < schema.VERSION else "Upgrade kubeflow-adapter.")
 
 
-def _versions(database: Database, connection: sql.Connection) -> list[int]:
+def _versions(database: Database, cursor: Cursor) -> list[int]:
     try:
-        return list(connection.scalars(_VERSIONS))
-    except sql.exc.DBAPIError as error:
+        return [version for (version,) in cursor.run(_VERSIONS)]
+    except database.driver.error as error:
         if database.fault_of(error) is not Fault.OTHER:
             raise
-        if "mlmdenv" in _tables(connection):  # A rival has just made it, or it is not what it seems.
-            return list(connection.scalars(_VERSIONS))
+        if "mlmdenv" in _tables(database, cursor):  # A rival has just made it, or it is not what it seems.
+            return [version for (version,) in cursor.run(_VERSIONS)]
         return []
 
 
@@ -56,17 +57,17 @@ def _create_database(database: Database) -> None:
         raise type(error)(cause, fix="Check its name, or have it created.") from None
 
 
-def _create_tables(database: Database, connection: sql.Connection, started: float) -> list[int]:
+def _create_tables(database: Database, cursor: Cursor, started: float) -> list[int]:
     """MySQL commits each table by itself. So the version's table comes first, and its row last.
 
     Whoever finds that table empty can then finish what a killed process began.
     """
     lock, unlock = database.driver.creating
     if lock:
-        connection.exec_driver_sql(lock)
+        cursor.run(lock)
     try:
-        present = _tables(connection)
-        if "mlmdenv" in present and (versions := list(connection.scalars(_VERSIONS))):
+        present = _tables(database, cursor)
+        if "mlmdenv" in present and (versions := [version for (version,) in cursor.run(_VERSIONS)]):
             return versions
         if "mlmdenv" not in present and (others := present & {name.lower() for name in schema.TABLES.tables}):
             if database.location.kind == "mysql" and time.monotonic() < started + _SECONDS_FOR_A_RIVAL:
@@ -77,21 +78,21 @@ def _create_tables(database: Database, connection: sql.Connection, started: floa
             raise BadInput(cause, fix="Name an empty database, or a store of ML Metadata 1.14 or newer.")
         for table in schema.TABLES.tables.values():
             if table.name.lower() not in present:
-                table.create(connection)
-        _add_base_types(connection)
-        connection.execute(sql.insert(schema.ENVIRONMENT).values(schema_version=schema.VERSION))
+                cursor.create(table)
+        _add_base_types(cursor)
+        cursor.run(sql.insert(schema.ENVIRONMENT), schema_version=schema.VERSION)
         return [schema.VERSION]
     finally:
-        if unlock and not connection.invalidated:
-            connection.exec_driver_sql(unlock)
+        if unlock:
+            cursor.run(unlock)
 
 
-def _add_base_types(connection: sql.Connection) -> None:
-    present = set(connection.scalars(sql.select(schema.TYPE.c.name)))
+def _add_base_types(cursor: Cursor) -> None:
+    present = {name for (name,) in cursor.run(sql.select(schema.TYPE.c.name))}
     for family, names in schema.BASE_TYPES.items():
         for name in (name for name in names if name not in present):
-            connection.execute(sql.insert(schema.TYPE), {"name": name, "type_kind": schema.TYPE_KINDS[family]})
+            cursor.insert(schema.TYPE, {"name": name, "type_kind": schema.TYPE_KINDS[family]})
 
 
-def _tables(connection: sql.Connection) -> set[str]:
-    return {name.lower() for name in sql.inspect(connection).get_table_names()}
+def _tables(database: Database, cursor: Cursor) -> set[str]:
+    return {name.lower() for (name,) in cursor.run(database.driver.tables)}

@@ -1,22 +1,21 @@
 """Reads and transactions that outlast a short loss of the database, and say why when they cannot."""
 
-import functools
+import contextlib
 import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy.exc import DBAPIError, StatementError
 
 from kubeflow_adapter.errors import BadInput, StoreUnavailable
 from kubeflow_adapter.retrying import Done
 from kubeflow_adapter.store import waiting
 from kubeflow_adapter.store.backend import Conflict
 from kubeflow_adapter.store.location import CA_VARIABLE, PASSWORD_VARIABLE, Location
-from kubeflow_adapter.store.sql.drivers import Fault, driver_for
-
-_engines: weakref.WeakSet[sql.Engine] = weakref.WeakSet()
+from kubeflow_adapter.store.sql.cursor import Cursor
+from kubeflow_adapter.store.sql.drivers import Driver, Fault, driver_for
 
 
 class Again(Exception):
@@ -30,58 +29,78 @@ class NoStore(StoreUnavailable):
 class Database:
     """Threads may share it, and so may a process that is forked."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, *, patient: bool) -> None:
         self.location, self.driver = location, driver_for(location)
-        self.waits_for_server = True
-        if location.kind == "memory":
-            self.engine = sql.create_engine("sqlite://", creator=self.driver.connect, poolclass=sql.StaticPool)
-            return
-        self.engine = _shared_engine(location)
-        with self.driver.turn():
-            self.engine.dispose()  # The file or the database may have been replaced since it was last opened.
+        self._waits_for_server = patient  # It always does once the server has answered.
+        self._process, self._lock = os.getpid(), threading.RLock()
+        self._connection: Any = None
 
-    def read(self, query: sql.Executable, **values: Any) -> Sequence[sql.Row[Any]]:
-        return self.using(lambda connection: connection.execute(query, values).all())
+    def read(self, query: sql.Executable, **values: Any) -> Sequence[Any]:
+        return self.using(lambda cursor: cursor.run(query, **values))
 
-    def write(self, work: Callable[[sql.Connection], Done]) -> Done:
+    def write(self, work: Callable[[Cursor], Done]) -> Done:
         """Do some work in one transaction. It may be done again, also when it has landed and only its reply is lost."""
 
-        def in_transaction(connection: sql.Connection) -> Done:
-            connection.exec_driver_sql(self.driver.begin)
-            done = work(connection)
-            connection.commit()
+        def in_transaction(cursor: Cursor) -> Done:
+            cursor.run(self.driver.begin)
+            done = work(cursor)
+            cursor.run("COMMIT")
             return done
 
         return self.using(in_transaction)
 
-    def using(self, work: Callable[[sql.Connection], Done]) -> Done:
-        def once() -> Done:
-            with self.driver.turn(), self.engine.connect() as connection:
-                return work(connection)
-
-        return self.outlasting(once)
+    def using(self, work: Callable[[Cursor], Done]) -> Done:
+        return self.outlasting(lambda: self._once(work))
 
     def outlasting(self, work: Callable[[], Done]) -> Done:
         try:
             return waiting.outlast(self.location, work, self._may_pass, waiting.patience())
-        except (StatementError, Again, UnicodeError, self.engine.dialect.loaded_dbapi.Error) as error:
+        except (self.driver.error, Again, UnicodeError, OverflowError) as error:
             raise self._explained(error) from None
 
-    def fault_of(self, error: Exception) -> Fault:
-        if isinstance(error, Again):
-            return Fault.BUSY
-        original = error.orig if isinstance(error, DBAPIError) else error
-        is_of_driver = isinstance(original, self.engine.dialect.loaded_dbapi.Error)
-        return self.driver.fault_of(original) if is_of_driver else Fault.OTHER
+    def fault_of(self, error: BaseException) -> Fault:
+        if isinstance(error, self.driver.error):
+            return self.driver.fault_of(error)
+        return Fault.BUSY if isinstance(error, Again) else Fault.OTHER
+
+    def _once(self, work: Callable[[Cursor], Done]) -> Done:
+        if self._process != os.getpid():
+            self._process, self._lock = os.getpid(), threading.RLock()
+            if self.location.kind != "memory":  # A forked process must not use its parent's socket or file.
+                self._connection = None
+        with self.driver.turn(), self._lock:
+            try:
+                return work(Cursor((self._connection or self._connect()).cursor(), self.driver.dialect))
+            except BaseException as error:
+                self._recover(error)
+                raise
+
+    def _connect(self) -> Any:
+        self._connection = connection = self.driver.connect()
+        self._close = weakref.finalize(self, _close, connection, self.driver, os.getpid())
+        self._waits_for_server = True
+        for statement in self.driver.settings:
+            connection.cursor().execute(statement)
+        return connection
+
+    def _recover(self, error: BaseException) -> None:
+        """After anything but a lost race, a server may be in the middle of an answer. Then only a new start is safe."""
+        if self._connection is None:
+            return
+        if self.fault_of(error) in (Fault.DUPLICATE, Fault.BUSY) or not self.location.is_server:
+            with contextlib.suppress(self.driver.error):
+                self._connection.rollback()
+                return
+        self._connection = None
+        self._close()
 
     def _may_pass(self, error: Exception) -> bool:
         fault = self.fault_of(error)
-        return fault is Fault.BUSY or (fault is Fault.AWAY and self.waits_for_server)
+        return fault is Fault.BUSY or (fault is Fault.AWAY and self._waits_for_server)
 
     def _explained(self, error: Exception) -> Exception:
-        """SQLAlchemy's own message would quote the statement and its values."""
-        place, fault, original = self.location, self.fault_of(error), getattr(error, "orig", error)
-        cause = place.shown(str(original.args[-1] if place.kind == "mysql" and original.args else original))
+        place, fault = self.location, self.fault_of(error)
+        cause = place.shown(self.driver.words_of(error))
         if fault is Fault.DUPLICATE:
             return Conflict(cause)
         if fault is Fault.NO_DATABASE:
@@ -107,27 +126,8 @@ def no_store(location: Location) -> NoStore:
     return NoStore(f"There is no store at {location}", fix="Name yours with --store.")
 
 
-@functools.lru_cache(maxsize=8)
-def _shared_engine(location: Location) -> sql.Engine:
-    """An engine keeps the SQL that it has compiled, and a process may open one store many times."""
-    driver = driver_for(location)
-    more = {"use_native_hstore": False} if location.kind == "postgresql" else {}
-    engine = sql.create_engine(
-        f"{driver.dialect}://", creator=driver.connect, poolclass=sql.QueuePool, max_overflow=-1, **more
-    )
-
-    @sql.event.listens_for(engine, "connect")  # This comes after SQLAlchemy's own settings.
-    def apply_settings(connection: Any, _: object) -> None:
-        for statement in driver.settings:
-            connection.cursor().execute(statement)
-
-    _engines.add(engine)
-    return engine
-
-
-def _leave_connections_to_parent() -> None:
-    for engine in _engines:
-        engine.dispose(close=False)
-
-
-os.register_at_fork(after_in_child=_leave_connections_to_parent)
+def _close(connection: Any, driver: Driver, process: int) -> None:
+    """A forked process would end its parent's session."""
+    if process == os.getpid():
+        with driver.turn(), contextlib.suppress(driver.error):
+            connection.close()

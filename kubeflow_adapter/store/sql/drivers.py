@@ -38,6 +38,8 @@ class Fault(enum.Enum):
 
 class Driver(abc.ABC):
     dialect: str
+    error: type[Exception]
+    tables: str  # What lists the database's tables.
     begin = "BEGIN"
     settings: tuple[str, ...] = ()  # The first statements on each connection.
     creating = ("", "")  # What takes a lock on the creation of the tables, and what gives it back.
@@ -55,13 +57,17 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def fault_of(self, error: Any) -> Fault: ...
 
+    def words_of(self, error: Exception) -> str:
+        return str(error)
+
     def turn(self) -> AbstractContextManager[None]:
         """To be held for as long as a connection is in use."""
         return contextlib.nullcontext()
 
 
 class Sqlite(Driver):
-    dialect, begin = "sqlite", "BEGIN IMMEDIATE"  # Otherwise two that have both read could not both go on to write.
+    dialect, error, tables = "sqlite", sqlite3.Error, "SELECT name FROM sqlite_master WHERE type = 'table'"
+    begin = "BEGIN IMMEDIATE"  # Otherwise two that have both read could not both go on to write.
 
     def connect(self) -> sqlite3.Connection:
         place = self.location
@@ -81,7 +87,7 @@ class Sqlite(Driver):
 
 
 class MySql(Driver):
-    dialect = "mysql+pymysql"
+    dialect, tables = "mysql", "SELECT table_name FROM information_schema.tables WHERE table_schema = database()"
     settings = (
         # ML Metadata's client sends UTF-8 and calls it latin1. Only by doing the same do we see the same texts.
         "SET NAMES latin1",
@@ -99,7 +105,10 @@ class MySql(Driver):
     )
 
     def __init__(self, location: Location) -> None:
+        import pymysql
+
         super().__init__(location)
+        self._connect, self.error = pymysql.connect, pymysql.Error
         self._options = Options.of(location.options, location.authority)
 
     def connect(self) -> Any:
@@ -110,21 +119,22 @@ class MySql(Driver):
             cursor.execute("CREATE DATABASE IF NOT EXISTS `{}`".format(self.location.database.replace("`", "``")))
 
     def _log_in(self, database: str | None) -> Any:
-        import pymysql
-
         place = self.location
         login = {"user": place.user or None, "password": place.password.encode(), "database": database}
         options = {"connect_timeout": _CONNECT_SECONDS, "read_timeout": 120} | self._options.for_pymysql()
-        return pymysql.connect(host=place.host or None, port=place.port, autocommit=True, **login, **options)
+        return self._connect(host=place.host or None, port=place.port, autocommit=True, **login, **options)
 
     def fault_of(self, error: Any) -> Fault:
         if _is_refusal_of_tls(error.__context__):
             return Fault.LOGIN
         return next((fault for fault, numbers in self._FAULTS if error.args and error.args[0] in numbers), Fault.OTHER)
 
+    def words_of(self, error: Exception) -> str:
+        return str(error.args[-1]) if isinstance(error, self.error) and error.args else str(error)
+
 
 class PostgreSql(Driver):
-    dialect = "postgresql+psycopg"
+    dialect, tables = "postgresql", "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
     creating = ("SELECT pg_advisory_xact_lock(hashtext('kubeflow-adapter'))", "")
     _FAULTS = (  # By how its SQLSTATE begins.
         (Fault.DUPLICATE, ("23505",)),
@@ -144,7 +154,7 @@ class PostgreSql(Driver):
         super().__init__(location)
         with needing("postgresql", f"The store {location}"):
             import psycopg
-        self._connect = psycopg.connect
+        self._connect, self.error = psycopg.connect, psycopg.Error
 
     def connect(self) -> Any:
         return self._log_in(self.location.database)
@@ -176,6 +186,10 @@ class PostgreSql(Driver):
         if self._REFUSED.search(text) and not self._PASSING.search(text):
             return Fault.LOGIN
         return Fault.OTHER if type(error).__name__ in ("DataError", "ProgrammingError") else Fault.AWAY
+
+    def words_of(self, error: Exception) -> str:
+        """Without the statement and the values that follow."""
+        return re.split(r"\n(LINE|DETAIL|CONTEXT)|Multiple connection attempts", str(error))[0]
 
     @contextlib.contextmanager
     def _trusting(self) -> Iterator[dict[str, str]]:

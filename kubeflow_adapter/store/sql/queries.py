@@ -72,7 +72,9 @@ def _condition(family: Family, by: By) -> sql.ColumnElement[bool]:
         return row.type_id.in_(_type_ids(family)) & (row.name == bindparam("name"))
     if by == "text":
         its = SHELVES[family].properties.alias().c
-        named = (its.name == bindparam("name")) & its.is_custom_property.in_([False, True])  # So the index is used.
+        named = (its.name == bindparam("name")) & its.is_custom_property.in_(
+            [sql.false(), sql.true()]
+        )  # So the index is used.
         return row.id.in_(sql.select(its[0]).where(named, its.string_value == bindparam("text")))
     if by == "context":
         context, member = _MEMBERS[family]

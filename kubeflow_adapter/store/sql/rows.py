@@ -1,6 +1,7 @@
 """Between our records and the rows in which ML Metadata keeps them."""
 
 import base64
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from google.protobuf import any_pb2, struct_pb2
 from kubeflow_adapter.store import ArtifactState, Execution, Packed, Record, State, StoredArtifact, Value, structs
 from kubeflow_adapter.store.fitting import BACKSLASH, STAND_IN, STRUCT_PREFIX
 from kubeflow_adapter.store.records.base import Kind
+from kubeflow_adapter.values import to_json
 
 Row = dict[str, Any]
 
@@ -89,12 +91,13 @@ class Rows:
             return {"int_value": int(value)}
         return {"double_value": float(value)} if isinstance(value, float) else {"string_value": value}
 
-    def _value_from(self, number: Any, double: Any, text: str | None, proto: Any, truth: bool | None) -> Value:
+    def _value_from(self, number: Any, double: Any, text: str | None, proto: Any, truth: Any) -> Value:
         if text is not None and text.startswith(STRUCT_PREFIX):
-            return structs.mapping_of(struct_pb2.Struct.FromString(base64.b64decode(text[len(STRUCT_PREFIX) :])))
+            found = structs.mapping_of(struct_pb2.Struct.FromString(base64.b64decode(text[len(STRUCT_PREFIX) :])))
+            return json.loads(to_json(found).replace(STAND_IN, BACKSLASH * 2)) if self._on_postgresql else found
         if text is not None:
             return self.text_from(text)
         if proto is not None:
             packed = any_pb2.Any.FromString(proto if self._on_postgresql else base64.b64decode(proto))
             return Packed(packed.type_url, packed.value)
-        return next((value for value in (number, double, truth) if value is not None), None)
+        return next((value for value in (number, double) if value is not None), None if truth is None else bool(truth))

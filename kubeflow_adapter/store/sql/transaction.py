@@ -10,7 +10,7 @@ import sqlalchemy as sql
 from kubeflow_adapter.store import Context, Family, Record, RecordType
 from kubeflow_adapter.store.backend import Part, external_id_of_type
 from kubeflow_adapter.store.sql import queries, schema
-from kubeflow_adapter.store.sql.database import Again
+from kubeflow_adapter.store.sql.cursor import Cursor
 from kubeflow_adapter.store.sql.rows import Row, Rows
 from kubeflow_adapter.store.sql.schema import SHELVES
 
@@ -18,12 +18,13 @@ from kubeflow_adapter.store.sql.schema import SHELVES
 class Transaction:
     """Rows whose own ids nobody needs are held back, and sent together by `flush`."""
 
-    def __init__(self, connection: sql.Connection, rows: Rows) -> None:
-        self._connection, self._rows, self._now = connection, rows, time.time_ns() // 10**6
+    def __init__(self, cursor: Cursor, rows: Rows) -> None:
+        self._cursor, self._rows, self._now = cursor, rows, time.time_ns() // 10**6
         self._held: dict[sql.Executable, list[Row]] = {}
+        self.is_revising = False  # While it is, a duplicate is a rival's note, which a new transaction will overwrite.
 
     def insert(self, record: Record) -> int:
-        record_id = self._insert(SHELVES[record.family].rows, self._rows.new_row_of(record, self._now))
+        record_id = self._cursor.insert(SHELVES[record.family].rows, self._rows.new_row_of(record, self._now))
         self._add_properties(record, record_id)
         return record_id
 
@@ -31,26 +32,25 @@ class Transaction:
         """Each has the id that it is stored under. Its row is changed first, so that rivals queue for that."""
         family, records = records[0][1].family, sorted(records, key=lambda pair: pair[0])
         update, clear = _overwriting(family)
-        self._connection.execute(update, [self._rows.row_of(record, self._now) | {"own": i} for i, record in records])
-        self._connection.execute(clear, [{"own": record_id} for record_id, _ in records])
+        self._cursor.run_for_each(update, [self._rows.row_of(record, self._now) | {"own": i} for i, record in records])
+        self._cursor.run_for_each(clear, [{"own": record_id} for record_id, _ in records])
         for record_id, record in records:
             self._add_properties(record, record_id)
 
     def revise(self, notes: Iterable[Context]) -> None:
         if not (wanted := {note.external_id: note for note in notes}):
             return
-        known = dict(self._connection.execute(queries.ids_of_contexts(), {"ids": list(wanted)}).all())
+        known = dict(self._cursor.run(queries.ids_of_contexts(), ids=list(wanted)))
         if known:
             self.overwrite([(note_id, wanted[external_id]) for external_id, note_id in known.items()])
-        try:
-            for external_id in sorted(wanted.keys() - known.keys()):
-                self.insert(wanted[external_id])
-        except sql.exc.IntegrityError:
-            raise Again("another is writing the same note") from None
+        self.is_revising = True
+        for external_id in sorted(wanted.keys() - known.keys()):
+            self.insert(wanted[external_id])
+        self.is_revising = False
 
     def add_event(self, execution_id: int, artifact_id: int, part: Part) -> None:
         event = {"execution_id": execution_id, "artifact_id": artifact_id, "type": int(part.type)}
-        event_id = self._insert(schema.EVENT, event | {"milliseconds_since_epoch": self._now})
+        event_id = self._cursor.insert(schema.EVENT, event | {"milliseconds_since_epoch": self._now})
         for name, index in part.places:
             steps = (
                 {"step_key": self._rows.stored_name(name), "step_index": None},
@@ -71,7 +71,7 @@ class Transaction:
     def add_type(self, family: Family, kind: RecordType, base_id: int | None) -> int:
         own = {"name": self._rows.stored_name(kind.name), "version": kind.version or None}
         own |= {"external_id": external_id_of_type(family, kind)}
-        type_id = self._insert(schema.TYPE, {**own, "type_kind": schema.TYPE_KINDS[family]})
+        type_id = self._cursor.insert(schema.TYPE, {**own, "type_kind": schema.TYPE_KINDS[family]})
         if base_id:
             self._hold(_inserting(schema.PARENT_TYPE), [{"type_id": type_id, "parent_type_id": base_id}])
         return type_id
@@ -82,17 +82,13 @@ class Transaction:
 
     def flush(self) -> None:
         for statement, rows in self._held.items():
-            if rows:
-                self._connection.execute(statement, rows)
-
-    def _insert(self, table: sql.Table, row: Row) -> int:
-        return self._connection.execute(_inserting(table), row).inserted_primary_key[0]
+            self._cursor.run_for_each(statement, rows)
 
     def _add_properties(self, record: Record, record_id: int) -> None:
         self._hold(_inserting(SHELVES[record.family].properties), self._rows.property_rows_of(record, record_id))
 
     def _unless_there(self, table: sql.Table, rows: Iterable[Row]) -> None:
-        self._hold(_inserting_unless_there(table, self._connection.dialect.name), rows)
+        self._hold(_inserting_unless_there(table, self._cursor.dialect), rows)
 
     def _hold(self, statement: sql.Executable, rows: Iterable[Row]) -> None:
         self._held.setdefault(statement, []).extend(rows)

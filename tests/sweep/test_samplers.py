@@ -9,7 +9,7 @@ import pytest
 from kubeflow_adapter import search
 from kubeflow_adapter.experiment import rules
 from kubeflow_adapter.experiment.spec import Parameter
-from kubeflow_adapter.sweep.samplers import ALGORITHMS, runs_here, sampler_for
+from kubeflow_adapter.sweep.samplers import ALGORITHMS, runs_here, sampler_for, unused_settings
 from kubeflow_adapter.sweep.samplers.optuna_study import Asker
 from kubeflow_adapter.sweep.samplers.tpe import seed_for
 from kubeflow_adapter.sweep.samplers.tried import Tried
@@ -199,3 +199,26 @@ def test_a_bad_form_is_refused_by_its_field(change, fault):
     document = experiment(*parameters, **{name: value for name, value in change.items() if name not in CONDITIONAL})
     with pytest.raises(ValueError, match=fault):
         rules.checked(document, "test", runs_here)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "setting", "sampler", "argument"),
+    [("cmaes", "sigma", "CmaEsSampler", "sigma0"), ("tpe", "gamma", "TPESampler", "gamma")],
+)
+def test_a_setting_that_optuna_has_dropped_is_ignored_with_a_warning(
+    monkeypatch, algorithm, setting, sampler, argument
+):
+    given = {"algorithmName": algorithm, "algorithmSettings": [{"name": setting, "value": "0.45"}]}
+    names, today = ["stepped", "logged"], getattr(optuna.samplers, sampler)
+    document = experiment(*({"name": n, **SPACES[n]} for n in names), algorithm=given, maxTrialCount=1)
+    spec = rules.checked(document, "test")
+    usual = suggestions(algorithm, names, 20)
+    assert suggestions(given, names, 20) != usual and unused_settings(spec) == []
+
+    def later(**options):
+        assert argument not in options
+        return today(**options)
+
+    monkeypatch.setattr(optuna.samplers, sampler, later)
+    assert suggestions(algorithm, names, 20) == suggestions(given, names, 20) == usual
+    assert unused_settings(spec) == [f"{algorithm} has no setting {setting} here, so it is ignored"]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from kubeflow_adapter.experiment import extensions, rules, space
 from kubeflow_adapter.experiment.space import Values
 from kubeflow_adapter.experiment.spec import Experiment, Fault
-from kubeflow_adapter.sweep.samplers.optuna_study import Asker, quiet_optuna
+from kubeflow_adapter.sweep.samplers.optuna_study import Asker, quiet_optuna, takes
 from kubeflow_adapter.sweep.samplers.pipeline_tpe import PipelineTpe
 from kubeflow_adapter.sweep.samplers.tpe import Tpe, seed_for
 from kubeflow_adapter.sweep.samplers.tried import Reach, Tried
@@ -65,8 +65,9 @@ class Stateful:
             if algorithm.algorithm_name == "sobol":
                 sampler = library.samplers.QMCSampler(scramble=True, **options)
             else:
-                sigma = float(algorithm.settings["sigma"]) if "sigma" in algorithm.settings else None
-                sampler = library.samplers.CmaEsSampler(sigma0=sigma, **options)
+                if "sigma" in algorithm.settings and takes(*_DEPRECATED["sigma"]):
+                    options["sigma0"] = float(algorithm.settings["sigma"])
+                sampler = library.samplers.CmaEsSampler(**options)
             self._study = library.create_study(direction="maximize", sampler=sampler)
 
     def next(self, tried: Sequence[Tried]) -> Values:
@@ -90,6 +91,7 @@ class Algorithm:
     settings: Sequence[str] = ()  # Those of Katib's settings that it honours, beside random_state.
 
 
+_DEPRECATED = {"sigma": ("CmaEsSampler", "sigma0"), "gamma": ("TPESampler", "gamma")}  # By Optuna, under these names.
 _TPE_SETTINGS = ("n_startup_trials", "n_ei_candidates", "n_EI_candidates", "gamma")
 ALGORITHMS = {
     "random": Algorithm(Random),
@@ -140,7 +142,10 @@ def uses_up_its_space(experiment: Experiment) -> bool:
 
 def unused_settings(experiment: Experiment) -> list[str]:
     spec, name = experiment.spec, experiment.spec.algorithm.algorithm_name
-    honoured = ("random_state", *ALGORITHMS[name].settings)
+    gone = {
+        setting for setting in spec.algorithm.settings if setting in _DEPRECATED and not takes(*_DEPRECATED[setting])
+    }
+    honoured = {"random_state", *ALGORITHMS[name].settings} - gone
     unused = [(name, setting) for setting in spec.algorithm.settings if setting not in honoured]
     if stopping := spec.early_stopping:
         known = {**rules.SETTINGS.get(stopping.algorithm_name, {}), **rules.OWN_SETTINGS[stopping.algorithm_name]}

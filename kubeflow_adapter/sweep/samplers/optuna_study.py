@@ -2,6 +2,7 @@
 
 import contextlib
 import decimal
+import inspect
 import math
 import statistics
 import warnings
@@ -32,6 +33,12 @@ def quiet_optuna() -> Iterator[ModuleType]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield optuna
+
+
+def takes(sampler: str, argument: str) -> bool:
+    """Optuna 6 is to drop some of its samplers' arguments."""
+    with quiet_optuna() as optuna:
+        return argument in inspect.signature(getattr(optuna.samplers, sampler)).parameters
 
 
 class Asker:

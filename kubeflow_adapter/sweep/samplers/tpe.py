@@ -5,7 +5,7 @@ from typing import Any
 
 from kubeflow_adapter.experiment.space import Values
 from kubeflow_adapter.experiment.spec import AlgorithmSpec, Experiment
-from kubeflow_adapter.sweep.samplers.optuna_study import Asker
+from kubeflow_adapter.sweep.samplers.optuna_study import Asker, takes
 from kubeflow_adapter.sweep.samplers.tried import Reach, Tried, merits, worth_learning_from
 from kubeflow_adapter.values import digest
 
@@ -29,7 +29,7 @@ def seed_for(*numbers: int) -> int:
 def options_of(algorithm: AlgorithmSpec) -> dict[str, Any]:
     options: dict[str, Any] = {"multivariate": algorithm.algorithm_name != "tpe"}
     for name, text in algorithm.settings.items():
-        if name == "gamma":
+        if name == "gamma" and takes("TPESampler", name):
             options[name] = lambda count, share=float(text): min(max(round(share * count), 1), 25)
         elif name == "n_startup_trials":
             options[name] = max(int(text), 0)

@@ -23,7 +23,7 @@ from kubeflow_adapter.errors import ServiceAway
 from kubeflow_adapter.experiment.objective import Assignment, Objective
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline import env
-from kubeflow_adapter.render.mlflow import registry
+from kubeflow_adapter.render.mlflow import connection, limits, registry
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.trials import ensure_groups
 from kubeflow_adapter.sweep import endings
@@ -331,6 +331,56 @@ def test_a_model_at_minio_is_registered_at_s3(url, client):
     run = client.create_run(client.create_experiment(uuid.uuid4().hex))
     model = registry.Promoted("in a bucket", "only", "minio://mlpipeline/model")
     assert registry.register(client, model, run.info.run_id, "key").source == "s3://mlpipeline/model"
+
+
+def test_an_experiments_name_must_fit_mlflows_column():
+    limits.check_experiment_name("n" * 256)
+    with pytest.raises(BadInput, match="1 to 256 characters"):
+        limits.check_experiment_name("n" * 257)
+
+
+@pytest.mark.parametrize(
+    ("tracking", "chosen", "is_catalog"),
+    [
+        ("databricks", "", True),
+        ("databricks://profile", "", True),
+        ("databricks", "databricks", False),
+        ("http://127.0.0.1:9", "databricks-uc", True),
+        ("http://127.0.0.1:9", "", False),
+    ],
+)
+def test_we_know_unity_catalog_as_mlflow_does(monkeypatch, tracking, chosen, is_catalog):
+    from mlflow.tracking._model_registry.utils import _resolve_registry_uri
+
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", chosen)
+    assert connection.Address(tracking).registers_in_unity_catalog is is_catalog
+    assert _resolve_registry_uri(None, tracking).startswith("databricks-uc") is is_catalog
+
+
+def test_what_unity_catalog_would_refuse_is_refused_before_any_run_is_written(url, client, tmp_path, monkeypatch):
+    sweep = Recorded()
+    sweep.trial("only", [1])
+    monkeypatch.setattr(connection.Address, "registers_in_unity_catalog", True)
+    monkeypatch.setattr(registry, "promoted_model", lambda _, __, name: registry.Promoted(name, "only", str(tmp_path)))
+    with pytest.raises(BadInput, match=r"CATALOG\.SCHEMA\.NAME"):
+        sweep.export(url, register="line")
+    for text in (None, "flavors: {}", "signature: {inputs: x, outputs: null}", "["):
+        if text:
+            (tmp_path / "MLmodel").write_text(text)
+        with pytest.raises(BadInput, match="signature has outputs"):
+            sweep.export(url, register="main.ml.line")
+    assert client.get_experiment_by_name(sweep.name) is None
+
+    from mlflow.entities.model_registry.model_version_search import ModelVersionSearch
+    from mlflow.store.entities import PagedList
+
+    (tmp_path / "MLmodel").write_text("signature: {inputs: x, outputs: y}")
+    first = sweep.export(url, register="main.ml.line").model_version
+    as_there = PagedList([ModelVersionSearch(first.name, first.version, 0)], None)
+    monkeypatch.setattr(type(client), "search_model_versions", lambda *_, **__: as_there)
+    assert sweep.export(url, register="main.ml.line").model_version.version == first.version
+    assert "kubeflow_adapter_trial" in (tags := client.get_model_version(first.name, first.version).tags)
+    assert "." not in "".join(tags)
 
 
 def test_sweeps_of_one_name_in_two_stores_keep_their_own_runs(url):

@@ -17,6 +17,8 @@ def export(store: Store, experiment: StoredExperiment, uri: str, into: str | Non
     limits.check_experiment_name(into)
     # A model that cannot be registered is refused before anything is written.
     promoted = None if register is None else registry.promoted_model(store, experiment, register)
+    if promoted and address.registers_in_unity_catalog:
+        promoted = registry.for_unity_catalog(promoted)
     fitter, key = limits.Fitter(), contents.key_of(experiment)
     with connection.opened(address) as client:
         writer = writing.Writer(client, writing.ensure_experiment(client, into), key)

@@ -68,6 +68,12 @@ class Address:
     def is_http(self) -> bool:
         return self.scheme in ("http", "https")
 
+    @property
+    def registers_in_unity_catalog(self) -> bool:
+        """That is MLflow's choice for Databricks, unless the variable names another registry."""
+        chosen = os.environ.get("MLFLOW_REGISTRY_URI")
+        return chosen.startswith("databricks-uc") if chosen else self.scheme in ("databricks", "databricks-uc")
+
     def cause_of(self, error: BaseException) -> str:
         """An error's text as one short line, without the secrets."""
         text = str(error).replace(self.uri, self.shown)

@@ -13,7 +13,7 @@ from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.render.mlflow.contents import DatasetInput, RunContents
 from kubeflow_adapter.values import digest
 
-_NAME, _PARAMETER, _TAG, _EXPERIMENT, _MODEL, _INPUT_NAME, _INPUT_DIGEST = 250, 6000, 8000, 500, 256, 500, 36
+_NAME, _PARAMETER, _TAG, _EXPERIMENT, _MODEL, _INPUT_NAME, _INPUT_DIGEST = 250, 6000, 8000, 256, 256, 500, 36
 _BATCH_BYTES, _ENTRY_BYTES = 900_000, 200  # A request may have 1 MB, and each entry has some JSON around it.
 PARAMETERS_PER_BATCH = TAGS_PER_BATCH = INPUTS_PER_BATCH = 100
 METRICS_PER_BATCH = 1000
@@ -95,6 +95,7 @@ def batches(entries: Sequence[Any], most: int) -> Iterator[list[Any]]:
 
 
 def check_experiment_name(name: str) -> None:
+    """MLflow itself lets a longer one through, which its column on PostgreSQL and MySQL cannot hold."""
     if not name.strip() or len(name) > _EXPERIMENT:
         fix = "Give another with --mlflow-experiment."
         raise BadInput(f"The name of an MLflow experiment has 1 to {_EXPERIMENT} characters", fix=fix)

@@ -1,8 +1,12 @@
 """Register a sweep's promoted model as a version that links back to its trial's run."""
 
+import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+import yaml
 
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import file_system_for
@@ -26,6 +30,7 @@ class Promoted:
     name: str
     trial: str
     uri: str
+    is_for_unity_catalog: bool = False
 
 
 def promoted_model(store: Store, experiment: StoredExperiment, name: str) -> Promoted:
@@ -45,11 +50,31 @@ def promoted_model(store: Store, experiment: StoredExperiment, name: str) -> Pro
     return Promoted(name, trial.name, uri)
 
 
+def for_unity_catalog(model: Promoted) -> Promoted:
+    """Refuse what that registry would, which is only after the runs are written."""
+    elsewhere = "or name another registry in MLFLOW_REGISTRY_URI"
+    if len(parts := model.name.split(".")) != 3 or not all(parts):
+        fix = f"Give --register CATALOG.SCHEMA.NAME, {elsewhere}."
+        raise BadInput(f"Unity Catalog cannot name a model {model.name!r}", fix=fix)
+    with (
+        file_system_for(model.uri).local_copy(f"{model.uri}/MLmodel") as file,
+        contextlib.suppress(OSError, yaml.YAMLError, LookupError, TypeError),
+    ):
+        if yaml.safe_load(Path(file).read_bytes())["signature"]["outputs"]:
+            return replace(model, is_for_unity_catalog=True)
+    cause = f"Unity Catalog takes only an MLflow model whose signature has outputs, and {model.uri} is none"
+    raise BadInput(cause, fix=f"Save it with save_model(..., signature=...), drop --register, {elsewhere}.")
+
+
 def register(client: "MlflowClient", model: Promoted, run_id: str, sweep_key: str) -> ModelVersion:
     tags = {SWEEP: sweep_key, TRIAL: model.trial, f"{PREFIX}model": model.uri}
+    if model.is_for_unity_catalog:  # It keeps the dot for itself.
+        tags = {name.replace(".", "_"): value for name, value in tags.items()}
     writing.create_unless_there(client.create_registered_model, model.name)
     quote = '"' if "'" in model.name else "'"
     for version in writing.pages(client.search_model_versions, f"name = {quote}{model.name}{quote}"):
+        if model.is_for_unity_catalog:  # Its searches leave the tags out.
+            version = client.get_model_version(model.name, version.version)
         if tags.items() <= version.tags.items():
             return ModelVersion(model.name, str(version.version), model.trial, version.run_id, version.source, False)
     system = file_system_for(model.uri)

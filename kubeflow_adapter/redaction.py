@@ -15,7 +15,14 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 SECRET_NAMES = "KUBEFLOW_ADAPTER_SECRETS"  # In a pod, it lists the variables that come from --secret.
-CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN")
+CREDENTIALS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_SECURITY_TOKEN",
+    "MINIO_ACCESS_KEY",
+    "MINIO_SECRET_KEY",
+)
 """However these are given, they count for no key and are written nowhere."""
 
 SHORTEST = 4  # A shorter value would match by chance.

@@ -3,9 +3,10 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kubeflow_adapter.cache import data
+from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import NoFileSystem, absolute, file_system_for, split_at_wildcard
 from kubeflow_adapter.files.paths import without_password
 from kubeflow_adapter.pipeline import Node, Plan
@@ -20,12 +21,15 @@ class DataSource:
 
     base: str
     patterns: Sequence[str] = ()
+    # Whether the step can do without our access to it. If we have none, it is then unchecked.
+    may_be_closed: bool = field(default=False, compare=False)
 
     @classmethod
-    def at(cls, path: str) -> "DataSource":
+    def at(cls, path: str, may_be_closed: bool = False) -> "DataSource":
         """From a path, which may have wildcards."""
         base, pattern = split_at_wildcard(path)
-        return cls(base, [pattern]) if pattern and not os.path.exists(path) else cls(path)
+        is_pattern = pattern and not os.path.exists(path)
+        return cls(base, [pattern], may_be_closed) if is_pattern else cls(path, (), may_be_closed)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def _imported_sources(plan: Plan, node: Node, inputs: Artifacts) -> list[DataSou
     if node.is_resolver:
         return []
     uris = [artifact.uri for artifact in all_of(inputs) if artifact.uri]
-    return [DataSource.at(absolute(uri)) for uri in uris if not uri.startswith(plan.root + "/")]
+    return [DataSource.at(absolute(uri), may_be_closed=True) for uri in uris if not uri.startswith(plan.root + "/")]
 
 
 def _digests(store: Store, source: DataSource) -> dict[str, str] | None:
@@ -71,3 +75,7 @@ def _digests(store: Store, source: DataSource) -> dict[str, str] | None:
         return data.digests_of(file_system_for(source.base).tree(source.base, source.patterns), store)
     except NoFileSystem:
         return None
+    except BadInput:
+        if source.may_be_closed:
+            return None
+        raise

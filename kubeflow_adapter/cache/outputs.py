@@ -1,8 +1,9 @@
 """What a step's outputs held when they were published, and whether they still do."""
 
+import dataclasses
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from kubeflow_adapter.cache import data
@@ -55,7 +56,7 @@ def first_changed(published: Inventory, store: Store | None = None, may_have_mor
     """A path that is gone, edited or new. `may_have_more` puts up with new files in a listed output without links."""
     for uri, contents in published.items():
         is_listed = contents["count"] <= len(contents["sizes"]) and not contents.get("has_links")
-        # On S3 one listing is cheaper than a question about each file.
+        # In a bucket, one listing is cheaper than a question about each file.
         is_asked = is_listed and may_have_more and not is_staged(uri)
         named = [uri + name for name in contents["sizes"]]
         tree = Tree(list(filter(exists, named))) if is_asked else file_system_for(uri).tree(uri)
@@ -66,7 +67,7 @@ def first_changed(published: Inventory, store: Store | None = None, may_have_mor
             if first := min(added, default=None):
                 return first
         if is_listed:
-            tree = Tree(sorted(set(tree.files).intersection(named)), versions=tree.versions)
+            tree = dataclasses.replace(tree, files=sorted(set(tree.files).intersection(named)), folders={})
         sizes = _sizes(uri, tree)
         for name, size in contents["sizes"].items():
             if sizes.get(name) != size:
@@ -75,7 +76,7 @@ def first_changed(published: Inventory, store: Store | None = None, may_have_mor
         if len(sizes) < contents["count"] or (not is_listed and contents.get("digest") not in (None, digest(sizes))):
             return uri
         is_untouched = "files" not in contents or (contents["stamp"] and contents["stamp"] == _stamp(uri, tree.files))
-        if not is_untouched and _digest(uri, tree, store) != contents["files"]:
+        if not is_untouched and contents["files"] not in _digests(uri, tree, store):
             return tree.files[0] if len(tree.files) == 1 else uri
     return None
 
@@ -88,6 +89,13 @@ def _sizes(uri: str, tree: Tree) -> dict[str, int]:
 def _digest(uri: str, tree: Tree, store: Store | None) -> str:
     known = {file: digest(*tree.versions[file]) for file in tree.files if file in tree.versions}
     return data.files_digest(uri, [file for file in tree.files if file not in known], store, known)
+
+
+def _digests(uri: str, tree: Tree, store: Store | None) -> Iterator[str]:
+    """Today's, and then the one that was stored while gs:// went through TensorFlow."""
+    yield _digest(uri, tree, store)
+    if times := tree.tensorflows_times:
+        yield _digest(uri, Tree(tree.files, versions={f: (tree.versions[f][0], times[f]) for f in tree.files}), store)
 
 
 def _stamp(uri: str, files: Sequence[str]) -> str:

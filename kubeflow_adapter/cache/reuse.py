@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from kubeflow_adapter import redaction
 from kubeflow_adapter.cache import data
 from kubeflow_adapter.cache.outputs import first_changed
-from kubeflow_adapter.files import is_within, matching
+from kubeflow_adapter.files import is_staged, is_within, matching
 from kubeflow_adapter.store import Artifacts, ArtifactState, Execution, StoredArtifact, all_of, names
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.steps import outputs_of
@@ -31,8 +31,17 @@ def usable_outputs(store: Store, computed: Execution, may_have_more: bool = True
         return (outputs, f"{deleted.uri} {'was removed by gc' if deleted.was_collected else 'is marked as deleted'}")
     if overwritten := first_overwritten(store, computed):
         return outputs, f"{overwritten} has been written over, or removed"
+    if lost := _never_uploaded(computed, outputs):
+        return outputs, f"{lost} was never uploaded"
     missing = first_changed(computed.files, store, may_have_more)
     return outputs, f"{missing} is missing or damaged" if missing else None
+
+
+def _never_uploaded(computed: Execution, outputs: Artifacts) -> str:
+    """Earlier releases left a local task's outputs for gs:// on its disk. Now at least their folder is stored."""
+    if computed.files or computed.kfp_run_id or not is_staged(computed.root):
+        return ""
+    return next((a.uri for a in all_of(outputs) if a.is_without_files and is_within(a.uri, [computed.root])), "")
 
 
 def secret_lacking_in(outputs: Artifacts) -> str:

@@ -67,7 +67,7 @@ def unbacked_destinations(plan: Plan, mounts: Collection[str]) -> Iterator[Bindi
 def check_destinations(plan: Plan, mounts: Collection[str]) -> None:
     for found in unbacked_destinations(plan, mounts):
         cause = f"No volume backs {found.default}, so what {found.nodes[0]} pushes there would be lost with its pod"
-        raise BadInput(cause, fix="Add --volume CLAIM:PATH, or push to a volume or to S3.")
+        raise BadInput(cause, fix="Add --volume CLAIM:PATH, or push to a volume or to a bucket.")
 
 
 def own_mounts() -> list[str]:

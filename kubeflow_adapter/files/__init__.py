@@ -3,14 +3,23 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
+from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.files.buckets.file_system import BucketFiles
 from kubeflow_adapter.files.gfile import TensorFlowFiles
 from kubeflow_adapter.files.local import LocalFiles, disk_fault_in, nearest_existing
 from kubeflow_adapter.files.paths import absolute, has_url, is_within, local_among, scheme_of, split_at_wildcard
-from kubeflow_adapter.files.s3.file_system import S3Files
 from kubeflow_adapter.files.system import FileSystem, NoFileSystem, Tree
 from kubeflow_adapter.files.text import read_text, write_text
 
-_BY_SCHEME: dict[str, FileSystem] = {"": LocalFiles(), "s3": S3Files(), "minio": S3Files(), "gs": TensorFlowFiles()}
+S3_ENDPOINTS = ("MINIO_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+"""The variables that say which server minio:// is. The first that is set wins. The last two are also for s3://."""
+
+_BY_SCHEME: dict[str, FileSystem] = {
+    "": LocalFiles(),
+    "s3": BucketFiles("s3"),
+    "minio": BucketFiles("s3"),
+    "gs": BucketFiles("gs", is_open_to_tensorflow=True),
+}
 
 
 def file_system_for(path: str) -> FileSystem:
@@ -33,6 +42,16 @@ def is_at_hand(path: str) -> bool:
 
 def exists(path: str) -> bool:
     return file_system_for(path).exists(path)
+
+
+def is_closed(path: str) -> bool:
+    """Whether it is in a bucket that we cannot look into. A step may have credentials that we lack."""
+    try:
+        if is_staged(path):
+            exists(path)
+    except BadInput:
+        return True
+    return False
 
 
 def matching(base: str, patterns: Sequence[str] = ()) -> list[str]:

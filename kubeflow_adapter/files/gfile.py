@@ -1,4 +1,4 @@
-"""The `FileSystem` of any other scheme, such as gs://. It goes through TFX, and so loads TensorFlow."""
+"""The `FileSystem` of any other scheme, such as hdfs://. It goes through TFX, and so loads TensorFlow."""
 
 import contextlib
 import os
@@ -41,8 +41,7 @@ class TensorFlowFiles(FileSystem):
         """Only the scheme is checked."""
         try:
             with _refusing_unknown_scheme(folder):
-                if scheme_of(folder) != "gs":  # That is known, and asking would need the network.
-                    self.exists(folder)
+                self.exists(folder)
         except NoFileSystem:
             cause = f"The root is at {scheme_of(folder)}://, which nothing here can write"
             raise BadInput(cause, fix="Choose a --root.") from None
@@ -72,5 +71,5 @@ def _fileio() -> ModuleType:
     try:
         from tfx.dsl.io import fileio
     except ModuleNotFoundError:
-        raise NoFileSystem("Without TFX, only local files and those on S3 can be read.") from None
+        raise NoFileSystem("Without TFX, only local files and those at s3://, minio:// or gs:// can be read.") from None
     return fileio

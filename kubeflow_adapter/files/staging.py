@@ -1,4 +1,4 @@
-"""The local copies that steps get of the files that they cannot open, such as those on S3.
+"""The local copies that steps get of the files in buckets.
 
 Each copy has a folder of its own in a cache that the machine's processes share. Whoever uses a copy holds a shared
 lock on that folder, and whoever removes it needs an exclusive one. The system frees the locks of a killed process.
@@ -82,7 +82,9 @@ def check() -> None:
     limit()
     existing = nearest_existing(folder())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise BadInput(f"Cannot keep copies of S3's files in {folder()}", fix=f"Name a folder in {FOLDER_VARIABLE}.")
+        raise BadInput(
+            f"Cannot keep copies of a bucket's files in {folder()}", fix=f"Name a folder in {FOLDER_VARIABLE}."
+        )
     if str(existing) == folder() and existing.stat().st_uid != os.geteuid():
         raise BadInput(f"{folder()} belongs to another user", fix=f"Name a folder in {FOLDER_VARIABLE}.")
 

@@ -17,7 +17,7 @@ HIDDEN = ".pushing-"  # A model server looks only at the folders whose names are
 ABANDONED_AFTER = 24 * 3600
 
 Version = tuple[int, int | str]
-"""A file's size, with its ETag or the time of its last change."""
+"""A file's size, with a mark of its content or the time of its last change."""
 
 
 class NoFileSystem(AdapterError):
@@ -31,6 +31,7 @@ class Tree:
     files: list[str] = field(default_factory=list)
     folders: dict[str, str] = field(default_factory=dict)  # Empty ones, with ".", and repeated links, with their way.
     versions: dict[str, Version] = field(default_factory=dict)  # Where the listing has told them already.
+    tensorflows_times: dict[str, int] = field(default_factory=dict)  # Earlier releases knew files at gs:// by these.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class FileSystem(Protocol):
     """The files of one scheme. A subclass inherits each method that has a body here."""
 
     is_local: bool = False  # Whether its paths are on this machine's disks, with their links, inodes and volumes.
-    is_staged: bool = False  # Whether steps cannot open its files, and so are given local copies.
+    is_staged: bool = False  # Whether steps are given local copies of its files.
+    is_open_to_tensorflow: bool = True  # Whether TensorFlow and Beam can be given its paths as they are.
 
     def exists(self, path: str) -> bool: ...
 
@@ -130,6 +132,10 @@ class FileSystem(Protocol):
         """Have what a local folder holds at a new path. Unless it `is_staged`, the two must be the same already."""
         return
 
+    def write_over(self, local: str, path: str) -> None:
+        """The same for a file or a folder, which stays, and a path where there may be others. It removes none."""
+        return
+
 
 def _all_in(top: str, tree: Tree) -> set[str]:
     names = (Path(path[len(top) :].lstrip("/")) for path in (*tree.files, *tree.folders))
@@ -148,3 +154,7 @@ class Refused(BadInput):
     """A server has answered with an error. `code` is its name for that."""
 
     code = ""
+
+
+class Denied(Refused):
+    """There are no credentials, or they do not suffice."""

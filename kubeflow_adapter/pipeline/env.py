@@ -18,6 +18,12 @@ from kubeflow_adapter.redaction import CREDENTIALS, scrubbed
 OWN_PREFIX = "KUBEFLOW_ADAPTER_"
 MAX_VALUE_BYTES = 32 * 1024
 
+_CREDENTIAL_FILES = (
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 Value = TypeVar("Value")
@@ -71,8 +77,7 @@ def applied(variables: Mapping[str, str]) -> Iterator[None]:
 
 def credential_files() -> list[str]:
     """Those that a variable names. A step's own client may read them."""
-    named = ("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
-    return [os.path.abspath(path) for name in named if os.path.isfile(path := os.environ.get(name, ""))]
+    return [os.path.abspath(path) for name in _CREDENTIAL_FILES if os.path.isfile(path := os.environ.get(name, ""))]
 
 
 def without_credentials(variables: Mapping[str, Value]) -> dict[str, Value]:
@@ -84,6 +89,13 @@ def refuse_credentials(variables: Iterable[str]) -> None:
     if name := next((name for name in variables if name in CREDENTIALS), None):
         fix = f"Put it in a Secret, and give --secret {name}=SECRET/KEY."
         raise BadInput(f"--env {name} would be readable in the YAML", fix=fix)
+
+
+def endpoint_warnings(variables: Iterable[str]) -> list[str]:
+    """For the variables that every task is to get."""
+    if "AWS_ENDPOINT_URL" not in variables:
+        return []
+    return ["AWS_ENDPOINT_URL sends the tasks' calls to every AWS service there. For S3 alone, use AWS_ENDPOINT_URL_S3"]
 
 
 @contextlib.contextmanager

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import file_system_for, is_staged, staging
+from kubeflow_adapter.files.system import Denied
 from kubeflow_adapter.pipeline import Node, Plan
 
 
@@ -15,10 +17,19 @@ def check_places(plan: Plan, running: Iterable[Node]) -> None:
         data = [value for value in node.parameters.values() if node.reads_data and isinstance(value, str)]
         for url in (*data, *node.declared.files):
             # A step before it may yet write the data, and a condition may keep it from looking.
-            if file_system_for(url).is_missing(url) and url in data and not (node.upstream or node.is_conditional):
+            if _is_missing(url, plan) and url in data and not (node.upstream or node.is_conditional):
                 raise BadInput(f"{node.id} reads {url}, and nothing is there", fix="Check the URL.")
         if (folder := node.serving_folder) and is_staged(folder):
             file_system_for(folder).check_writable(folder)
         places += [*data, *node.declared.files, folder or ""]
     if any(map(is_staged, places)):
         staging.check()
+
+
+def _is_missing(url: str, plan: Plan) -> bool:
+    try:
+        return file_system_for(url).is_missing(url)
+    except Denied:
+        if plan.dialect.runs_on_kfp and KfpBackend.named_in():  # KFP fetches it, with credentials of its own.
+            return False
+        raise

@@ -16,7 +16,7 @@ from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import is_within
 from kubeflow_adapter.frontends.tfx import nodes
 from kubeflow_adapter.frontends.tfx.front_end import TfxFrontEnd
-from kubeflow_adapter.pipeline import Plan
+from kubeflow_adapter.pipeline import Plan, env
 from kubeflow_adapter.pipeline.binding import Binding
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime.rules import ORDINARY, TRIAL
@@ -61,6 +61,7 @@ def tasks_of(
     own_store = loaded.front_end.own_store
     store = reachability.store_for_pods(setup.store, own_store, cluster, mounts)
     warnings = [*reachability.unshared(plan.root, store, mounts), *reachability.unbacked(plan, mounts)]
+    warnings += env.endpoint_warnings(setup.env)
     given = {target for name in setup.parameters for target in setup.targets_of(name)}
     for found in (
         () if searched else reachability.unbacked_destinations(plan.with_nodes(map(plan.node, wanted)), mounts)

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.cache.watching.test_watcher import OFF, one_step
-from tests.support import plain
+from tests.support import clouds, plain
 from tests.support.plain import PLAIN, value_of
 from tests.support.shop import tree
 from tests.support.workspace import Workspace, choices
@@ -265,6 +265,8 @@ def test_a_trial_is_not_scored_on_a_file_that_all_trials_append_to(light):
     assert "third reads" in error and "/scores" in error
 
 
+bucket = clouds.bucket
+
 HANDING_OVER = """
 @component
 def train(x: int, model: Output[Model], metrics: Output[Metrics]):
@@ -283,13 +285,17 @@ def p(x: int = 0):
 """
 
 
-@pytest.mark.parametrize("root", ["local", "s3"])
-def test_promote_gives_the_deploy_step_the_files_of_the_trial_and_gc_frees_the_others(light, request, root):
+def test_promote_gives_the_deploy_step_the_files_of_the_trial_and_gc_frees_the_others(light):
+    hand_over_and_promote(light)
+
+
+def test_so_it_does_with_a_root_in_a_bucket(light, bucket):
+    light.variables = dict(bucket.variables)
+    hand_over_and_promote(light, "--root", f"{bucket.url}/root")
+
+
+def hand_over_and_promote(light, *options):
     plain.write(light, HANDING_OVER).experiment(choices("x", 2, 3, 4))
-    options = []
-    if root == "s3":
-        bucket = request.getfixturevalue("bucket")
-        light.variables, options = dict(bucket.variables), ["--root", f"{bucket.url}/root"]
     light.sweep(*options, pipeline=PLAIN)
     freed = light.cli("gc", "--keep-best", "1", "--yes", "--json").json["folders"]
     assert sum("/private-files/" in folder["path"] for folder in freed) == 2

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from kubeflow_adapter.cache.watching import callers, events
+from kubeflow_adapter.cache.watching import callers, events, targets
 from kubeflow_adapter.cache.watching.events import Kind
 from kubeflow_adapter.values import digest
 
@@ -110,7 +110,7 @@ def name_of(address: Address) -> str:
 @contextlib.contextmanager
 def watching(neighbourhood: Neighbourhood, step: int) -> Iterator[None]:
     """Follow Python's own sockets. Here we can tell a host's name, whose call it is, and whether it failed."""
-    asked = threading.local()
+    asked, unnamed = threading.local(), threading.local()
 
     def reached(address: Any, host: str = "") -> None:
         modules = [str(frame.f_globals.get("__name__")) for frame in callers.library_frames()]
@@ -143,9 +143,12 @@ def watching(neighbourhood: Neighbourhood, step: int) -> Iterator[None]:
             vars(asked)[int(port)] = host  # type: ignore[index]
 
     def sent(connection: Any, content: object) -> None:
-        if request := request_in(content):
-            host, path = name_of((connection.host, connection.port)), urlsplit(request[1]).path
-            events.tell(Kind.REQUESTED, f"{host} {digest(host, path)}", request[0])
+        if request := request_in(content) or vars(unnamed).pop("upload", None):
+            if request_in(content) and targets.is_named_in_body(*request):
+                unnamed.upload = request
+            elif target := targets.target_of(request[0], request[1], content):
+                host = name_of((connection.host, connection.port))
+                events.tell(Kind.REQUESTED, f"{host} {digest(host, target.path)}", target.method)
 
     with contextlib.ExitStack() as stack:
         handlers: dict[str, Any] = {"socket.getaddrinfo": looked_up, "http.client.send": sent}

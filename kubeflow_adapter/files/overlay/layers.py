@@ -20,7 +20,7 @@ class LayerIndex:
 
     removed: Sequence[str] = ()
     links: Mapping[str, str] = field(default_factory=dict)  # Kept here, since a digest or an upload would follow them.
-    programs: Sequence[str] = ()  # The files that can be run, which S3 does not keep.
+    programs: Sequence[str] = ()  # The files that can be run, which a bucket does not keep.
     edited: Mapping[str, Sequence[int]] = field(default_factory=dict)  # Size and time of real files edited in place.
     secrets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By file, the variables taken out of it.
 

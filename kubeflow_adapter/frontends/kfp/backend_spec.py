@@ -121,7 +121,7 @@ def _with_claim_as_constant(mount: Json) -> Json:
 
 def _importer_of(artifact: TaskArtifact, subject: str) -> Json:
     if scheme_of(artifact.uri) not in SCHEMES:
-        raise BadInput(f"{subject} is at {artifact.uri!r}, which KFP cannot fetch. Put it on s3:// or minio://.")
+        raise BadInput(f"{subject} is at {artifact.uri!r}, which KFP cannot fetch. Put it on s3://, minio:// or gs://.")
     metadata = {name: value for name, value in artifact.metadata.items() if value is not None}  # KFP refuses a null.
     return {
         "artifactUri": {"constant": _as_text(artifact.uri, subject)},

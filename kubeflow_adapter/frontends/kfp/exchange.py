@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.files import absolute, is_staged, is_within
+from kubeflow_adapter.files import absolute, exists, is_staged, is_within
 from kubeflow_adapter.frontends.kfp import records
 from kubeflow_adapter.frontends.kfp.task import Json, TaskArtifact, TaskCall, TaskResult, Values
 
 _FOLDER_DEPTH = 3  # Under the root: TASK/OUTPUT/ATTEMPT.
+_MOUNTS = {"s3": "s3", "minio": "minio", "gs": "gcs"}  # The folder that a pod has for each scheme.
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,32 @@ class Exchange:
         return "/".join([root, *parts[:_FOLDER_DEPTH]]) if uri.startswith(root + "/") else uri
 
     def mount(self) -> str:
-        """Link each copy of what is on S3 to where its artifact's `path` will be. Returns code to run in the task.
+        """Link each copy from a bucket to where its artifact's `path` will be. Returns code to run in the task.
 
-        In a pod, s3://bucket/key is at /s3/bucket/key. We have no such folder, so that code moves it into ours.
+        In a pod, gs://bucket/key is at /gcs/bucket/key. We have no such folder, so that code moves it into ours.
         """
         linked: list[str] = []
         for uri in sorted(filter(is_staged, self.places)):
-            link = os.path.normpath(os.path.join(self.scratch, uri.replace("://", "/", 1)))
-            if is_within(link, [self.scratch]) and not is_within(link, linked):
+            if (link := self._mounted(uri)) and not is_within(link, linked):
                 os.makedirs(os.path.dirname(link), exist_ok=True)
                 os.symlink(self.places[uri], link)
                 linked.append(link)
-        prefixes = {f"_{scheme.upper()}_LOCAL_MOUNT_PREFIX": f"{self.scratch}/{scheme}/" for scheme in ("s3", "minio")}
-        update = f"\nvars(__import__('sys').modules['kfp.dsl.types.artifact_types']).update({prefixes!r})\n"
-        return update if linked else ""
+        prefixes = {f"_{name.upper()}_LOCAL_MOUNT_PREFIX": f"{self.scratch}/{name}/" for name in _MOUNTS.values()}
+        return f"\nvars(__import__('sys').modules['kfp.dsl.types.artifact_types']).update({prefixes!r})\n"
+
+    def written_elsewhere(self, result: TaskResult) -> dict[str, str]:
+        """The outputs that the task has pointed at another place in a bucket and then written, with their paths."""
+        uris = (artifact.uri for some in result.values.artifacts.values() for artifact in some)
+        paths = {uri: self._mounted(uri) for uri in uris if is_staged(uri) and not is_within(uri, result.folders)}
+        written = {uri: path for uri, path in paths.items() if _has_own_files(path)}
+        # One that only hands on an input, or a part of it, has that input's copy at its path.
+        return {uri: path for uri, path in written.items() if not (is_within(uri, self.places) and exists(uri))}
+
+    def _mounted(self, uri: str) -> str:
+        """It is empty for a URL that would lead out of our folder."""
+        scheme, _, rest = uri.partition("://")
+        top = os.path.join(self.scratch, _MOUNTS[scheme])
+        return path if is_within(path := os.path.normpath(f"{top}/{rest}"), [top]) else ""
 
     def executor_input(self) -> Json:
         given, task = self.call.given, self.call.task
@@ -99,6 +112,8 @@ class Exchange:
         elif is_within(uri, [self.scratch]):
             _copy(uri, os.path.join(self.places[folder], os.path.basename(uri)))
             uri = f"{folder}/{os.path.basename(uri)}"
+        elif not is_within(uri, self.places):
+            uri = _named_by(uri)
         return TaskArtifact(planned.schema, absolute(uri), told.get("metadata", {}), told.get("name") or output)
 
 
@@ -113,6 +128,20 @@ def _described(artifact: TaskArtifact) -> Json:
 
 def _listed(artifacts: Mapping[str, list[Json]]) -> Json:
     return {name: {"artifacts": some} for name, some in artifacts.items()}
+
+
+def _named_by(path: str) -> str:
+    """In a pod, to set an artifact's `path` to /gcs/bucket/key is to name gs://bucket/key."""
+    for scheme, name in _MOUNTS.items():
+        if path.startswith(f"/{name}/") and not os.path.lexists(path):
+            return f"{scheme}://{path.removeprefix(f'/{name}/')}"
+    return path
+
+
+def _has_own_files(path: str) -> bool:
+    """Beside the folders and links that `mount` has made."""
+    within = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    return os.path.isfile(path) or not all(map(os.path.islink, within))
 
 
 def _copy(source: str, target: str) -> None:

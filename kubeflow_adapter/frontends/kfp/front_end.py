@@ -13,7 +13,7 @@ from kubeflow_adapter.code_digest import Code, Habit, Sources, Syntax, habits, l
 from kubeflow_adapter.code_digest.modules import file_of
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput, suggest
-from kubeflow_adapter.files import absolute, scheme_of
+from kubeflow_adapter.files import S3_ENDPOINTS, absolute, scheme_of
 from kubeflow_adapter.frontends.kfp import execution, flattening, nodes, unrolling
 from kubeflow_adapter.frontends.kfp.local import LocalRunner
 from kubeflow_adapter.frontends.kfp.metric_names import HANDED_ON, logged_by
@@ -32,6 +32,10 @@ from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import STATE_FOLDER
 from kubeflow_adapter.values import digest
 
+_SIGNS_OF_ACCESS = {
+    "minio": S3_ENDPOINTS,
+    "gs": ("GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST"),
+}
 _LACKS_METRIC = ("Its tasks give: {known}", "Log it to a dsl.Metrics output, or return it as a number.")
 KFP = Dialect(
     stops_at_first_failure=False,
@@ -144,7 +148,8 @@ class KfpFrontEnd:
 
     def data_sources(self, node: Node, facts: Facts) -> list[DataSource]:
         uri = node.parameters.get(nodes.URI) if node.role is Role.IMPORTER else None
-        return [DataSource.at(absolute(str(uri)))] if uri else []
+        is_for_kfp = not isinstance(self.runner, LocalRunner)  # It has credentials of its own.
+        return [DataSource.at(absolute(str(uri)), may_be_closed=is_for_kfp)] if uri else []
 
     def execute(self, request: StepRequest) -> Produced:
         return execution.execute(self.plan, self.runner, request)
@@ -174,9 +179,10 @@ def front_end_of(
 
 
 def _can_write(root: str) -> bool:
-    """A root that the pipeline names is for its cluster, and may be out of our reach."""
-    scheme = scheme_of(root)
-    return bool(root) and (scheme in ("", "s3") or (scheme == "minio" and "AWS_ENDPOINT_URL" in os.environ))
+    """A root that the pipeline names is for its cluster, and may be out of this machine's reach."""
+    if (scheme := scheme_of(root)) in _SIGNS_OF_ACCESS:
+        return bool(KfpBackend.named_in()) or any(map(os.environ.get, _SIGNS_OF_ACCESS[scheme]))
+    return bool(root) and scheme in ("", "s3")
 
 
 def _defaults(spec: PipelineSpec, label: str, arguments: Mapping[str, Any]) -> dict[str, Any]:

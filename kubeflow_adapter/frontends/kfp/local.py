@@ -17,8 +17,8 @@ from kubeflow_adapter.code_digest import LIBRARY, Sources, libraries
 from kubeflow_adapter.code_digest.modules import file_of
 from kubeflow_adapter.code_digest.ownership import Ownership
 from kubeflow_adapter.code_digest.walk import Walk
-from kubeflow_adapter.errors import AdapterError, BadInput
-from kubeflow_adapter.files import file_system_for, local_among, matching, removed_on_failure
+from kubeflow_adapter.errors import AdapterError, BadInput, Harmful
+from kubeflow_adapter.files import file_system_for, is_closed, local_among, matching, removed_on_failure
 from kubeflow_adapter.frontends.kfp.environments import Environment
 from kubeflow_adapter.frontends.kfp.exchange import Exchange
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
@@ -65,6 +65,8 @@ class LocalRunner:
         for pause in call.task.pauses_before_retries():
             try:
                 return self._attempt(call, component, environment)
+            except Harmful:
+                raise
             except AdapterError as error:
                 log_error(error, self.hidden)
                 print(f"{call.task.name} is tried again in {pause:g} s", flush=True)
@@ -81,14 +83,14 @@ class LocalRunner:
             # This process has libraries imported already, and cannot be started over for a retry.
             if not (environment or variables or component.sets_variables or call.task.pauses_before_retries()):
                 interpreter.run_here(program)
-                return exchange.outcome()
+                return _outcome(exchange)
             assert call.watch is not None
             watch = dataclasses.replace(call.watch, keyed=[*call.watch.keyed, *unwatched])
             python = str(environment.python) if environment else sys.executable
             path = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])
             variables = {"_KFP_RUNTIME": "true", "PATH": path, **variables}
             interpreter.run_anew(program, python, variables, self.sources.files, watch)
-            return exchange.outcome()
+            return _outcome(exchange)
 
     def _environment_for(self, component: PythonComponent) -> Environment | None:
         with events.paused():
@@ -100,6 +102,23 @@ class LocalRunner:
         return environment
 
 
+def _outcome(exchange: Exchange) -> TaskResult:
+    """KFP uploads an output to wherever the task has pointed it. Production may read there, so a trial must not."""
+    call, result = exchange.call, exchange.outcome()
+    with events.paused():
+        elsewhere = exchange.written_elsewhere(result)
+    for uri, path in elsewhere.items():
+        if call.watch and call.watch.privacy.policy.is_private:
+            step = call.watch.privacy.node
+            cause = f"{step} would write its output to {uri}, where a trial must not"
+            refusal = Harmful(cause, fix=f"Leave the output's uri as it is given, or add --allow {step}.")
+            events.tell(events.Kind.REFUSED, str(refusal))
+            raise refusal
+        with events.paused():
+            file_system_for(uri).write_over(path, uri)
+    return result
+
+
 @contextlib.contextmanager
 def _staged(call: TaskCall) -> Iterator[dict[str, str]]:
     """The folder of each input and output, with its path on this machine. After a failure no output is left."""
@@ -108,7 +127,10 @@ def _staged(call: TaskCall) -> Iterator[dict[str, str]]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(removed_on_failure(outputs))
         stack.enter_context(_left_as_they_are([uri for uri in inputs if uri.startswith(call.root + "/")]))
-        places = {uri: stack.enter_context(file_system_for(uri).local_copy(uri)) for uri in sorted(inputs)}
+        # As another task has named it, this one may have its own way there, or only pass the name on.
+        for uri in (closed := {uri for uri in inputs if not uri.startswith(call.root + "/") and is_closed(uri)}):
+            print(f"{uri} cannot be read with this machine's credentials, so nothing is at its path", flush=True)
+        places = {uri: stack.enter_context(file_system_for(uri).local_copy(uri)) for uri in sorted(inputs - closed)}
         for folder in outputs:
             file_system_for(folder).make_shared(os.path.dirname(folder))
             places[folder] = stack.enter_context(file_system_for(folder).written_to(folder))

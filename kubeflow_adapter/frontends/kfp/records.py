@@ -1,9 +1,11 @@
 """A task's artifacts and output parameters, as they are stored. Each parameter is an artifact with no files."""
 
+import contextlib
 from typing import Any
 
 from kubeflow_adapter import redaction
-from kubeflow_adapter.errors import AdapterError
+from kubeflow_adapter.cache.watching import events
+from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.files import exists, is_at_hand
 from kubeflow_adapter.frontends.kfp.task import Json, TaskArtifact
 from kubeflow_adapter.store import RecordType, StoredArtifact, names
@@ -57,7 +59,9 @@ def artifact_in(stored: StoredArtifact) -> TaskArtifact:
 
 
 def _has_files(uri: str) -> bool:
-    return is_at_hand(uri) and exists(uri)
+    with events.paused(), contextlib.suppress(BadInput):  # A task may name a bucket that we cannot look into.
+        return is_at_hand(uri) and exists(uri)
+    return False
 
 
 def _within_limit(value: Any, what: str) -> Any:

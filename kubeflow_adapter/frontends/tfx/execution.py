@@ -16,15 +16,17 @@ from tfx.dsl.components.common import importer
 from tfx.dsl.io import fileio
 from tfx.orchestration import data_types_utils
 from tfx.orchestration.portable import inputs_utils, merge_utils, outputs_utils
+from tfx.utils import import_utils
 
 from kubeflow_adapter.adapter import KubeflowMetadataAdapter
 from kubeflow_adapter.cache.watching.events import paused_around
+from kubeflow_adapter.code_digest import LIBRARY
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files import file_system_for, is_staged, staging
+from kubeflow_adapter.files import file_system_for, staging
 from kubeflow_adapter.frontends.tfx import hyperparameters, nodes
 from kubeflow_adapter.frontends.tfx.launcher import NodeLauncher, TfxArtifacts, as_tfx_artifacts
 from kubeflow_adapter.frontends.tfx.pushing import DESTINATION, pushing
-from kubeflow_adapter.frontends.tfx.staged import data_on_s3, staged
+from kubeflow_adapter.frontends.tfx.staged import data_of, is_copied, staged
 from kubeflow_adapter.pipeline import Node, Plan, Role, env
 from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS
 from kubeflow_adapter.processes import flags
@@ -34,6 +36,12 @@ from kubeflow_adapter.store import RecordType, StoredArtifact, all_of, names
 from kubeflow_adapter.store.mlmd.protos import artifact_from, type_from, values_from
 
 _OFFLINE_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+_GOOGLES_CLIENTS = (
+    "google-cloud-aiplatform",
+    "google-cloud-bigquery",
+    "google-cloud-storage",
+    "google-api-python-client",
+)
 _LOCAL_RUNNERS = ("direct", "directrunner", "fnapirunner")
 
 
@@ -46,7 +54,8 @@ def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Prod
         return Produced(_published(_import(handle, node, parameters)))
     executor, is_local = _with_offline_beam(node.definition.executor)
     if not is_local:
-        _refuse_s3(plan, request)
+        _refuse_copies(plan, request)
+    keeps_urls = not is_local or _hands_on_urls(node)
     if module is not None:
         parameters.pop("module_file")
         parameters["module_path"] = module.__name__
@@ -57,12 +66,12 @@ def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Prod
     inputs = as_tfx_artifacts(request.inputs, request.input_types)
     outputs = launcher.new_outputs(request.execution_id)
     with (
-        paused_around(_folders(plan, request, outputs)) as scratch,
+        paused_around(_folders(plan, request, outputs, keeps_urls)) as scratch,
         _like_a_plain_script(),
         _translations_found_once(),
         flags.deaf_to(set(_beam_arguments(executor)) - set(_beam_arguments(node.definition.executor))),
         paused_around(pushing(request, parameters, outputs)),
-        staged() as local,  # It ends first, so a model is pushed only when the step's outputs are safe.
+        staged(keeps_urls) as local,  # It ends first, so a model is pushed only when the step's outputs are safe.
     ):
         local.take_inputs(inputs)
         local.take_data(node, parameters)
@@ -82,15 +91,22 @@ def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Prod
     return Produced(_published(outputs), properties, metrics)
 
 
-def _refuse_s3(plan: Plan, request: StepRequest) -> None:
-    places = (plan.root, data_on_s3(request.node) or "", *(artifact.uri for artifact in all_of(request.inputs)))
-    if url := next(filter(is_staged, places), None):
+def _hands_on_urls(node: Node) -> bool:
+    """Whether it may give its artifacts' URIs to a service of Google's, which cannot see this machine's copies."""
+    kinds = import_utils.import_class_by_path(node.definition.executor_path).__mro__
+    is_googles = any(kind.__module__.startswith("tfx.extensions.google_cloud_") for kind in kinds)
+    return is_googles or any(LIBRARY + name in node.code.entries for name in _GOOGLES_CLIENTS)
+
+
+def _refuse_copies(plan: Plan, request: StepRequest) -> None:
+    places = (plan.root, data_of(request.node) or "", *(artifact.uri for artifact in all_of(request.inputs)))
+    if url := next((url for url in places if is_copied(url, keeps_urls=True)), None):
         cause = f"It runs on a remote Beam runner, whose workers cannot see this machine's copy of {url}"
         raise BadInput(cause, fix="Use the direct runner, or gs://.")
 
 
 @contextlib.contextmanager
-def _folders(plan: Plan, request: StepRequest, outputs: TfxArtifacts) -> Iterator[str]:
+def _folders(plan: Plan, request: StepRequest, outputs: TfxArtifacts, keeps_urls: bool) -> Iterator[str]:
     """Prepare the folders of the outputs. Gives a scratch folder, which is removed afterwards."""
     folder, number, name = os.path.join(plan.root, request.node.id), request.execution_id, request.folder_name
     for key, members in outputs.items():
@@ -98,7 +114,7 @@ def _folders(plan: Plan, request: StepRequest, outputs: TfxArtifacts) -> Iterato
         for artifact in members:
             if artifact.uri.startswith(usual := os.path.join(folder, key, str(number))):
                 artifact.uri = os.path.join(folder, key, name) + artifact.uri.removeprefix(usual)
-    if is_staged(folder):
+    if is_copied(folder, keeps_urls):
         with staging.scratch() as scratch:
             yield _with_working_folders(scratch)
         return

@@ -50,7 +50,7 @@ def _candidates(node: Node) -> list[str]:
 
 
 def _chosen(node: Node, files: Sequence[str]) -> dict[str, Any]:
-    """TFX cannot list S3. It chooses by names alone, so it is shown empty local files that have those names."""
+    """TFX cannot list a bucket. It chooses by names alone, so it is shown empty local files that have those names."""
     from kubeflow_adapter.frontends.tfx import launcher
 
     base, input_config, range_config = _query(node)

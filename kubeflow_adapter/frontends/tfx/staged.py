@@ -1,4 +1,4 @@
-"""TensorFlow cannot open S3, so an executor is given local paths. What it returns gets the URLs back."""
+"""An executor is given local paths for what is in a bucket. What it returns gets the URLs back."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,19 +14,19 @@ from kubeflow_adapter.pipeline import Node
 
 
 class Staged:
-    """The local stand-ins for one step's places on S3. It leaves any other place as it is."""
+    """The local stand-ins for one step's places in buckets. It leaves any other place as it is."""
 
-    def __init__(self, stack: contextlib.ExitStack) -> None:
-        self._stack = stack
+    def __init__(self, stack: contextlib.ExitStack, keeps_urls: bool) -> None:
+        self._stack, self._keeps_urls = stack, keeps_urls
         self._urls: dict[str, str] = {}  # By their local paths.
 
     def take_inputs(self, inputs: TfxArtifacts) -> None:
-        for artifact in _on_s3(inputs):
+        for artifact in self._copied(inputs):
             artifact.uri = self._enter(file_system_for(artifact.uri).local_copy(artifact.uri), artifact.uri)
 
     def take_data(self, node: Node, parameters: dict[str, Any]) -> None:
         """Of an ExampleGen's folder, only the files of the span that it will choose are copied."""
-        if url := data_on_s3(node):
+        if (url := data_of(node)) and is_copied(url, self._keeps_urls):
             is_examples = node.definition.reads == nodes.EXAMPLES
             with paused():
                 copy = file_system_for(url).local_copy(url, spans.present_patterns(node) if is_examples else ())
@@ -34,7 +34,7 @@ class Staged:
 
     def take_outputs(self, outputs: TfxArtifacts, root: str) -> None:
         """An output that the pipeline points outside of the root is the step's own to write."""
-        for artifact in _on_s3(outputs):
+        for artifact in self._copied(outputs):
             if artifact.uri.startswith(root + "/"):
                 artifact.uri = self._enter(file_system_for(artifact.uri).written_to(artifact.uri), artifact.uri)
 
@@ -48,6 +48,9 @@ class Staged:
             if value.string_value:
                 value.string_value = self._with_urls(value.string_value)
 
+    def _copied(self, artifacts: TfxArtifacts) -> Iterable[types.Artifact]:
+        return [a for members in artifacts.values() for a in members if is_copied(a.uri, self._keeps_urls)]
+
     def _enter(self, stand_in: contextlib.AbstractContextManager[str], url: str) -> str:
         path = self._stack.enter_context(paused_around(stand_in))
         self._urls[path] = url
@@ -60,17 +63,17 @@ class Staged:
 
 
 @contextlib.contextmanager
-def staged() -> Iterator[Staged]:
+def staged(keeps_urls: bool) -> Iterator[Staged]:
     """The outputs are uploaded when the block ends without an error."""
     with contextlib.ExitStack() as stack:
-        yield Staged(stack)
+        yield Staged(stack, keeps_urls)
 
 
-def data_on_s3(node: Node) -> str | None:
+def is_copied(url: str, keeps_urls: bool) -> bool:
+    """A step that `keeps_urls` works with other machines, so it gets a copy only of what TensorFlow cannot open."""
+    return is_staged(url) and not (keeps_urls and file_system_for(url).is_open_to_tensorflow)
+
+
+def data_of(node: Node) -> str | None:
     name = {nodes.EXAMPLES: "input_base", nodes.SCHEMA_FILE: nodes.SCHEMA_FILE}.get(node.definition.reads, "")
-    url = str(node.parameters.get(name))
-    return url if is_staged(url) else None
-
-
-def _on_s3(artifacts: TfxArtifacts) -> Iterable[types.Artifact]:
-    return [artifact for members in artifacts.values() for artifact in members if is_staged(artifact.uri)]
+    return str(node.parameters[name]) if name in node.parameters else None

@@ -14,7 +14,7 @@ from kubeflow_adapter.cache.outputs import inventory
 from kubeflow_adapter.cache.watching.findings import Findings, findings_of
 from kubeflow_adapter.cache.watching.step import Observation
 from kubeflow_adapter.errors import AdapterError, Harmful
-from kubeflow_adapter.files import absolute, exists, file_system_for, is_within, names_files, staging
+from kubeflow_adapter.files import absolute, exists, file_system_for, is_closed, is_within, names_files, staging
 from kubeflow_adapter.files.local import DISK_FAULTS, disk_fault_in
 from kubeflow_adapter.files.overlay import layers
 from kubeflow_adapter.files.overlay.policy import Policy
@@ -192,7 +192,9 @@ class Computation:
         paths = [*produced.folders, *(path for path in paths if not is_within(path, produced.folders))]
         _check_room_for([path for path in paths if path.startswith(run.plan.root + "/")])
         paths += [artifact.pushed_to for artifact in all_of(outputs)]
-        files = inventory(filter(self._holds_files, paths))
+        closed = [path for path in paths if not path.startswith(run.plan.root + "/") and is_closed(path)]
+        files = inventory(path for path in paths if self._holds_files(path) and path not in closed)
+        unchecked = [*self._keyed_data.unchecked, *(f"{path} cannot be checked for changes" for path in closed)]
         contents.add_digests(outputs, files, run.plan.root)
         is_component = node.role is Role.COMPONENT
         return Result(
@@ -206,9 +208,7 @@ class Computation:
             found.notes,
             sorted(found.written),
             watched_by=self._observation.watched_by if is_component else "",
-            why_source=[
-                redaction.scrubbed(why, run.setup.env) for why in (*found.why_source, *self._keyed_data.unchecked)
-            ],
+            why_source=[redaction.scrubbed(why, run.setup.env) for why in (*found.why_source, *unchecked)],
             day=self._day if found.asks_for_date else "",
             shared_file=run.project.name_of(min(found.read_back)) if run.trial and found.read_back else "",
             acted=found.acted,

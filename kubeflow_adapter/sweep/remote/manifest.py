@@ -20,6 +20,7 @@ from kubeflow_adapter.files import documents, is_within
 from kubeflow_adapter.katib import admission, algorithms, collectors, manifests, sidecar
 from kubeflow_adapter.pipeline import Plan, env
 from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.runtime.rules import TRIAL
 from kubeflow_adapter.store import instances
 from kubeflow_adapter.sweep import samplers
 from kubeflow_adapter.sweep.options import SweepOptions
@@ -200,7 +201,7 @@ def _for_pipeline(
         instructions, shown, plan = _instructions(setup, experiment, cluster, jobs.mounts_of(job, primary), warnings)
     pod, dropped = manifests.without_values(job, primary)
     if plan.dialect.runs_on_kfp:
-        backend = plain_kfp.with_object_store(backend, plan.root, job, primary, setup.env)
+        backend = plain_kfp.with_object_store(backend, plan, job, primary, setup.env)
         warnings += plain_kfp.namespace_warnings(backend, experiment.metadata.namespace)
         job, pod = (plain_kfp.with_backend(each, primary, backend) for each in (job, pod))
     return job, dataclasses.replace(instructions, pod=pod, primary=primary, dropped=dropped), shown
@@ -216,16 +217,17 @@ def _instructions(
     found = _with_variation(setup, experiment)
     setup = found.pinned(setup)
     with frontends.load(setup, searched=sample(experiment)) as loaded:
-        if loaded.plan.dialect.runs_on_kfp:
+        if (plan := loaded.plan).dialect.runs_on_kfp:
             warnings += plain_kfp_checks.examined(loaded, experiment, cluster)
-        shown, plan = preview(loaded, experiment, found), loaded.plan
+            plan = loaded.prepare(TRIAL).plan  # Its importers have their URLs.
+        shown = preview(loaded, experiment, found)
         store = reachability.store_for_pods(setup.store, loaded.front_end.own_store, cluster, mounts)
     reachability.check_root(plan.root, setup.env)
     if problem := next(reachability.unshared(plan.root, store, mounts), None):
         raise BadInput(
             f"{problem[0].upper()}{problem[1:]}. Add --volume CLAIM:PATH, or use s3:// or gs://, and a database."
         )
-    warnings += [*shown.warnings, *reachability.unbacked(plan, mounts)]
+    warnings += [*shown.warnings, *reachability.unbacked(plan, mounts), *env.endpoint_warnings(setup.env)]
     if store is None:
         warnings.append(f"trials will use the cluster's store, {CLUSTER_STORE}")
     elif store.kind == "sqlite":

@@ -9,13 +9,15 @@ from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import listing
-from kubeflow_adapter.files import scheme_of
+from kubeflow_adapter.files import S3_ENDPOINTS, scheme_of
+from kubeflow_adapter.frontends.kfp.nodes import URI
 from kubeflow_adapter.katib import manifests
+from kubeflow_adapter.pipeline import Plan, Role
 
 TASKS_AT_ONCE = 8  # In one trial. Each is a process of the Job that only waits for KFP.
 
 _KFPS_SECRET = "mlpipeline-minio-artifact"  # KFP's launcher reads it too, so every namespace that runs tasks has it.
-_KFPS_KEYS = {"AWS_ACCESS_KEY_ID": "accesskey", "AWS_SECRET_ACCESS_KEY": "secretkey"}
+_KFPS_KEYS = {"MINIO_ACCESS_KEY": "accesskey", "MINIO_SECRET_KEY": "secretkey"}
 
 
 def backend_of(cluster: Cluster) -> KfpBackend:
@@ -24,12 +26,16 @@ def backend_of(cluster: Cluster) -> KfpBackend:
 
 
 def with_object_store(
-    backend: KfpBackend, root: str, job: KubeObject, primary: str, variables: Mapping[str, str]
+    backend: KfpBackend, plan: Plan, job: KubeObject, primary: str, variables: Mapping[str, str]
 ) -> KfpBackend:
-    """To KFP, minio:// is its own S3 server. So it is to the Job, unless the user has set up another."""
+    """To KFP, minio:// is its own S3 server. So it is to the Job, unless the user has set up another.
+
+    It gets variables of its own, so that s3:// is still Amazon, as it is to KFP.
+    """
     given = [*variables, *_variables_of(job, primary)]
-    is_set_up = any(name.startswith("AWS_ENDPOINT_URL") for name in given) or _container_of(job, primary).get("envFrom")
-    if scheme_of(root) != "minio" or is_set_up:
+    is_set_up = not set(given).isdisjoint(S3_ENDPOINTS) or _container_of(job, primary).get("envFrom")
+    places = [plan.root, *(str(node.parameters.get(URI)) for node in plan.nodes if node.role is Role.IMPORTER)]
+    if "minio" not in map(scheme_of, places) or is_set_up:
         return backend
     return dataclasses.replace(backend, object_store=f"http://seaweedfs.{_namespace_of(backend.endpoint)}:9000")
 
@@ -54,7 +60,7 @@ def with_backend(job: KubeObject, primary: str, backend: KfpBackend) -> KubeObje
     if backend.object_store:
         secret = {name: {"secretKeyRef": {"name": _KFPS_SECRET, "key": key}} for name, key in _KFPS_KEYS.items()}
         usual = [{"name": name, "valueFrom": source} for name, source in secret.items()]
-        usual.append(workloads.literal("AWS_ENDPOINT_URL", backend.object_store))
+        usual.append(workloads.literal("MINIO_ENDPOINT_URL", backend.object_store))
         jobs.set_primary(job, primary, [entry for entry in usual if entry["name"] not in _variables_of(job, primary)])
     add_token(job, primary)
     return job

@@ -48,7 +48,7 @@ def _check_options(plan: Plan, experiment: Experiment, cluster: Cluster) -> None
     if not is_staged(plan.root) or "?" in plan.root:
         raise BadInput(
             f"KFP and the trials' Jobs cannot share the root {plan.root.partition('?')[0]}",
-            fix="Give a --root on s3:// or minio://, with no query, such as minio://mlpipeline/tuning.",
+            fix="Give a --root on s3://, minio:// or gs://, with no query, such as minio://mlpipeline/tuning.",
         )
     if "@" in cluster.kfp_endpoint:
         raise BadInput("The login in --kfp-endpoint would be readable in the manifest. Give the address alone.")
@@ -59,10 +59,10 @@ def _importer_warnings(node: Node) -> Iterator[str]:
     if uri and scheme_of(str(uri)) not in backend_spec.SCHEMES:
         raise BadInput(
             f"{node.id} imports {uri}, which KFP cannot fetch",
-            fix="Copy it to s3:// or minio://, and give its URL with --param.",
+            fix="Copy it to s3://, minio:// or gs://, and give its URL with --param.",
         )
     if uri and not is_staged(str(uri)):
-        yield f"{uri} is not on S3, where a trial's Job could check it, so no result is reused beyond its experiment"
+        yield f"{uri} is in no bucket, where a Job could check it, so no result is reused beyond its experiment"
 
 
 def _check_claims(reader: Node, writers: Sequence[Node], harm: str) -> None:

@@ -12,6 +12,7 @@ from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.cluster.waiting import Stuck, Unfinished, wait_for
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import AdapterError, BadInput, listing
+from kubeflow_adapter.files import S3_ENDPOINTS
 from kubeflow_adapter.katib import manifests
 from kubeflow_adapter.lineage import backward, trials
 from kubeflow_adapter.lineage.steps import latest_attempts
@@ -27,8 +28,6 @@ from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep.remote import plain_kfp
 from kubeflow_adapter.sweep.remote.instructions import PROMOTE, Instructions
 from kubeflow_adapter.sweep.watcher import Watcher
-
-_ENDPOINT = "AWS_ENDPOINT_URL"
 
 
 def promote_in_job(
@@ -51,8 +50,10 @@ def promote_in_job(
     if recorded is None or (pods := recorded.pods) is None:
         raise BadInput(f"{experiment} was not made by `manifest` or `submit`, so it has no pod settings. Drop --image.")
     reachability.check_root(str(recorded.setup.root), setup.env)
-    if _ENDPOINT in (*recorded.env_digests, *pods.dropped) and _ENDPOINT not in setup.env:
-        raise BadInput(f"The trials had {_ENDPOINT}, and without it the Job would ask Amazon. Give it with --env.")
+    for name in (*S3_ENDPOINTS, "STORAGE_EMULATOR_HOST"):
+        if name in (*recorded.env_digests, *pods.dropped) and name not in setup.env:
+            cause = f"The trials had {name}, and without it the Job would ask another server"
+            raise BadInput(cause, fix="Give it with --env.")
     recorded.check_secrets(setup, but_for=recorded.env_digests)  # Only the pod can tell which of those it needs.
     kubernetes = Kubernetes(context.namespace)
     instructions = Instructions(

@@ -18,11 +18,14 @@ from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.frontends.kfp import backend_key, backend_spec
 from kubeflow_adapter.frontends.kfp.backend import BackendRunner
 from kubeflow_adapter.frontends.kfp.task import Task, TaskArtifact, TaskCall, Values
-from tests.support import kfp_api, servers
+from tests.support import clouds, kfp_api, servers
+from tests.support.buckets import Relay
 from tests.support.katib import expand, substituted
 from tests.support.kfp_backend import OneTaskKfp
 from tests.support.workspace import choices
 from tests.support.zygote import eventually
+
+bucket = clouds.bucket
 
 TEXT = 'a $$ $(KFP_POD_NAME) $b {{ name }} "quoted" \\ é'
 ROOT = "minio://bucket/root"
@@ -240,8 +243,9 @@ def test_a_manifest_gives_trials_kfps_own_object_store_and_warns_once(project):
     pod = written.json["spec"]["trialTemplate"]["trialSpec"]["spec"]["template"]["spec"]
     variables = variables_of(pod)
     assert KfpBackend.named_in(variables).store == "grpc://metadata-grpc-service.kfp:8080"
-    assert variables["AWS_ENDPOINT_URL"] == "http://seaweedfs.kfp:9000"
-    assert variables["AWS_SECRET_ACCESS_KEY"]["secretKeyRef"]["name"] == "mlpipeline-minio-artifact"
+    assert variables["MINIO_ENDPOINT_URL"] == "http://seaweedfs.kfp:9000"
+    assert not [name for name in variables if name.startswith("AWS_")]  # So s3:// is still Amazon.
+    assert variables["MINIO_SECRET_KEY"]["secretKeyRef"]["name"] == "mlpipeline-minio-artifact"
     assert pod["volumes"][0]["name"] == "kfp-token"
     assert written.err.count("the image image:1 can change under its name") == 1
     assert "sweep there with -n kfp, or have these Secrets in both namespaces: mlpipeline-minio-artifact" in written.err
@@ -252,11 +256,39 @@ def test_a_manifest_gives_trials_kfps_own_object_store_and_warns_once(project):
     assert for_promotion["dropped"] == []
 
 
+def test_a_root_at_google_needs_kfps_object_store_only_for_data_that_is_there(project):
+    def variables(data):
+        options = ("--root", "gs://bucket/root", "--param", f"data={data}", "--json")
+        written = project.cli(MANIFEST[0], "pipeline.py:imports", *MANIFEST[2:], *options)
+        return variables_of(written.json["spec"]["trialTemplate"]["trialSpec"]["spec"]["template"]["spec"])
+
+    assert not [name for name in variables("gs://bucket/rows.csv") if name.startswith(("AWS_", "MINIO_"))]
+    assert "MINIO_ENDPOINT_URL" in variables("minio://mlpipeline/rows.csv")
+
+
+def test_an_endpoint_for_every_aws_service_is_warned_of(project):
+    for name, is_broad in (("AWS_ENDPOINT_URL", True), ("AWS_ENDPOINT_URL_S3", False)):
+        written = project.cli(*MANIFEST, "--root", ROOT, "--env", f"{name}=http://store:9000")
+        assert ("For S3 alone, use AWS_ENDPOINT_URL_S3" in written.err) is is_broad
+        assert "seaweedfs" not in written.out
+
+
+@clouds.only("gs")
+def test_data_that_only_kfp_may_read_is_unchecked_in_a_job_and_refused_elsewhere(project, bucket):
+    backend = KfpBackend("http://127.0.0.1:9", "grpc://127.0.0.1:9").environment()
+    options = ("run", "pipeline.py:imports", "--until", "importer", "--param", f"data={bucket.url}/rows.csv", "--json")
+    with contextlib.closing(Relay("")) as closed:
+        closed.interfere = lambda request: 403
+        project.variables = bucket.variables | {bucket.endpoint: closed.url}
+        assert "may not list" in project.refusal(*options)
+        assert [project.cli(*options, **backend).computed for _ in range(2)] == [{"importer"}] * 2
+
+
 def test_what_cannot_work_on_a_cluster_is_refused(project):
     def refusal(*options, pipeline="usual"):
         return project.refusal(MANIFEST[0], f"pipeline.py:{pipeline}", *MANIFEST[2:], "--root", ROOT, *options)
 
-    assert "Give a --root on s3:// or minio://" in refusal("--root", "/mnt/root", "--volume", "shared:/mnt")
+    assert "Give a --root on s3://, minio:// or gs://" in refusal("--root", "/mnt/root", "--volume", "shared:/mnt")
     assert "Set them there" in refusal("--gpu", "1")
     assert "s3cret" not in (message := refusal("--env", "AWS_SECRET_ACCESS_KEY=s3cret"))
     assert "--secret AWS_SECRET_ACCESS_KEY=" in message
@@ -279,7 +311,7 @@ def test_trials_share_a_task_store_its_pod_and_leave_no_run_behind(project, kfp,
     with servers.grpc_store(kfp.store) as (_, url):
         options = ("--root", f"{bucket.url}/root", "--kfp-endpoint", kfp.url, "--kfp-store", url, "--json")
         options += ("--store", project / "store.sqlite", "--volume", f"shared:{project.folder}")
-        options += ("--env", f"AWS_ENDPOINT_URL={bucket.variables['AWS_ENDPOINT_URL']}")
+        options += ("--env", f"{bucket.endpoint}={bucket.variables[bucket.endpoint]}")
         written = project.cli(*MANIFEST, *options, "--db-manager", db_manager.address)
         template = written.json["spec"]["trialTemplate"]
 
@@ -295,7 +327,7 @@ def test_trials_share_a_task_store_its_pod_and_leave_no_run_behind(project, kfp,
         start("b", "2.0").wait(0)
 
     promote = ("promote", "pipeline.py:usual", "tuning", "--image", "light", "--store", project / "store.sqlite")
-    assert "The trials had AWS_ENDPOINT_URL" in project.refusal(*promote)
+    assert f"The trials had {bucket.endpoint}" in project.refusal(*promote)
 
     assert kfp.tasks() == ["prepare", "prepare", "train", "train"]
     assert kfp.stored["runs"][0]["state"] == "FAILED"

@@ -1,4 +1,4 @@
-"""Publish a version of a model in a serving folder, although S3 cannot rename a folder.
+"""Publish a version of a model in a serving folder, although a bucket cannot rename a folder.
 
 The files first go to a hidden folder. Once all have arrived, the store copies them to the version's own folder, and
 the file by which a loader knows a model comes last.
@@ -10,15 +10,16 @@ import time
 from collections.abc import Callable
 
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.files.s3 import objects, transfer
-from kubeflow_adapter.files.s3.client import S3Path, request
-from kubeflow_adapter.files.system import ABANDONED_AFTER, HIDDEN, Refused
+from kubeflow_adapter.files.buckets import objects, transfer
+from kubeflow_adapter.files.buckets.clouds import cloud_of
+from kubeflow_adapter.files.buckets.place import Place
+from kubeflow_adapter.files.system import ABANDONED_AFTER, HIDDEN
 
 _CLAIM = ".claimed-"  # With a version's number. It holds how many files that version is to have.
 _ENTRY_FILES = ("saved_model.pb", "saved_model.pbtxt", "model.json", "MLmodel")
 
 
-def publish(folder: S3Path, upload: Callable[[S3Path], None], may_take: Callable[[int], bool]) -> str:
+def publish(folder: Place, upload: Callable[[Place], None], may_take: Callable[[int], bool]) -> str:
     """Returns the new version, which is higher than all that were there.
 
     Args:
@@ -50,33 +51,20 @@ def publish(folder: S3Path, upload: Callable[[S3Path], None], may_take: Callable
             objects.remove(hidden)
 
 
-def _claim(folder: S3Path, file_count: int, may_take: Callable[[int], bool]) -> str:
+def _claim(folder: Place, file_count: int, may_take: Callable[[int], bool]) -> str:
     """A server takes the highest number. That is the time, as for TFX, unless a version has that already."""
     taken = (name.removeprefix(_CLAIM) for name in objects.names_in(folder))
     number = max([int(time.time()), *(int(name) + 1 for name in taken if name.isascii() and name.isdigit())])
     while True:
         claim = folder / f"{_CLAIM}{number}"
-        if may_take(number) and _create(claim, str(file_count)):
+        if may_take(number) and cloud_of(claim).write(claim, str(file_count).encode(), only_if_new=True):
             if not objects.is_folder(folder / str(number)):
                 return str(number)
             objects.delete(folder, [claim.key])  # Another push has come and gone since we looked.
         number += 1
 
 
-def _create(place: S3Path, text: str) -> bool:
-    """False if the object is there already."""
-    try:
-        request(place, "put_object", Key=place.key, Body=text, IfNoneMatch="*")
-    except Refused as error:
-        if error.code == "PreconditionFailed":
-            return False
-        if error.code != "NotImplemented":
-            raise
-        request(place, "put_object", Key=place.key, Body=text)
-    return True
-
-
-def _withdraw(folder: S3Path, version: str) -> None:
+def _withdraw(folder: Place, version: str) -> None:
     place = folder / version
     entries = [name for name in objects.listing(place).files if name.rpartition("/")[2] in _ENTRY_FILES]
     objects.delete(folder, [(place / name).key for name in entries])
@@ -84,14 +72,14 @@ def _withdraw(folder: S3Path, version: str) -> None:
     objects.delete(folder, [(folder / (_CLAIM + version)).key])
 
 
-def _remove_abandoned(folder: S3Path) -> None:
+def _remove_abandoned(folder: Place) -> None:
     """What killed pushes have left. A version that had become whole may have been served, and stays."""
     for name in (name for name in objects.names_in(folder) if name.startswith((HIDDEN, _CLAIM))):
         times = [file.modified for file in objects.listing(folder / name).files.values()]
         if not times or time.time() - max(times) < ABANDONED_AFTER:
             continue
         version = name.removeprefix(_CLAIM)
-        expected = request(folder, "get_object", Key=(folder / name).key)["Body"].read() if version.isdigit() else b""
+        expected = cloud_of(folder).read(folder / name) if version.isdigit() else b""
         if expected.isdigit() and len(objects.listing(folder / version).files) < int(expected):
             _withdraw(folder, version)
         else:

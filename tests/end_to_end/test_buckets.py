@@ -1,4 +1,4 @@
-"""TFX pipelines with their root, their data and their serving folder on a real SeaweedFS."""
+"""Pipelines with their root, their data and their serving folder on a real SeaweedFS or fake-gcs-server."""
 
 import contextlib
 import shutil
@@ -10,15 +10,16 @@ import pytest
 
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import staging
-from kubeflow_adapter.files.s3 import versions
-from kubeflow_adapter.files.s3.client import S3Path
-from kubeflow_adapter.files.s3.file_system import S3Files, _upload
-from tests.support import kfp_local, servers
+from kubeflow_adapter.files.buckets import versions
+from kubeflow_adapter.files.buckets.file_system import _upload
+from kubeflow_adapter.files.buckets.place import Place
+from tests.support import clouds, kfp_local, servers
 from tests.support.katib import expand, substituted
 from tests.support.workspace import TOY, choices
 from tests.support.zygote import eventually
 
 pytestmark = pytest.mark.xdist_group("s3")
+bucket, relay = clouds.bucket, clouds.relay
 
 STORE = ".kubeflow-adapter/metadata.sqlite"
 
@@ -135,8 +136,9 @@ def test_a_killed_upload_publishes_nothing_and_loses_nothing(remote, bucket, rel
     remote.edit(
         "pipeline.py", "    score =", '    Path(model.uri, "weights").write_bytes(bytes(17 * 2**20))\n    score ='
     )
-    killed_at(remote, relay, lambda request: "partNumber=2" in request.query, "run", TOY)
-    (partial,) = bucket.unfinished_uploads()
+    killed_at(remote, relay, lambda request: request.is_later_part, "run", TOY)
+    partial = next(request.key for request in relay.requests if request.is_later_part)
+    assert bucket.unfinished_uploads() == [partial] * bucket.url.startswith("s3") and not bucket.keys(partial)
     assert not remote.store.artifacts_of_type("Model") and not served(bucket)
 
     again = remote.run()
@@ -178,7 +180,7 @@ def test_a_version_is_higher_than_all_others_and_abandoned_ones_go(bucket, relay
         bucket.write(f"serving/{key}", content)
 
     def publish():
-        folder = S3Path.at(f"{bucket.url}/serving")
+        folder = Place.at(f"{bucket.url}/serving")
         return versions.publish(folder, lambda place: _upload(str(tmp_path / "model"), place), lambda _: True)
 
     def race(request):
@@ -263,6 +265,7 @@ def test_a_plain_kfp_pipeline_keeps_its_files_there(empty, bucket, relay):
     assert "nothing is there" in empty.refusal("run", TOY, *root, "--param", f"{data}x")
 
 
+@clouds.only("s3")
 def test_a_wrong_place_is_refused_before_any_step(remote, bucket):
     assert "There is no bucket absent" in remote.refusal("run", TOY, "--root", "s3://absent/root")
     wrong_data = ("--arg", f"data={bucket.url}/dta")
@@ -275,16 +278,18 @@ def test_a_wrong_place_is_refused_before_any_step(remote, bucket):
 
 
 @pytest.mark.thorough
-def test_a_trial_that_an_outage_has_cut_off_runs_again(remote, relay):
+def test_a_trial_that_an_outage_has_cut_off_runs_again(remote, bucket, relay):
     remote.experiment(choices("rate", 0.4))
     relay.interfere = lambda request: 503 if request.key.startswith("root/Train/") else None
     cut_off = remote.start("sweep", TOY, "experiment.yaml", KUBEFLOW_ADAPTER_S3_PATIENCE="0").wait(1)
-    assert "The S3 store does not answer" in cut_off.out + cut_off.err
+    name = "The S3 store" if bucket.url.startswith("s3") else "Google Cloud Storage"
+    assert f"{name} does not answer" in cut_off.out + cut_off.err
     relay.interfere = lambda request: None
     assert [trial["state"] for trial in remote.sweep().json["trials"]] == ["succeeded"]
 
 
 @pytest.mark.thorough
+@clouds.only("s3")
 def test_a_steps_own_client_does_not_tie_it_to_its_credentials(empty, bucket, tmp_path):
     bucket.write("code/schema.pbtxt", 'feature {name: "x"}')
     empty.pipeline(f"""
@@ -312,6 +317,7 @@ def test_a_steps_own_client_does_not_tie_it_to_its_credentials(empty, bucket, tm
 
 
 @pytest.mark.thorough
+@clouds.only("s3")
 def test_a_steps_error_does_not_quote_the_credentials(remote):
     remote.edit("pipeline.py", '    probe.enter("Load")', '    raise ValueError(os.environ["AWS_SECRET_ACCESS_KEY"])')
     failed = remote.run(status=1)
@@ -322,7 +328,7 @@ def test_a_steps_error_does_not_quote_the_credentials(remote):
 @pytest.mark.thorough
 def test_a_trials_pod_and_compiled_tasks_share_steps_without_a_volume(remote, bucket, db_manager, python3, tmp_path):
     secrets = [f"--secret={name}=s3/{name.lower()}" for name in servers.S3_WRITER]
-    endpoint = f"--env=AWS_ENDPOINT_URL={bucket.variables['AWS_ENDPOINT_URL']}"
+    endpoint = f"--env={bucket.endpoint}={bucket.variables[bucket.endpoint]}"
     remote.variables = {}  # Whoever writes the YAML needs no access to the bucket.
     remote.experiment(choices("rate", 0.2, 0.4))
     with servers.grpc_store(tmp_path / "served.sqlite") as (_, store):
@@ -350,6 +356,7 @@ def test_a_trials_pod_and_compiled_tasks_share_steps_without_a_volume(remote, bu
 
 @pytest.mark.thorough
 @pytest.mark.penguins
+@pytest.mark.parametrize("bucket", ["s3", pytest.param("gs", marks=pytest.mark.slow)], indirect=True)
 def test_the_penguins_are_swept_promoted_and_traced(empty, bucket):
     empty.cli("init", ".")
     bucket.write("data/penguins.csv", (empty / "data/penguins.csv").read_text())
@@ -369,5 +376,62 @@ def test_the_penguins_are_swept_promoted_and_traced(empty, bucket):
     judged = {blessing.text("current_model") for blessing in empty.store.artifacts_of_type("ModelBlessing")}
     assert judged == {trial["model"] for trial in swept.json["trials"]}
     (version,) = {key.split("/")[1] for key in bucket.keys("serving/")}
-    with S3Files().local_copy(f"{bucket.url}/serving/{version}") as model:
+    with bucket.files.local_copy(f"{bucket.url}/serving/{version}") as model:
         empty.python(f"import tensorflow as tf; tf.saved_model.load({model!r}).signatures['serving_default']")
+
+
+@clouds.only("gs")
+def test_a_wrong_place_at_google_is_refused_before_any_step(remote, bucket, relay):
+    assert "There is no bucket absent" in remote.refusal("run", TOY, "--root", "gs://absent/root")
+    assert f"{bucket.url}/dta, and nothing is there" in remote.refusal("run", TOY, "--arg", f"data={bucket.url}/dta")
+    relay.interfere = lambda request: 403 if request.is_upload else None
+    assert f"may not write to {bucket.url}/serving" in remote.refusal("run", TOY, "--root", "root")
+    assert "may not write" in remote.cli("doctor", "--root", bucket.url, status=1).out
+    relay.interfere = lambda request: 503
+    away = remote.cli("run", TOY, status=1, KUBEFLOW_ADAPTER_S3_PATIENCE="0")
+    assert "Google Cloud Storage does not answer" in away.err and not remote.calls()
+
+
+FOR_OTHER_MACHINES = """
+    from apache_beam import Pipeline
+    from tfx.dsl.component.experimental.annotations import BeamComponentParameter
+    from tfx.dsl.io import filesystem, filesystem_registry
+
+    class Nothing(filesystem.Filesystem):
+        "TensorFlow would ask Google itself."
+        SUPPORTED_SCHEMES = ["gs://"]
+        makedirs = rmtree = staticmethod(lambda path: None)
+        exists = isdir = staticmethod(lambda path: False)
+
+    filesystem_registry.DEFAULT_FILESYSTEM_REGISTRY.register(Nothing, priority=-1)
+
+    @component
+    def Make(model: OutputArtifact[Model]):
+        Path(model.uri, "weights").write_text("1")
+
+    @component(use_beam=True)
+    def Remote(model: InputArtifact[Model], out: OutputArtifact[Model], p: BeamComponentParameter[Pipeline] = None):
+        out.set_string_custom_property("seen", model.uri[:5] + out.uri[:5])
+
+    @component
+    def Upload(model: InputArtifact[Model], out: OutputArtifact[Model]):
+        if model.uri == "":
+            from google.cloud import aiplatform
+        out.set_string_custom_property("seen", model.uri[:5] + out.uri[:5])
+
+    def create():
+        made = Make()
+        remote = Remote(model=made.outputs["model"]).with_beam_pipeline_args(["--runner=FlinkRunner"])
+        return pipeline_of(made, remote, Upload(model=made.outputs["model"]))
+"""
+
+
+def test_a_step_that_works_with_other_machines_gets_googles_urls_and_refuses_s3(empty, bucket):
+    empty.variables = bucket.variables
+    empty.pipeline(FOR_OTHER_MACHINES)
+    if bucket.url.startswith("s3"):
+        assert "Use the direct runner, or gs://" in empty.run("--root", bucket.url, status=1).out
+    else:
+        empty.run("--root", bucket.url)
+        seen = [model.text("seen") for model in empty.store.artifacts_of_type("Model")]
+        assert sorted(filter(None, seen)) == ["gs://gs://"] * 2

@@ -1,7 +1,8 @@
-"""Files on S3, and their local copies, against a real SeaweedFS."""
+"""Files in a bucket, and their local copies, against a real SeaweedFS and a real fake-gcs-server."""
 
 import os
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,13 +12,14 @@ import pytest
 from kubeflow_adapter.cache import data, outputs
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
 from kubeflow_adapter.files import exists, file_system_for, is_out_of_order, staging
-from kubeflow_adapter.files.s3 import transfer
-from kubeflow_adapter.files.s3.client import S3Path, client_for
-from kubeflow_adapter.files.s3.file_system import S3Files
-from kubeflow_adapter.files.s3.objects import Listing, Object
-from tests.support import servers
+from kubeflow_adapter.files.buckets import transfer
+from kubeflow_adapter.files.buckets.cloud import Object
+from kubeflow_adapter.files.buckets.objects import Listing
+from kubeflow_adapter.files.buckets.place import Place
+from tests.support import clouds, servers
 
 pytestmark = pytest.mark.xdist_group("s3")
+bucket, relay = clouds.bucket, clouds.relay
 
 FILES = ["a.csv", "a.csv.bak", "d[1]/x.csv", "span-1/train/x.csv", "span-1/eval/.y", "span-12/train/é +%.csv"]
 
@@ -60,11 +62,11 @@ def test_a_bucket_answers_as_a_folder_with_the_same_files_does(bucket, tmp_path)
 
     assert list(answers(remote)) == list(answers(local))
     for url in (remote, remote.replace("s3:", "minio:") + "/"):
-        with S3Files().local_copy(url) as copy:
+        with bucket.files.local_copy(url) as copy:
             assert contents(copy) == contents(local)
-    with S3Files().local_copy(f"{remote}/span-?", ["train/*"]) as copy:
+    with bucket.files.local_copy(f"{remote}/span-?", ["train/*"]) as copy:
         assert [name for name, text in contents(Path(copy).parent).items() if text] == ["span-1/train/x.csv"]
-    with S3Files().local_copy(f"{remote}/a.csv") as file, S3Files().local_copy(f"{remote}/nothing") as nothing:
+    with bucket.files.local_copy(f"{remote}/a.csv") as file, bucket.files.local_copy(f"{remote}/nothing") as nothing:
         assert (Path(file).name, Path(file).read_text(), os.path.lexists(nothing)) == ("a.csv", "a.csv", False)
 
 
@@ -72,18 +74,18 @@ def test_a_rewrite_of_the_same_size_changes_the_digest_and_the_copy(bucket):
     seen = []
     for text in ("1", "2", "1"):
         bucket.write("data/x", text)
-        with S3Files().local_copy(f"{bucket.url}/data") as copy:
+        with bucket.files.local_copy(f"{bucket.url}/data") as copy:
             assert Path(copy, "x").read_text() == text
         seen.append(data.folder_digest(f"{bucket.url}/data", None))
     assert seen[0] == seen[2] != seen[1]
     url = f"{bucket.url}/data/x"
-    assert data.digests_of(S3Files().tree(f"{bucket.url}/data"), None) == {url: data.content_digest(url, None)}
+    assert data.digests_of(bucket.files.tree(f"{bucket.url}/data"), None) == {url: data.content_digest(url, None)}
 
 
 @pytest.mark.thorough
 def test_a_folder_of_many_files_costs_a_request_for_each_thousand(bucket, relay):
     url = f"{bucket.url}/many"
-    with S3Files().written_to(url) as path:
+    with bucket.files.written_to(url) as path:
         os.mkdir(path)
         for number in range(1100):
             Path(path, f"{number:04}").write_text("x")
@@ -100,30 +102,30 @@ def test_a_folder_of_many_files_costs_a_request_for_each_thousand(bucket, relay)
 
 def test_what_a_block_leaves_is_uploaded_and_needs_no_download(bucket, relay, monkeypatch, tmp_path):
     large = os.urandom(17 * 2**20)
-    with S3Files().written_to(f"{bucket.url}/out") as path:
+    with bucket.files.written_to(f"{bucket.url}/out") as path:
         assert not os.path.exists(path)
         Path(path, "assets").mkdir(parents=True)
         Path(path, "weights").write_bytes(large)
         written = contents(path)
-    with S3Files().written_to(f"{bucket.url}/file") as path:
+    with bucket.files.written_to(f"{bucket.url}/file") as path:
         Path(path).write_text("one")
-    with S3Files().written_to(f"{bucket.url}/link") as path:
+    with bucket.files.written_to(f"{bucket.url}/link") as path:
         (tmp_path / "elsewhere").write_text("two")
         os.symlink(tmp_path / "elsewhere", path)
-    with S3Files().written_to(f"{bucket.url}/nothing"):
+    with bucket.files.written_to(f"{bucket.url}/nothing"):
         pass
-    with pytest.raises(ZeroDivisionError), S3Files().written_to(f"{bucket.url}/failed") as path:
+    with pytest.raises(ZeroDivisionError), bucket.files.written_to(f"{bucket.url}/failed") as path:
         Path(path).write_text(str(1 / Path(path).write_text("")))
     assert (bucket.keys(), bucket.read("link")) == (["file", "link", "out/assets/", "out/weights"], b"two")
-    with S3Files().local_copy(f"{bucket.url}/out") as copy:
+    with bucket.files.local_copy(f"{bucket.url}/out") as copy:
         assert contents(copy) == written and not relay.downloads()
     monkeypatch.setenv(staging.FOLDER_VARIABLE, str(tmp_path / "another machine"))
-    with S3Files().local_copy(f"{bucket.url}/out") as copy:
+    with bucket.files.local_copy(f"{bucket.url}/out") as copy:
         assert contents(copy) == written and relay.downloads()
 
 
 def test_a_loop_of_links_ends_and_a_server_that_refuses_batches_can_delete(bucket, relay):
-    with S3Files().written_to(f"{bucket.url}/out") as path:
+    with bucket.files.written_to(f"{bucket.url}/out") as path:
         Path(path, "a").mkdir(parents=True)
         Path(path, "a/x").write_text("1")
         Path(path, "a/up").symlink_to(path)
@@ -131,14 +133,14 @@ def test_a_loop_of_links_ends_and_a_server_that_refuses_batches_can_delete(bucke
     assert bucket.keys() == ["out/a/x", "out/b/x"]
     bucket.write("out-2/x")
     relay.interfere = lambda request: 400 if request.query == "delete" else None
-    S3Files().remove(f"{bucket.url}/out")
+    bucket.files.remove(f"{bucket.url}/out")
     assert bucket.keys() == ["out-2/x"]
 
 
 def test_an_object_whose_key_leads_out_of_its_folder_is_refused(bucket, tmp_path):
     listing = Listing({"../x": Object(1, "", 0)})
     with pytest.raises(BadInput, match="cannot be the path of a local file"):
-        transfer.download(S3Path.at(f"{bucket.url}/data"), listing, str(tmp_path / "copy"))
+        transfer.download(Place.at(f"{bucket.url}/data"), listing, str(tmp_path / "copy"))
 
 
 def test_those_who_want_a_copy_at_once_download_it_once(bucket, relay):
@@ -147,7 +149,7 @@ def test_those_who_want_a_copy_at_once_download_it_once(bucket, relay):
 
     def read(_):
         together.wait()
-        with S3Files().local_copy(f"{bucket.url}/data") as copy:
+        with bucket.files.local_copy(f"{bucket.url}/data") as copy:
             return Path(copy, "x").read_text()
 
     with ThreadPoolExecutor(4) as pool:
@@ -157,16 +159,16 @@ def test_those_who_want_a_copy_at_once_download_it_once(bucket, relay):
 
 def test_a_copy_that_a_step_has_edited_is_not_handed_on(bucket):
     bucket.write("data/x", "1")
-    with S3Files().local_copy(f"{bucket.url}/data") as first:
+    with bucket.files.local_copy(f"{bucket.url}/data") as first:
         Path(first, "x").write_text("2")
-        with S3Files().local_copy(f"{bucket.url}/data") as second:
+        with bucket.files.local_copy(f"{bucket.url}/data") as second:
             assert (contents(first), contents(second)) == ({"x": b"2"}, {"x": b"1"})
 
 
 def test_an_object_that_changes_during_its_download_is_not_kept(bucket, relay):
     bucket.write("data/x", "1")
     relay.interfere = lambda request: bucket.write("data/x", "2") if request.is_download else None
-    with pytest.raises(AdapterError, match="changed while"), S3Files().local_copy(f"{bucket.url}/data"):
+    with pytest.raises(AdapterError, match="changed while"), bucket.files.local_copy(f"{bucket.url}/data"):
         pass
     assert not list(bucket.staging.iterdir())
 
@@ -180,12 +182,12 @@ def test_the_limit_removes_the_least_recently_used_copies_but_none_in_use(bucket
     def kept():
         return {path.name for path in bucket.staging.glob("*/files/*")}
 
-    with S3Files().local_copy(f"{bucket.url}/held"):
+    with bucket.files.local_copy(f"{bucket.url}/held"):
         for name in "abac":
-            with S3Files().local_copy(f"{bucket.url}/{name}"):
+            with bucket.files.local_copy(f"{bucket.url}/{name}"):
                 pass
         assert kept() == {"held", "a", "c"}
-        with S3Files().local_copy(f"{bucket.url}/huge"):
+        with bucket.files.local_copy(f"{bucket.url}/huge"):
             assert kept() == {"held", "huge"}
         assert kept() == {"held"}
     assert (bucket.staging / "not ours").exists()
@@ -193,67 +195,45 @@ def test_the_limit_removes_the_least_recently_used_copies_but_none_in_use(bucket
 
 def test_a_brief_outage_is_waited_out_and_a_long_one_is_named(bucket, relay, monkeypatch):
     faults = [503, 0, 500]
-    relay.interfere = lambda request: faults.pop() if faults and request.method == "PUT" else None
-    with S3Files().written_to(f"{bucket.url}/file") as path:
+    relay.interfere = lambda request: faults.pop() if faults and request.is_upload else None
+    with bucket.files.written_to(f"{bucket.url}/file") as path:
         Path(path).write_text("whole")
     assert (bucket.read("file"), faults) == (b"whole", [])
 
     monkeypatch.setenv("KUBEFLOW_ADAPTER_S3_PATIENCE", "0")
     relay.interfere = lambda request: 503 if request.key == "out/b" else None
-    with pytest.raises(ServiceAway, match="does not answer") as away, S3Files().written_to(f"{bucket.url}/out") as path:
+    with (
+        pytest.raises(ServiceAway, match="does not answer") as away,
+        bucket.files.written_to(f"{bucket.url}/out") as path,
+    ):
         os.mkdir(path)
         for name in "ab":
             Path(path, name).write_text(name)
     assert bucket.keys() == ["file"] and is_out_of_order(bucket.url, str(away.value))
 
 
-@pytest.mark.parametrize(
-    ("root", "variables", "message"),
-    [
-        ("s3://no-such-bucket/root", {}, "There is no bucket no-such-bucket"),
-        ("s3://", {}, "names no bucket"),
-        ("{}//root", {}, "Write a plain folder"),
-        ("{}/root?secret=s3cret", {}, "Write a plain folder"),
-        ("s3://a b/root", {}, "no valid S3 URL"),
-        ("s3://me:s3cret@bucket/root", {}, "has credentials in it"),
-        ("{}/root", {"AWS_SECRET_ACCESS_KEY": "s3cret-but-wrong"}, "does not accept the credentials"),
-        ("{}/root", {"AWS_ACCESS_KEY_ID": "AKIDOFNOBODY"}, "does not accept the credentials"),
-        ("{}/root", {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "There are no credentials"),
-        ("{}/root", servers.S3_READER, "may not write to"),
-        ("{}/root", {"AWS_ENDPOINT_URL": "127.0.0.1:9"}, "AWS_ENDPOINT_URL is no URL"),
-        ("{}/root", {"AWS_PROFILE": "absent"}, "absent"),
-    ],
-)
-def test_a_wrong_root_is_a_short_error(bucket, monkeypatch, root, variables, message):
-    S3Files().check_writable(f"{bucket.url}/root")
-    assert bucket.keys() == bucket.unfinished_uploads() == []
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    with pytest.raises(BadInput, match=message) as refusal:
-        file_system_for(url := root.format(bucket.url)).check_writable(url)
-    assert refusal.value.fix and "s3cret" not in str(refusal.value) and "AKID" not in str(refusal.value)
-
-
-def test_minio_never_stands_for_amazon(bucket, monkeypatch):
-    monkeypatch.delenv("AWS_ENDPOINT_URL")
-    with pytest.raises(BadInput, match="Set AWS_ENDPOINT_URL"):
-        client_for(S3Path.at("minio://mlpipeline/root"))  # Making a client sends nothing.
-
-
-def test_it_needs_no_tensorflow_and_nothing_crosses_a_fork(bucket):
+def test_it_needs_no_tensorflow_nor_the_other_clouds_library_and_nothing_crosses_a_fork(bucket):
     bucket.write("data/x", "1")
     program = f"""if True:
         import os, sys, threading
         from kubeflow_adapter.files import file_system_for
-        from kubeflow_adapter.files.s3.client import S3Path, client_for
+        from kubeflow_adapter.files.buckets.clouds import cloud_of
+        from kubeflow_adapter.files.buckets.place import Place
+        import kubeflow_adapter.cli
 
+        libraries = {{"s3": "botocore", "gs": "google.cloud.storage"}}
+        for scheme in ("s3", "minio", "gs"):
+            file_system_for(url := scheme + "://bucket/root").check_url(url)
         with file_system_for(".").local_copy("."):
-            assert "botocore" not in sys.modules
+            assert not sys.modules.keys() & libraries.values()
         with file_system_for("{bucket.url}").local_copy("{bucket.url}/data") as copy:
             assert os.listdir(copy) == ["x"] and threading.active_count() == 1
-        parents = client_for(place := S3Path.at("{bucket.url}"))
+        assert sys.modules.keys() & libraries.values() == {{libraries["{bucket.url[:2]}"]}}
+        parents = cloud_of(place := Place.at("{bucket.url}"))
         if not os.fork():
-            os._exit(client_for(place) is parents)
-        assert os.wait()[1] == 0
+            os._exit(cloud_of(place) is parents)
+        assert os.wait()[1] == 0 and "tensorflow" not in sys.modules
     """
-    subprocess.run([servers.peer("base"), "-c", program], check=True, cwd=servers.REPOSITORY)
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=servers.REPOSITORY)
+    if bucket.url.startswith("gs"):  # It needs no extra.
+        subprocess.run([servers.peer("base"), "-c", program], check=True, cwd=servers.REPOSITORY)

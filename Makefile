@@ -2,7 +2,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
-.PHONY: demo test test-thorough test-slow test-node test-cluster cluster-image bench lint lock
+.PHONY: demo test test-thorough test-slow test-installs test-node test-cluster cluster-image bench lint lock
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" scripts/demo demo
@@ -14,7 +14,10 @@ test-thorough: $(VENV)/.installed .venv-peers/.installed
 	$(PYTEST) -m "thorough and not slow"
 
 test-slow: $(VENV)/.installed
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not installs"
+
+test-installs: $(VENV)/.installed
+	$(PYTEST) -m installs tests/end_to_end/test_installs.py
 
 CLUSTER_SUITE := $(BIN)/python -m pytest --timeout 1800 -v -rs tests/end_to_end/pods
 
@@ -41,7 +44,7 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --extra tfx --extra mlflow setup.cfg requirements/dev.in
+COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --extra tfx --extra mlflow --extra sobol setup.cfg requirements/dev.in
 lock: $(VENV)/.installed
 	$(COMPILE) --python-version 3.10 --python-platform x86_64-manylinux_2_36 -o requirements/tfx-1.16.txt
 	$(COMPILE) --python-version 3.11 --universal -o requirements/tfx-1.21.txt requirements/tfx-1.21.in

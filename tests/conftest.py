@@ -17,12 +17,16 @@ from tests.support.zygote import FOR_KFP, Zygote
 os.environ |= {"NO_GCE_CHECK": "true", "GLOG_minloglevel": "3", "KUBECONFIG": os.devnull}
 # Most of the suite's time goes into forking processes that hold TensorFlow. Huge pages make that quicker.
 os.environ |= {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
+_SETTINGS = ("AWS_", "S3_", "MINIO_", "GOOGLE_", "CLOUDSDK_", "API_ENDPOINT_OVERRIDE", "PG")
 for name in list(os.environ):
-    if name in identity.VARIABLES or name.startswith(("AWS_", "KUBEFLOW_ADAPTER_", "KUBERNETES_", "METADATA_GRPC_")):
+    if name in identity.VARIABLES or name.startswith(
+        (*_SETTINGS, "KUBEFLOW_ADAPTER_", "KUBERNETES_", "METADATA_GRPC_")
+    ):
         del os.environ[name]
-# No test may find the user's own AWS account, or ask a cloud's metadata service for one.
+# No test may find the user's own cloud account, or ask a cloud's metadata service for one.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
 os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull)
+os.environ |= {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:9", "CLOUDSDK_CONFIG": os.devnull}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -105,7 +105,11 @@ class Index:
 
     def release(self, lease: Entry) -> bool:
         """Returns False if another entry has followed the lease already."""
-        return self._store.insert(self.after(lease, FREE)[1])
+        return self.add(self.after(lease, FREE)[1])
+
+    def add(self, entry: Context) -> bool:
+        """False if another was first. An insert whose reply was lost is sent again, and finds its own entry."""
+        return self._store.insert(entry) or self._store.value_in_place_of(entry) == entry.value
 
     @contextlib.contextmanager
     def renewing(self, lease: Entry) -> Iterator[None]:

@@ -30,7 +30,7 @@ def held(store: Store, series: Subject, on_waiting: Callable[[Holder], None] = l
                     has_told = True
                 time.sleep(max(wait.next_look - time.monotonic(), 0))
         lease, entry = index.after(head, LEASE, holder=Holder.here(Identity.from_environment()))
-        if store.insert(entry):
+        if index.add(entry):
             break
 
     def check() -> None:

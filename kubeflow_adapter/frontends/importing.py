@@ -66,7 +66,7 @@ def find(given: Any, sources: Sources) -> Found:
         return Found(kfp_spec.of_file(where, sources), given, os.path.dirname(os.path.abspath(where)), True, sources)
     handover, only = Handover(sources, name), None
     with (
-        _needing_tfx(),
+        _needing_extras(),
         users_code(f"Importing {where}"),
         runners.held_back(handover),
         handover.ending_before_requests(),
@@ -92,12 +92,16 @@ def callers_folder() -> str:
 
 
 @contextlib.contextmanager
-def _needing_tfx() -> Iterator[None]:
+def _needing_extras() -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == "tfx":
+        missing = str(error.__cause__) if isinstance(error.__cause__, ImportError) else ""
+        if missing == "No module named 'tfx'":
             raise BadInput(NEEDS_TFX) from None
+        if missing.startswith(("No module named 'kfp.kubernetes'", "cannot import name 'kubernetes' from 'kfp'")):
+            fix = "Install the one that suits your kfp: pip install 'kubeflow-adapter[kubernetes]'"
+            raise BadInput("The pipeline imports kfp.kubernetes, which is not installed", fix=fix) from None
         raise
 
 

@@ -1,20 +1,31 @@
 """The user's code sees what `python FILE` would give it: none of our arguments, and each flag at its default."""
 
 import contextlib
+import importlib.util
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
-
-from absl import flags
 
 from kubeflow_adapter.code_digest import Sources, libraries
 
 
 @contextlib.contextmanager
 def without_ours(program: str, sources: Sources) -> Iterator[None]:
-    """Afterwards the user's absl flags are forgotten, as their modules are, so that a later load defines them anew."""
+    arguments, sys.argv = sys.argv, [program]
+    try:
+        with _absl_flags_at_defaults(sources) if importlib.util.find_spec("absl") else contextlib.nullcontext():
+            yield
+    finally:
+        sys.argv = arguments
+
+
+@contextlib.contextmanager
+def _absl_flags_at_defaults(sources: Sources) -> Iterator[None]:
+    """Afterwards the user's are forgotten, as their modules are, so that a later load defines them anew."""
+    from absl import flags
+
     registry: Any = flags.FLAGS
-    plain, arguments, was_parsed = type(registry), sys.argv, registry.is_parsed()
+    plain, was_parsed = type(registry), registry.is_parsed()
     replaced: dict[str, Any] = {}  # For each name that the user defined, the library's flag that had it, if any.
 
     class UsersFlagsFirst(plain):  # type: ignore[misc,valid-type]
@@ -30,13 +41,11 @@ def without_ours(program: str, sources: Sources) -> Iterator[None]:
                 return
             plain.__setitem__(self, name, flag)
 
-    sys.argv = [program]
     object.__setattr__(registry, "__class__", UsersFlagsFirst)
     registry.mark_as_parsed()
     try:
         yield
     finally:
-        sys.argv = arguments
         object.__setattr__(registry, "__class__", plain)
         vars(registry)["__flags_parsed"] = was_parsed  # `unparse_flags` would also undo the program's own settings.
         for name, flag in replaced.items():
@@ -48,6 +57,8 @@ def without_ours(program: str, sources: Sources) -> Iterator[None]:
 @contextlib.contextmanager
 def deaf_to(words: Collection[str]) -> Iterator[None]:
     """TFX parses Beam's arguments as absl flags too. Those that we add must not reach a flag of the user's."""
+    from absl import flags
+
     registry: Any = flags.FLAGS
     plain = type(registry)
 

@@ -9,7 +9,6 @@ from importlib import resources
 from typing import Any
 
 import jinja2
-from plotly.offline import get_plotlyjs
 
 from kubeflow_adapter import results
 from kubeflow_adapter.lineage import backward, trials
@@ -27,6 +26,7 @@ from kubeflow_adapter.store.trials import metrics_of_trial
 from kubeflow_adapter.values import duration
 
 _MOST_METRICS = 8
+_PAGE = resources.files(__package__) / "page"
 
 
 def page(store: Store, experiment: StoredExperiment) -> str:
@@ -79,14 +79,13 @@ def page(store: Store, experiment: StoredExperiment) -> str:
         graph=graph_of(whole),
         plots=plots,
         data=data,
-        plotly=get_plotlyjs(),
+        plotly=_PAGE.joinpath("plotly.min.js").read_text(encoding="utf-8"),  # `setup.py` puts it there.
     )
 
 
 def _template() -> jinja2.Template:
-    files = resources.files(__package__) / "page"
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: files.joinpath(name).read_text(encoding="utf-8")),
+        loader=jinja2.FunctionLoader(lambda name: _PAGE.joinpath(name).read_text(encoding="utf-8")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

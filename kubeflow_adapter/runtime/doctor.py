@@ -53,7 +53,7 @@ def _install() -> Iterator[Finding]:
     line = ".".join(versions["tfx"].split(".")[:2])
     yield Finding(OK, "python", platform.python_version())
     if versions["tfx"] == "absent":
-        yield Finding(NOTE, "tfx", "not installed, so only lineage and plain steps work", _INSTALL)
+        yield Finding(NOTE, "tfx", "not installed, and only TFX pipelines need it", _INSTALL)
     elif line not in _LINES:
         yield Finding(PROBLEM, "tfx", f"{versions['tfx']} is not a tested line (1.16, 1.21)", _INSTALL)
     elif line == "1.16" and libraries.version_of("dill") == "absent":
@@ -101,7 +101,7 @@ def _staging() -> Finding:
     if (free := _free_bytes(folder)) < _LEAST_FREE_BYTES:
         return Finding(PROBLEM, "staging", f"{folder} has only {free // 2**20} MiB free", fix)
     used, limit = file_system_for(folder).bytes_under(folder) // 2**20, staging.limit() // 2**20
-    return Finding(OK, "staging", f"{folder} holds {used} MiB of copies from S3, and may hold {limit} MiB")
+    return Finding(OK, "staging", f"{folder} holds {used} MiB of copies from buckets, and may hold {limit} MiB")
 
 
 def _free_bytes(path: str) -> int:

@@ -11,6 +11,7 @@ There are three ways, and `step_executor` takes the first that works:
 
 import contextlib
 import dataclasses
+import logging
 import os
 import sys
 import threading
@@ -18,7 +19,6 @@ from collections.abc import Iterator
 from typing import Protocol
 
 import psutil
-from absl import logging
 
 from kubeflow_adapter.cache.watching.step import Observation
 from kubeflow_adapter.errors import BadInput
@@ -60,7 +60,9 @@ def step_executor(loaded: LoadedPipeline, clean_server: ForkServer | None = None
         elif setup := _for_other_processes(loaded.setup):
             yield _LoadedAgain(loaded, setup, clean_server, stack)
         else:
-            logging.info("Steps run in this process, because it has threads and no other can load the pipeline.")
+            logging.getLogger(__name__).info(
+                "Steps run in this process, because it has threads and no other can load the pipeline."
+            )
             yield InThisProcess(loaded)
 
 

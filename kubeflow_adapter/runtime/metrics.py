@@ -1,11 +1,10 @@
 """`report_metrics`, and collecting what a step reports."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
-
-from absl import logging
 
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.experiment.objective import Assignment
@@ -31,7 +30,7 @@ def report_metrics(metrics: Mapping[str, Any], db_manager_address: str | None = 
         AdapterError: Katib's DB manager did not answer within the timeout.
     """
     texts = exact_texts(metrics)
-    logging.info("Metrics: %s", texts)
+    logging.getLogger(__name__).info("Metrics: %s", texts)
     if path := os.environ.get(FILE_VARIABLE):
         with open(path, "a", encoding="utf-8") as file:
             file.write(json.dumps([texts, db_manager_address]) + "\n")

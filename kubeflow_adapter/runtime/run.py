@@ -3,12 +3,11 @@
 import contextlib
 import datetime
 import functools
+import logging
 import secrets
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-
-from absl import logging
 
 from kubeflow_adapter.cache import heartbeat
 from kubeflow_adapter.cache.watching.loading import Loading
@@ -188,7 +187,7 @@ class Run:
                 yield from (record.after, execution.key if record.why_source else "")
 
     def warn(self, warning: str) -> None:
-        logging.warning("%s.", warning)
+        logging.getLogger(__name__).warning("%s.", warning)
         self.warnings.append(warning)
         if self.trial is not None:
             add_warning(self.store, self.sweep_context, warning)

@@ -114,7 +114,7 @@ class ExecutionWriter:
         (stored,) = self._store.executions_for([self._subject])
         if stored and (stored.record.token, stored.state) == (written.record.token, written.state):
             return stored.id
-        if (stored and not written.id) or self._store.has_any(entries):
+        if (stored and not written.id) or self._store.contexts_like(entries):
             return 0
         raise conflict
 

@@ -169,15 +169,17 @@ class Store(Tables):
     def write_note(self, subject: Subject, value: object) -> Any:
         """Write a note unless there is one, and return the value that stands."""
         note = self.new_note(subject, value)
+        return value if self.insert(note) else self.value_in_place_of(note)
 
-        def insert_or_read() -> Any:
-            if self.insert(note):
-                return value
-            if stored := self.contexts_for(Context, [subject])[0]:
-                return stored.value
+    def value_in_place_of(self, note: Context) -> Any:
+        """For a note that could not be inserted, the value of the one that is there."""
+
+        def read() -> Any:
+            if stored := self.contexts_like([note]):
+                return stored[0].value
             raise Conflict(note.name)
 
-        return self.settled(insert_or_read, "a note")
+        return self.settled(read, "a note")
 
     def revise_note(self, subject: Subject, value: object, type_name: str = names.NOTE) -> None:
         """Write a note over any earlier one. If several processes do so at once, any of them may win."""

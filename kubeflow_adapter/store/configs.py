@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.store.mysql_options import Options
 
 _READ_ONLY = 1  # ML Metadata's number for that mode of a SQLite file.
 _MYSQL_TLS = ("key", "cert", "ca", "capath", "cipher")
@@ -77,8 +78,6 @@ def _of_postgresql(server: Any) -> dict[str, Any]:
 
 
 def _for_mysql(location: Any) -> dict[str, Any]:
-    from kubeflow_adapter.store.sql.mysql_options import Options
-
     options = Options.of(location.options, location.authority)
     tls = _given(**{name: getattr(options, name) for name in _MYSQL_TLS}, verify_server_cert=options.checks_authority)
     name = location.database  # It puts that into SQL as it is.

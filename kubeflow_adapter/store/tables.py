@@ -75,9 +75,10 @@ class Tables:
         """The context of each subject, with None for a subject that has none."""
         return self._by_subjects(kind, subjects)
 
-    def has_any(self, contexts: Sequence[Context]) -> bool:
-        """Whether the external id of one of these is taken."""
-        return any(self.backend.with_external_ids(Context, batch) for batch in batches(c.external_id for c in contexts))
+    def contexts_like(self, contexts: Sequence[Context]) -> list[Context]:
+        """The stored ones that have the external ids of these."""
+        wanted = batches(context.external_id for context in contexts)
+        return self._read(found for batch in wanted for found in self.backend.with_external_ids(Context, batch))
 
     def contexts_of(self, execution: Execution) -> dict[str, Context]:
         """The contexts that an execution belongs to, by the names of their types."""

@@ -1,9 +1,8 @@
 """How long to wait for a store that is away, and what to say when the wait is over."""
 
+import logging
 import os
 from collections.abc import Callable
-
-from absl import logging
 
 from kubeflow_adapter.errors import BadInput, StoreUnavailable
 from kubeflow_adapter.retrying import Done, patiently
@@ -29,7 +28,7 @@ def outlast(
         nonlocal has_warned
         if not has_warned and location.is_server and waited > 5:
             has_warned = True
-            logging.warning("Waiting for the store %s, for up to %d s.", location, seconds)
+            logging.getLogger(__name__).warning("Waiting for the store %s, for up to %d s.", location, seconds)
 
     try:
         return work()  # Nearly every call succeeds at once, and setting up the retries takes as long as a query.

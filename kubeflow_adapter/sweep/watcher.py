@@ -1,8 +1,7 @@
 """How a sweep tells its caller what is happening, here or on a cluster."""
 
+import logging
 from collections.abc import Mapping, Sequence
-
-from absl import logging
 
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.experiment.objective import Objective
@@ -49,7 +48,7 @@ class Watcher:
 
     def warn(self, message: str) -> None:
         """The `message` tells of something that the user should know, and that does not stop the sweep."""
-        logging.warning("%s", message)
+        logging.getLogger(__name__).warning("%s", message)
 
 
 class SweepFailed(AdapterError):

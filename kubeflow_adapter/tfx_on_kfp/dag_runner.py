@@ -1,12 +1,11 @@
 """`KubeflowDagRunner`, under the names of the runner that TFX removed."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-from absl import logging
 
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.errors import BadInput
@@ -119,6 +118,6 @@ class KubeflowDagRunner:
         tasks = tasks_of(setup, self._cluster, self._exit_handler)
         compiled = build(tasks, self._cluster, setup.env, self._config.pipeline_operator_funcs)
         for warning in (*warnings, *compiled.warnings):
-            logging.warning("%s", warning)
+            logging.getLogger(__name__).warning("%s", warning)
         write_text(path := self._folder / (self._file or f"{tasks.plan.name}.yaml"), compiled.yaml)
         return path

@@ -1,4 +1,4 @@
-"""Plain Python and plain KFP, in an environment that has neither TFX nor TensorFlow."""
+"""Plain Python and plain KFP, in an environment that has no extra, and so neither TFX nor ML Metadata."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from tests.support import kfp_local, servers
+from tests.support import kfp_local, plain, servers
 
 TRAIN = """
     import importlib.util, pathlib, sys
@@ -92,3 +92,36 @@ def test_each_install_is_consistent():
             [sys.executable, "-m", "pip", "--python", python, "check"], capture_output=True, text=True
         )
         assert check.returncode == 0, check.stdout + check.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "extra"),
+    [
+        (("--store", "postgresql://127.0.0.1:9/db"), "postgresql"),
+        (("--store", "grpc://127.0.0.1:9"), "mlmd"),
+        (("--root", "s3://bucket/root"), "s3"),
+    ],
+)
+def test_what_needs_an_extra_is_refused_with_its_name(empty, base, options, extra):
+    plain.with_toy(empty)
+    refusal = base("-m", "kubeflow_adapter", "run", plain.PLAIN, *options, status=2)
+    assert f"pip install 'kubeflow-adapter[{extra}]'" in refusal and "Traceback" not in refusal
+
+
+def test_sobol_and_kfps_kubernetes_settings_name_their_extras_too(empty, base):
+    plain.with_toy(empty).experiment(algorithm="sobol", maxTrialCount=2)
+    assert "[sobol]" in base("-m", "kubeflow_adapter", "sweep", plain.PLAIN, "experiment.yaml", status=2)
+    for line in ("from kfp import kubernetes", "import kfp.kubernetes"):
+        empty.write("volumes.py", line)
+        assert "[kubernetes]" in base("-m", "kubeflow_adapter", "run", "volumes.py:a", status=2)
+
+
+def test_a_store_in_memory_needs_no_extra(empty, base):
+    plain.with_toy(empty)
+    script = f"""if True:
+        from kubeflow_adapter import LocalDagRunner
+
+        runner = LocalDagRunner(":memory:")
+        print(*(runner.run({plain.PLAIN!r})["train"].state for _ in range(2)))
+    """
+    assert base("-c", script).split()[-2:] == ["executed", "reused"]

@@ -273,7 +273,7 @@ def test_a_wrong_place_is_refused_before_any_step(remote, bucket):
     assert f"may not write to {bucket.url}/serving" in remote.refusal("run", TOY, "--root", "root", **servers.S3_READER)
     assert not remote.calls()
     findings = remote.cli("doctor", "--root", bucket.url, "--json").json
-    assert "copies from S3" in str(findings)
+    assert "copies from buckets" in str(findings)
     assert "may not write" in remote.cli("doctor", "--root", bucket.url, status=1, **servers.S3_READER).out
 
 

@@ -15,7 +15,7 @@ from kubeflow_adapter.store.attempts import ExecutionWriter
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import CA_VARIABLE, Location
 from kubeflow_adapter.store.mlmd.backend import MlmdBackend
-from kubeflow_adapter.store.sql.mysql_options import Options
+from kubeflow_adapter.store.mysql_options import Options
 from tests.support import plain, servers
 from tests.support.databases import LosingRelay, execute
 

@@ -84,9 +84,10 @@ def test_a_write_waits_for_a_rivals_type_that_it_cannot_see_yet(shared_store, mo
 def test_a_note_that_loses_to_one_that_it_cannot_see_yet_has_the_winners_value(monkeypatch):
     store = Store.open(":memory:")
     store.write_note(["raced"], "theirs")
-    find, hidden = store.contexts_for, [[None], [None]]
-    monkeypatch.setattr(store, "contexts_for", lambda *query: hidden.pop() if hidden else find(*query))
+    find, hidden = store.contexts_like, [[], []]
+    monkeypatch.setattr(store, "contexts_like", lambda *query: hidden.pop() if hidden else find(*query))
     assert store.write_note(["raced"], "ours") == "theirs"
+    assert not hidden
 
 
 def test_racers_that_rewrite_the_same_rows_all_succeed(empty, shared_store):

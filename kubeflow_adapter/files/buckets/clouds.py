@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from kubeflow_adapter.errors import needing
 from kubeflow_adapter.files.buckets.cloud import Cloud
 from kubeflow_adapter.files.buckets.place import Place
 
@@ -33,7 +34,8 @@ def _cloud(scheme: str, _settings: object) -> Cloud:
         from kubeflow_adapter.files.buckets.gcs import Gcs
 
         return Gcs()
-    from kubeflow_adapter.files.buckets.s3 import S3
+    with needing("s3", f"Reaching {scheme}://"):
+        from kubeflow_adapter.files.buckets.s3 import S3
 
     return S3(scheme)
 

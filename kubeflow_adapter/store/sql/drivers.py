@@ -18,7 +18,7 @@ from urllib.parse import urlencode
 from kubeflow_adapter.errors import needing
 from kubeflow_adapter.store import sqlite_turns
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.sql.mysql_options import Options
+from kubeflow_adapter.store.mysql_options import Options
 
 _CONNECT_SECONDS = 10
 

@@ -3,6 +3,7 @@
 To add an algorithm, write a class that keeps the contract of `Sampler`, and give it a line in `ALGORITHMS`.
 """
 
+import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -119,6 +120,10 @@ def runs_here(experiment: Experiment) -> Iterator[Fault]:
     name = spec.algorithm.algorithm_name
     if name and name not in ALGORITHMS:
         yield Fault("spec.algorithm.algorithmName", f"{name} cannot run here; {', '.join(ALGORITHMS)} can. {instead}")
+    if name == "sobol" and not importlib.util.find_spec("scipy"):
+        yield Fault(
+            "spec.algorithm.algorithmName", "sobol needs SciPy. Install it: pip install 'kubeflow-adapter[sobol]'"
+        )
     if spec.early_stopping and spec.early_stopping.algorithm_name not in ("medianstop", "asha", ""):
         problem = f"{spec.early_stopping.algorithm_name} cannot run here; medianstop and asha can."
         yield Fault("spec.earlyStopping.algorithmName", problem)

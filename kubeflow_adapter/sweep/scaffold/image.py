@@ -40,6 +40,7 @@ _UNPINNED_HEADER = """\
 _LIGHT_HEADER = """\
 # The libraries of the image, at the versions that were installed where `kubeflow-adapter init` ran.
 # Add only what your pipeline's file imports as it loads, as NAME==VERSION. Its tasks have images of their own.
+# For the algorithm sobol under --scheduler kubernetes, add scipy.
 """
 _ALWAYS_IGNORED = f"""\
 # What stays out of the image: history, local runs, caches and virtual environments.
@@ -135,9 +136,13 @@ def _requirements() -> str:
 
 
 def _light_requirements() -> str:
-    """Everything that kubeflow-adapter needs without its extras."""
-    adapter = _installed(_ADAPTER)
-    return _LIGHT_HEADER + _lines(_pinned_closure(_dependencies(adapter, "") if adapter else []))
+    """What kubeflow-adapter needs to reach any store and any root, KFP's own among them."""
+    adapter, extras = (
+        _installed(_ADAPTER),
+        ["mlmd", "postgresql", "s3", *["kubernetes"] * bool(_installed("kfp-kubernetes"))],
+    )
+    direct = [requirement for extra in extras for requirement in _dependencies(adapter, extra)] if adapter else []
+    return _LIGHT_HEADER + _lines(_pinned_closure(direct))
 
 
 def _pinned_closure(direct: Iterable[Requirement]) -> Iterator[Requirement]:

@@ -109,7 +109,8 @@ def test_the_light_image_has_neither_tfx_nor_a_compiler(tmp_path):
     files = image.files_for(tmp_path, image.Footprint(), keep_dockerfile=False, light=True)
     pins = {pin.name: str(pin.specifier) for pin in map(Requirement, lines_of(files["image-requirements.txt"]))}
     assert pins["kfp"] == f"=={importlib.metadata.version('kfp')}"
-    assert not {"tfx", "tensorflow", "apache-beam"} & set(pins)
+    assert not {"tfx", "tensorflow", "apache-beam", "scipy", "scikit-learn", "plotly"} & set(pins)
+    assert {"ml-metadata", "boto3", "psycopg-binary", "kfp-kubernetes"} <= set(pins)
     lines = lines_of(files["Dockerfile"])
     assert not re.search(r"apt-get|g\+\+|PYTHON_VERSION", " ".join(lines))
     assert lines[-1] == "USER 1000"

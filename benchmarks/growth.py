@@ -15,18 +15,17 @@ from typing import Any
 import yaml
 
 from benchmarks import sweeps
-from benchmarks.counting import counted, time_in_store
+from benchmarks.counting import counted
 from benchmarks.history import repeat_last_run, repeat_last_trial
-from benchmarks.measure import IDLE, OURS, STOCK, cost_of, ratios, require_same, spread, versus
+from benchmarks.measure import HERE, IDLE, OURS, STOCK, cost_of, ratios, require_same, spread, versus
 from kubeflow_adapter import Lineage, LocalDagRunner
 from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.results import Step
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.store.mlmd.backend import MlmdBackend
 
 PLACES = ("--store", "store.sqlite", "--root", "root")
+THROUGH_MLMD = "f2d1148"
 
 
 def reuse(folder: Path, repeats: int) -> Iterator[str]:
@@ -100,50 +99,47 @@ def resolver(folder: Path, repeats: int) -> Iterator[str]:
         _timed_step(folder / str(models), "Train")
         repeat_last_run(Store.open(folder / str(models) / "store.sqlite"), models - 1)
     os.sync()
-    times = _in_turns(sizes, lambda models: _timed_step(folder / str(models), "Latest", resolver=True)[0], repeats)
+    times = _in_turns(
+        sizes, lambda models: _timed_step(folder / str(models), "Latest", resolver=True)[0], repeats, turns=7
+    )
     for models in sizes:
         yield f"{models:,} models: {spread(times[models], ' ms')}; over 10 models: {ratios(times[models], times[10])}"
 
 
 def store(folder: Path, repeats: int) -> Iterator[str]:
-    """The time that a computed idle step spends in a SQLite store, beside the same through ML Metadata's client."""
-    rates = itertools.count(1)
-
-    def milliseconds(client: str) -> float:
-        path = folder / client / "store.sqlite"
-        path.parent.mkdir(exist_ok=True)
-        opened = Store.open(path) if client == "ours" else Store(MlmdBackend(Location.of(path)))
-        with time_in_store() as clock:
-            watch = _Stopwatch(lambda: clock.seconds)
-            runner = LocalDagRunner(opened, path.with_name("root"), observer=watch)
-            require_same(runner.run(IDLE, arguments={"rate": 1 / next(rates)})["Train"].state, "executed")
-        return watch.milliseconds["Train"]
-
-    times = _in_turns(("ours", "stock"), milliseconds, repeats)
-    yield versus("in the store", times["ours"], times["stock"], " ms")
+    """The time that a computed idle step spends in a SQLite store, beside the last commit that used MLMD's client."""
+    cost_of([["sh", "-c", f"git -C '{HERE.parent}' archive {THROUGH_MLMD} kubeflow_adapter | tar -x"]], folder / "old")
+    times: dict[Path, list[float]] = {HERE.parent: [], folder / "old": []}
+    for _, code in itertools.product(range(repeats), times):
+        cost = cost_of([[sys.executable, HERE / "store_time.py", IDLE]], folder, PYTHONPATH=str(code))
+        times[code].append(float(cost.printed[0]))
+    ours, old = times.values()
+    yield f"in the store: {spread(ours, ' ms')}; through MLMD's client: {spread(old, ' ms')}; {ratios(ours, old)}"
 
 
-def _in_turns(sides: Sequence[Any], measure: Callable[[Any], float], repeats: int) -> dict[Any, list[float]]:
-    """Each repeat is the median of 31 turns. They are shuffled, so that a busy moment hits each side alike."""
+def _in_turns(
+    sides: Sequence[Any], measure: Callable[[Any], float], repeats: int, turns: int = 31
+) -> dict[Any, list[float]]:
+    """Each repeat is the median of its turns. They are shuffled, so that a busy moment hits each side alike."""
     chance, medians = random.Random(0), {side: [] for side in sides}
     for _ in range(repeats):
-        rounds = [{side: measure(side) for side in chance.sample(sides, len(sides))} for _ in range(31)]
+        rounds = [{side: measure(side) for side in chance.sample(sides, len(sides))} for _ in range(turns)]
         for side in sides:
             medians[side].append(statistics.median(times[side] for times in rounds))
     return medians
 
 
 class _Stopwatch(Observer):
-    def __init__(self, now: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(self) -> None:
         self.milliseconds: dict[str, float] = {}
-        self._now, self._last = now, 0.0
+        self._last = 0.0
 
     def began(self, *_: Any) -> None:
-        self._last = self._now()
+        self._last = time.perf_counter()
 
     def finished(self, step: Step) -> None:
-        self.milliseconds[step.node] = (self._now() - self._last) * 1000
-        self._last = self._now()
+        self.milliseconds[step.node] = (time.perf_counter() - self._last) * 1000
+        self._last = time.perf_counter()
 
 
 def _timed_step(folder: Path, node: str, **arguments: Any) -> tuple[float, Step]:

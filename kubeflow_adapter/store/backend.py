@@ -121,7 +121,8 @@ class Backend(abc.ABC):
     def events(self, of: Literal["artifact", "execution"], ids: Sequence[int]) -> list[StoredEvent]: ...
 
     @abc.abstractmethod
-    def types(self, family: Family, ids: Sequence[int]) -> list[RecordType]: ...
+    def types(self) -> dict[Family, list[RecordType]]:
+        """All of them. A store has a few dozen."""
 
     @abc.abstractmethod
     def type_named(self, family: Family, name: str, version: str = "") -> RecordType | None: ...
@@ -136,7 +137,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def update(self, records: Sequence[Record]) -> None:
-        """Write records of one family over those with their ids."""
+        """Write records of one family over those with their ids. Their names and external ids must be the same."""
 
     @abc.abstractmethod
     def add_child(self, parent_id: int, child_id: int) -> None:

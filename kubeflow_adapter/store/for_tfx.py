@@ -77,7 +77,8 @@ class ClientForOurRuns(StampingClient):
         elif method_name == "GetArtifactsByURI":
             response.artifacts.extend(proto_of(found) for uri in request.uris for found in store.artifacts_at(uri))
         elif method_name == "GetArtifactTypesByID":
-            response.artifact_types.extend(map(proto_of_type, store.types("artifact", request.type_ids).values()))
+            kinds = store.backend.types()["artifact"]
+            response.artifact_types.extend(proto_of_type(kind) for kind in kinds if kind.id in request.type_ids)
         elif method_name == "GetArtifactType":
             if (kind := store.backend.type_named("artifact", request.type_name, request.type_version)) is None:
                 raise errors.NotFoundError(f"There is no artifact type {request.type_name}.")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from kubeflow_adapter.store import Artifacts, Execution, StoredArtifact
+from kubeflow_adapter.store import Artifacts, Execution, StoredArtifact, all_of
 from kubeflow_adapter.store.client import Store
 
 
@@ -16,6 +16,12 @@ class Links:
 
 def outputs_of(store: Store, execution: Execution) -> Artifacts:
     return links_of(store, [execution.id])[execution.id].outputs
+
+
+def as_stored(store: Store, outputs: Artifacts) -> Artifacts:
+    """Outputs that have just been written, as a step that reuses them will find them."""
+    stored = store.artifacts(artifact.id for artifact in all_of(outputs))
+    return {name: [stored[artifact.id] for artifact in members] for name, members in outputs.items() if members}
 
 
 def links_of(store: Store, execution_ids: Iterable[int]) -> Mapping[int, Links]:

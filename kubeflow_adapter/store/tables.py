@@ -33,6 +33,7 @@ from kubeflow_adapter.store.backend import (
     batches,
     external_id,
 )
+from kubeflow_adapter.store.catalog import Catalog
 from kubeflow_adapter.store.homes import Homes
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.notes import Subject
@@ -53,7 +54,7 @@ class Tables:
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.homes = backend, Homes()
-        self._type_ids: dict[str, int] = {}
+        self.catalog = Catalog(backend)
 
     @property
     def location(self) -> Location:
@@ -83,7 +84,7 @@ class Tables:
     def contexts_of(self, execution: Execution) -> dict[str, Context]:
         """The contexts that an execution belongs to, by the names of their types."""
         contexts = self._read(self.backend.contexts_around(Context, execution))
-        types = self.types("context", (context.type_id for context in contexts))
+        types = self.catalog.of(contexts)
         return {types[context.type_id].name: context for context in contexts}
 
     def experiment_of(self, trial: Context) -> StoredExperiment | None:
@@ -119,7 +120,7 @@ class Tables:
         return map(self._as_read, self.backend.every_execution())
 
     def type_name_of(self, execution: Execution) -> str:
-        return self.types("execution", [execution.type_id])[execution.type_id].name
+        return self.catalog.of([execution])[execution.type_id].name
 
     # Artifacts, and the events that tie them to executions.
 
@@ -141,10 +142,7 @@ class Tables:
         return self.backend.history(search)
 
     def types_of(self, artifacts: Iterable[StoredArtifact]) -> dict[int, RecordType]:
-        return self.types("artifact", (artifact.type_id for artifact in artifacts))
-
-    def types(self, family: Family, ids: Iterable[int]) -> dict[int, RecordType]:
-        return {kind.id: kind for batch in batches(set(ids)) for kind in self.backend.types(family, batch)}
+        return self.catalog.of(list(artifacts))
 
     def events_of_executions(self, ids: Iterable[int]) -> Iterator[StoredEvent]:
         return (event for batch in batches(ids) for event in self.backend.events("execution", batch))
@@ -157,18 +155,7 @@ class Tables:
 
     def type_id(self, family: Family, wanted: RecordType) -> int:
         """The id of a type, which is created or widened as needed."""
-
-        def find_or_put() -> int:
-            stored = self.backend.type_named(family, wanted.name, wanted.version)
-            if stored and set(wanted.properties) <= set(stored.properties):
-                return stored.id
-            widened = stored and dataclasses.replace(stored, properties={**wanted.properties, **stored.properties})
-            self.backend.put_type(family, widened or dataclasses.replace(wanted, id=0))
-            return find_or_put()
-
-        if (known_as := f"{family} {wanted}") not in self._type_ids:
-            self._type_ids[known_as] = self.settled(find_or_put, f"the type {wanted.name}")
-        return self._type_ids[known_as]
+        return self.settled(lambda: self.catalog.id_of(family, wanted), f"the type {wanted.name}")
 
     def insert(self, *contexts: Context) -> bool:
         """Store new contexts, all or none. False if one of them exists."""
@@ -257,11 +244,10 @@ class Tables:
         return record.with_texts(self.homes.here) if self.homes.has_moved else record
 
     def _as_written(self, record: Kind) -> Kind:
-        return fitting.fitted(record.with_texts(_without_passwords), self.location.kind)
-
-
-def _without_passwords(text: str) -> str:
-    return redaction.without_passwords(text) if _MAY_HAVE_PASSWORD.search(text) else text
+        self.catalog.check(record)
+        if _MAY_HAVE_PASSWORD.search(repr(record)):
+            record = record.with_texts(redaction.without_passwords)
+        return fitting.fitted(record, self.location.kind)
 
 
 def _parts(artifacts: Artifacts, event_type: EventType) -> list[Part]:

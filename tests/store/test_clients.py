@@ -246,7 +246,9 @@ def test_a_type_is_widened_by_either_and_may_have_a_version(both):
     versioned = second.type_id("artifact", RecordType("Thing", version="2"))
     assert first.type_id("artifact", RecordType("Thing", version="2")) == versioned != plain
     for store in both:
-        assert store.types("artifact", [plain]) == {plain: RecordType("Thing", {"a": 1, "b": 3}, 1, "", plain)}
+        assert store.types_of([StoredArtifact(type_id=plain, properties={"b": ""})]) == {
+            plain: RecordType("Thing", {"a": 1, "b": 3}, 1, "", plain)
+        }
 
 
 def test_a_property_that_its_type_lacks_is_refused(database):

@@ -39,7 +39,7 @@ from kubeflow_adapter.runtime.step.computation import Computation
 from kubeflow_adapter.runtime.step_process import StepFailed, log_error
 from kubeflow_adapter.store import Artifacts, Execution, Parts, all_of, names, notes
 from kubeflow_adapter.store.attempts import mark_dead
-from kubeflow_adapter.store.steps import computed_for, outputs_of
+from kubeflow_adapter.store.steps import as_stored, computed_for
 
 _RESULTS_KEPT = 8
 
@@ -312,7 +312,7 @@ class PendingStep:
             self._patience, self._is_forced = self._patience * 10, False
             return None
 
-        outputs = run.outputs[node.id] = outputs_of(run.store, attempt.execution)
+        outputs = run.outputs[node.id] = as_stored(run.store, result.outputs)
         if node.makes(names.PUSHED_MODEL) and not any(a.is_declined_push for a in all_of(outputs)):
             run.store.revise_note(notes.last_push(run.plan.name), [attempt.execution.id, node.position])
         if node.declared.side_effects or (attempt.record.may_deploy and run.rules.touches_production):

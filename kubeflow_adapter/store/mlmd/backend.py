@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import ml_metadata
 from ml_metadata import errors
@@ -58,8 +58,8 @@ class MlmdBackend(Backend):
     def events(self, of: Literal["artifact", "execution"], ids: Sequence[int]) -> list[StoredEvent]:
         return list(map(_event_from, getattr(self.client, f"get_events_by_{of}_ids")(ids)))
 
-    def types(self, family: Family, ids: Sequence[int]) -> list[RecordType]:
-        return list(map(type_from, getattr(self.client, f"get_{family}_types_by_id")(ids)))
+    def types(self) -> dict[Family, list[RecordType]]:
+        return {family: [*map(type_from, getattr(self.client, f"get_{family}_types")())] for family in get_args(Family)}
 
     def type_named(self, family: Family, name: str, version: str = "") -> RecordType | None:
         with contextlib.suppress(errors.NotFoundError):
@@ -121,7 +121,8 @@ class MlmdBackend(Backend):
         """Older servers leave the name of an artifact's type out."""
         found = [record_from(kind, proto) for proto in protos]
         if nameless := [record for record in found if isinstance(record, StoredArtifact) and not record.type]:
-            names = {t.id: t.name for t in self.types("artifact", list({artifact.type_id for artifact in nameless}))}
+            types = self.client.get_artifact_types_by_id({artifact.type_id for artifact in nameless})
+            names = {found.id: found.name for found in types}
             for artifact in nameless:
                 artifact.type = names[artifact.type_id]
         return found

@@ -1,13 +1,11 @@
 """A store that is reached through its database. ML Metadata's own client can use the same one at the same time."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Literal
 
 import sqlalchemy as sql
 
-from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.retrying import Done
 from kubeflow_adapter.store import Context, Execution, Family, Record, RecordType, StoredArtifact, StoredEvent
 from kubeflow_adapter.store.backend import HIGHEST_ID, Backend, Group, History, StepWrite
@@ -18,7 +16,7 @@ from kubeflow_adapter.store.sql import creation, queries
 from kubeflow_adapter.store.sql.cursor import Cursor
 from kubeflow_adapter.store.sql.database import Again, Database
 from kubeflow_adapter.store.sql.drivers import Fault
-from kubeflow_adapter.store.sql.rows import DATA_TYPES, Rows
+from kubeflow_adapter.store.sql.rows import Rows
 from kubeflow_adapter.store.sql.schema import BASE_TYPES
 from kubeflow_adapter.store.sql.transaction import Transaction
 
@@ -95,14 +93,15 @@ class SqlBackend(Backend):
         found = self._database.using(ask)
         return super().downstream(artifact_ids) if found is None else found
 
-    def types(self, family: Family, ids: Sequence[int]) -> list[RecordType]:
-        return self._types(family, "ids", ids=ids)
+    def types(self) -> dict[Family, list[RecordType]]:
+        return self._rows.types_from(self._read(queries.types(only_named=False)))
 
     def type_named(self, family: Family, name: str, version: str = "") -> RecordType | None:
-        return min(self._types(family, "name", name=name, version=version), key=lambda kind: kind.id, default=None)
+        found = self._rows.types_from(self._read(queries.types(only_named=True), name=name, version=version))
+        return next(iter(found[family]), None)
 
     def put_type(self, family: Family, kind: RecordType) -> None:
-        known = self.types(family, [kind.id])[0].properties if kind.id else {}
+        known = next((found.properties for found in self.types()[family] if found.id == kind.id), {})
         bases = dict(enumerate(BASE_TYPES[family], 1))
         base = self.type_named(family, bases[kind.base_type]) if kind.base_type in bases and not kind.id else None
 
@@ -113,11 +112,9 @@ class SqlBackend(Backend):
         self._write(put)
 
     def insert(self, contexts: Sequence[Context]) -> list[int]:
-        self._check(contexts)
         return self._write(lambda transaction: list(map(transaction.insert, contexts)))
 
     def update(self, records: Sequence[Record]) -> None:
-        self._check(records)
         self._write(lambda transaction: transaction.overwrite([(record.id, record) for record in records]))
 
     def revise(self, notes: Sequence[Context]) -> None:
@@ -131,34 +128,10 @@ class SqlBackend(Backend):
         self._write(lambda transaction: transaction.link(context_ids, execution_id, artifact_ids))
 
     def put_step(self, step: StepWrite) -> tuple[int, list[int]]:
-        self._check([step.execution])
-        self._check([part.artifact for part in step.parts if not part.artifact.id])
         return self._write(functools.partial(_put_step, step))
 
     def _records(self, kind: type[Kind], by: queries.By, **values: Any) -> list[Kind]:
         return self._rows.records_from(kind, self._read(queries.records(kind.family, by), **values))
-
-    def _types(self, family: Family, by: Literal["ids", "name"], **values: Any) -> list[RecordType]:
-        found: dict[int, RecordType] = {}
-        bases, text_from = {name: n for n, name in enumerate(BASE_TYPES[family], 1)}, self._rows.text_from
-        for type_id, name, version, base, field, data_type in self._read(queries.types(family, by), **values):
-            kind = found.setdefault(
-                type_id, RecordType(text_from(name), {}, bases.get(base, 0), version or "", type_id)
-            )
-            if field is not None:
-                found[type_id] = dataclasses.replace(kind, properties={**kind.properties, text_from(field): data_type})
-        return list(found.values())
-
-    def _check(self, records: Iterable[Record]) -> None:
-        """ML Metadata would never again change a record that has a property which its type does not declare."""
-        if not (typed := [record for record in records if record.properties]):
-            return
-        types = {kind.id: kind for kind in self.types(typed[0].family, list({record.type_id for record in typed}))}
-        for record in typed:
-            for name, value in record.properties.items():
-                if (kind := types[record.type_id]).properties.get(name) != DATA_TYPES.get(type(value)):
-                    cause = f"In {self.location}, the type {kind.name} has no {type(value).__name__} property {name}"
-                    raise BadInput(cause, fix="Give the property its stored type, or give the type a new name.")
 
     def _read(self, query: sql.Executable, **values: Any) -> Sequence[Any]:
         texts = {name: self._rows.stored_name(value) for name, value in values.items() if isinstance(value, str)}

@@ -97,7 +97,7 @@ def ids_of_contexts() -> sql.Select[Any]:
 
 
 @functools.cache
-def types(family: Family, by: Literal["ids", "name"]) -> sql.Select[Any]:
+def types(only_named: bool) -> sql.Select[Any]:
     """A row for each property of each type, with the name of the type that it derives from."""
     base, kind = TYPE.alias(), TYPE.c
     joined = (
@@ -105,10 +105,10 @@ def types(family: Family, by: Literal["ids", "name"]) -> sql.Select[Any]:
         .outerjoin(PARENT_TYPE, PARENT_TYPE.c.type_id == kind.id)
         .outerjoin(base, base.c.id == PARENT_TYPE.c.parent_type_id)
     )
-    columns = (kind.id, kind.name, kind.version, base.c.name, TYPE_PROPERTY.c.name, TYPE_PROPERTY.c.data_type)
+    columns = (kind.id, kind.type_kind, kind.name, kind.version, base.c.name)
+    query = sql.select(*columns, TYPE_PROPERTY.c.name, TYPE_PROPERTY.c.data_type).select_from(joined)
     named = (kind.name == bindparam("name")) & (sql.func.coalesce(kind.version, "") == bindparam("version"))
-    wanted = kind.id.in_(_IDS) if by == "ids" else named
-    return sql.select(*columns).select_from(joined).where(wanted, kind.type_kind == TYPE_KINDS[family])
+    return query.where(named) if only_named else query
 
 
 @functools.cache

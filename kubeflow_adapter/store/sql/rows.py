@@ -1,23 +1,35 @@
 """Between our records and the rows in which ML Metadata keeps them."""
 
 import base64
+import collections
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from google.protobuf import any_pb2, struct_pb2
 
-from kubeflow_adapter.store import ArtifactState, Execution, Packed, Record, State, StoredArtifact, Value, structs
+from kubeflow_adapter.store import (
+    ArtifactState,
+    Execution,
+    Family,
+    Packed,
+    Record,
+    RecordType,
+    State,
+    StoredArtifact,
+    Value,
+    structs,
+)
 from kubeflow_adapter.store.fitting import BACKSLASH, STAND_IN, STRUCT_PREFIX
 from kubeflow_adapter.store.records.base import Kind
+from kubeflow_adapter.store.sql.schema import BASE_TYPES, TYPE_KINDS
 from kubeflow_adapter.values import to_json
 
 Row = dict[str, Any]
 
 VALUE_COLUMNS = ("int_value", "double_value", "string_value", "proto_value", "bool_value")
-# ML Metadata's number for the type of a property.
-DATA_TYPES: dict[type, int] = {int: 1, float: 2, str: 3, dict: 4, Packed: 5, bool: 6}
 
+_FAMILIES = {number: family for family, number in TYPE_KINDS.items()}
 _NO_VALUE = dict.fromkeys(VALUE_COLUMNS)
 
 
@@ -35,17 +47,15 @@ class Rows:
         return (stored or "").replace(STAND_IN, BACKSLASH) if self._on_postgresql else stored or ""
 
     def row_of(self, record: Record, now: int) -> Row:
-        """The columns that both an insert and an update set."""
-        row = {"external_id": record.external_id or None, "last_update_time_since_epoch": now}
+        """The columns that can change. Setting any other would rewrite its indexes for nothing."""
+        row: Row = {"last_update_time_since_epoch": now}
         if isinstance(record, StoredArtifact):
             return row | {"uri": self.stored_name(record.uri) or None, "state": int(record.state) or None}
-        if isinstance(record, Execution):
-            return row | {"last_known_state": int(record.state)}
-        return row | {"name": self.stored_name(record.name)}
+        return row | {"last_known_state": int(record.state)} if isinstance(record, Execution) else row
 
     def new_row_of(self, record: Record, now: int) -> Row:
-        fixed = {"type_id": record.type_id, "name": self.stored_name(record.name) or None}
-        return self.row_of(record, now) | fixed | {"create_time_since_epoch": now}
+        names = {"name": self.stored_name(record.name) or None, "external_id": record.external_id or None}
+        return self.row_of(record, now) | names | {"type_id": record.type_id, "create_time_since_epoch": now}
 
     def property_rows_of(self, record: Record, record_id: int) -> Iterator[Row]:
         for is_custom, values in ((False, record.properties), (True, record.custom_properties)):
@@ -67,6 +77,20 @@ class Rows:
                 values = record.custom_properties if is_custom else record.properties
                 values[self.text_from(name)] = self._value_from(number, double, text, proto, truth)
         return list(found.values())
+
+    def types_from(self, rows: Iterable[Sequence[Any]]) -> dict[Family, list[RecordType]]:
+        """From the rows of `queries.types`, oldest first."""
+        heads, properties = {}, collections.defaultdict[int, dict[str, int]](dict)
+        for type_id, *head, name, data_type in rows:
+            heads[type_id] = head
+            if name is not None:
+                properties[type_id][self.text_from(name)] = data_type
+        found: dict[Family, list[RecordType]] = {family: [] for family in TYPE_KINDS}
+        for type_id, (type_kind, name, version, base) in sorted(heads.items()):
+            family = _FAMILIES[type_kind]
+            number = BASE_TYPES[family].index(base) + 1 if base in BASE_TYPES[family] else 0
+            found[family].append(RecordType(self.text_from(name), properties[type_id], number, version or "", type_id))
+        return found
 
     def _record_from(self, kind: type[Kind], *columns: Any) -> Kind:
         record_id, type_id, name, external_id, created, updated, *own = columns

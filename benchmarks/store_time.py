@@ -1,7 +1,7 @@
 """Print the milliseconds that a computed idle step spends in its store: `python store_time.py PIPELINE`.
 
-It also runs on the commit that `growth.store` compares us with. The clock runs within any method of the store or of
-what reaches the database, so turning rows into records counts too.
+It also runs on the commit that `growth.store` compares us with. The clock runs within any public method of the store or
+of what reaches the database, so turning rows into records counts too.
 """
 
 import inspect
@@ -30,7 +30,8 @@ class Clock(Observer):
 
     def watch(self, kind: type) -> None:
         for name, method in inspect.getmembers(kind, inspect.isfunction):
-            setattr(kind, name, self._timed(method))
+            if not name.startswith("_"):
+                setattr(kind, name, self._timed(method))
 
     def _timed(self, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **keywords: Any) -> Any:

@@ -79,7 +79,7 @@ def pods(required: bool) -> Decorator:
         click.option("--volume", multiple=True, metavar="CLAIM:PATH", help="Mount a PersistentVolumeClaim."),
         click.option("--secret", multiple=True, metavar="K=SECRET/KEY", help="A variable from a Secret."),
         click.option("--store-password-secret", metavar="SECRET/KEY", help="Where the store's password is."),
-        click.option("--store-ca-secret", metavar="SECRET/KEY", help="Where a grpcs:// store's CA certificate is."),
+        click.option("--store-ca-secret", metavar="SECRET/KEY", help="Where the store's CA certificate is."),
         click.option("--cpu", multiple=True, metavar="[NODE=]N", help=resource),
         click.option("--memory", multiple=True, metavar="[NODE=]SIZE", help=resource),
         click.option("--gpu", multiple=True, metavar="[NODE=]N", help=resource),

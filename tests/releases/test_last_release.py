@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.cache.test_sources import fetching, scores
+from tests.releases.test_format_1 import without_new_fields
 from tests.support import plain
 from tests.support.servers import REPOSITORY
 from tests.support.workspace import PLAIN, choices
@@ -68,3 +69,23 @@ def test_its_sweep_keeps_the_data_that_it_downloaded(light, released, service):
     light.edit("experiment.yaml", "maxTrialCount: 1", "maxTrialCount: 2")
     assert (scores(light), service.requests) == ([1, 2], 1)
     assert scores(light, "--restart") == [5, 10]
+
+
+def test_what_it_stored_in_each_database_reads_the_same_and_is_promoted(light, released, database):
+    if "?" in database:
+        pytest.skip("That release could not ask for TLS.")
+    toy, store = plain.with_toy(light), ("--store", database)
+    # On PostgreSQL and MySQL, each of these was stored in another form.
+    awkward = {"slash": 'a\\b "é"', "long": os.urandom(2000).hex()}
+    toy.edit("pipeline.py", 'metrics.log_metric("depth", config["depth"])', f"model.metadata.update({awkward!r})")
+    toy.experiment(choices("rate", 0.1, 0.2))
+    before = released(toy, "sweep", plain.PLAIN, "experiment.yaml", *store)
+    released(toy, "promote", plain.PLAIN, "tuning", *store)
+    for question in (("trials", "tuning"), ("why", before["best"], "train"), ("impact", "data/number")):
+        answer = released(toy, *question, *store)
+        assert without_new_fields(toy.cli(*question, *store, "--json").json, answer) == answer
+    other = next(trial["name"] for trial in before["trials"] if trial["name"] != before["best"])
+    (model,) = toy.promote("--trial", other, "--anyway", *store, pipeline=plain.PLAIN).steps["train"]["outputs"][
+        "model"
+    ]
+    assert model["metadata"] == awkward

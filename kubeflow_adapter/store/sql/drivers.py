@@ -181,11 +181,11 @@ class PostgreSql(Driver):
     def fault_of(self, error: Any) -> Fault:
         if error.sqlstate:
             return next((fault for fault, starts in self._FAULTS if error.sqlstate.startswith(starts)), Fault.OTHER)
+        if type(error).__name__ in ("DataError", "ProgrammingError"):  # A value or an option that psycopg refuses.
+            return Fault.OTHER
         if self._NO_DATABASE.search(text := str(error)):
             return Fault.NO_DATABASE
-        if self._REFUSED.search(text) and not self._PASSING.search(text):
-            return Fault.LOGIN
-        return Fault.OTHER if type(error).__name__ in ("DataError", "ProgrammingError") else Fault.AWAY
+        return Fault.LOGIN if self._REFUSED.search(text) and not self._PASSING.search(text) else Fault.AWAY
 
     def words_of(self, error: Exception) -> str:
         """Without the statement and the values that follow."""

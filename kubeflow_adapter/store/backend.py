@@ -63,7 +63,6 @@ class History:
     context_id: int
     type_name: str
     output: str | None = None  # Only the outputs of this name of the context's successful executions. "" is any name.
-    only_blessings: bool = False  # Only the verdicts that bless their model.
     up_to: int = HIGHEST_ID
 
 
@@ -175,15 +174,11 @@ class Backend(abc.ABC):
 
     def history(self, search: History) -> Iterator[int]:
         """The ids that it finds, highest first."""
-        if search.output is None:
-            found = self.members(StoredArtifact, search.context_id)
-        else:
-            done = (execution.id for execution in self.members(Execution, search.context_id) if execution.has_succeeded)
-            given = (event for event in self._events_of("execution", done) if event.side in ("output", "handed on"))
-            ids = {event.artifact_id for event in given for name, _ in event.places if search.output in ("", name)}
-            found = [artifact for batch in batches(ids) for artifact in self.with_ids(StoredArtifact, batch)]
-        fitting = (a for a in found if a.type == search.type_name and (a.verdict or not search.only_blessings))
-        return iter(sorted((artifact.id for artifact in fitting if artifact.id <= search.up_to), reverse=True))
+        return iter(sorted((artifact.id for artifact in self._found_by(search)), reverse=True))
+
+    def blessings(self, search: History) -> Iterator[tuple[int, int]]:
+        """For each verdict among them that blesses, the id of its model and its own, highest first."""
+        return iter(sorted(((a.judged_id, a.id) for a in self._found_by(search) if a.verdict), reverse=True))
 
     def downstream(self, artifact_ids: Collection[int]) -> set[int]:
         """The executions that touch these artifacts, or anything that was computed from them, however indirectly."""
@@ -197,6 +192,16 @@ class Backend(abc.ABC):
             pending = {e.artifact_id for e in self._events_of("execution", computed) if e.side == "output"} - reached
             reached |= pending
         return touching
+
+    def _found_by(self, search: History) -> list[StoredArtifact]:
+        if search.output is None:
+            found = self.members(StoredArtifact, search.context_id)
+        else:
+            done = (execution.id for execution in self.members(Execution, search.context_id) if execution.has_succeeded)
+            given = (event for event in self._events_of("execution", done) if event.side in ("output", "handed on"))
+            ids = {event.artifact_id for event in given for name, _ in event.places if search.output in ("", name)}
+            found = [artifact for batch in batches(ids) for artifact in self.with_ids(StoredArtifact, batch)]
+        return [artifact for artifact in found if artifact.type == search.type_name and artifact.id <= search.up_to]
 
     def _events_of(self, of: Literal["artifact", "execution"], ids: Iterable[int]) -> Iterator[StoredEvent]:
         return (event for batch in batches(ids) for event in self.events(of, batch))

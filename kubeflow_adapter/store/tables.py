@@ -141,6 +141,10 @@ class Tables:
         """The ids of artifacts, newest first. On a database, taking the first few costs the same in any history."""
         return self.backend.history(search)
 
+    def blessings(self, search: History) -> Iterator[tuple[int, int]]:
+        """The same for the verdicts that bless: the id of each one's model and its own, by the newest model first."""
+        return self.backend.blessings(search)
+
     def types_of(self, artifacts: Iterable[StoredArtifact]) -> dict[int, RecordType]:
         return self.catalog.of(list(artifacts))
 

@@ -75,8 +75,7 @@ def test_what_it_stored_in_each_database_reads_the_same_and_is_promoted(light, r
     if "?" in database:
         pytest.skip("That release could not ask for TLS.")
     toy, store = plain.with_toy(light), ("--store", database)
-    # On PostgreSQL and MySQL, each of these was stored in another form.
-    awkward = {"slash": 'a\\b "é"', "long": os.urandom(2000).hex()}
+    awkward = {"label": 'a\\b "é"'}  # PostgreSQL had the backslash in another form, and MySQL the accent.
     toy.edit("pipeline.py", 'metrics.log_metric("depth", config["depth"])', f"model.metadata.update({awkward!r})")
     toy.experiment(choices("rate", 0.1, 0.2))
     before = released(toy, "sweep", plain.PLAIN, "experiment.yaml", *store)

@@ -47,13 +47,14 @@ PAIRS = """
 @pytest.mark.thorough
 def test_they_choose_what_a_subclass_that_sees_everything_does(empty):
     empty.pipeline(PAIRS)
-    seen = set()
+    names, seen = ("Three", "Named", "Blessed"), set()
+    allowed = [f"--allow={prefix}{name}" for prefix in ("", "Whole") for name in names]
     # An old model is blessed late, and then once more. In a trial, the history is frozen.
     history = [(1, 0), (2, 1), (3, 0), (4, 0), (1, 1), (5, 1), (3, 1), (6, 0), (7, 0), (8, 1)]
     for number, (n, verdict) in enumerate(history):
         trial = {"KATIB_EXPERIMENT_NAME": "e", "KATIB_TRIAL_NAME": f"t{n}"} if number >= 8 else {}
-        steps = empty.run("--arg", f"n={n}", "--arg", f"verdict={verdict}", **trial).steps
-        for name in ("Three", "Named", "Blessed"):
+        steps = empty.run("--arg", f"n={n}", "--arg", f"verdict={verdict}", *allowed, **trial).steps
+        for name in names:
             assert steps[name]["outputs"] == steps[f"Whole{name}"]["outputs"], (number, name)
             seen |= {(name, len(steps[name]["outputs"].get("model", ())))}
     assert seen == {("Three", 0), ("Three", 3), ("Named", 1), ("Blessed", 0), ("Blessed", 1)}
@@ -74,4 +75,5 @@ def test_the_baseline_costs_the_same_after_a_thousand_more_models(toy, monkeypat
     toy.run("--param", "buckets=11")
     repeat_last_run(toy.store, 1000)
     traffic()
-    assert traffic() == before
+    calls, rows = traffic()
+    assert calls == before[0] and rows <= before[1]

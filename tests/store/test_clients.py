@@ -14,17 +14,7 @@ from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.identity import Identity
-from kubeflow_adapter.store import (
-    ArtifactState,
-    Context,
-    Execution,
-    Packed,
-    RecordType,
-    State,
-    StepRecord,
-    StoredArtifact,
-    names,
-)
+from kubeflow_adapter.store import Context, Execution, Packed, RecordType, State, StepRecord, StoredArtifact, names
 from kubeflow_adapter.store.attempts import ExecutionWriter, new_artifact
 from kubeflow_adapter.store.backend import Conflict, History
 from kubeflow_adapter.store.client import Store
@@ -327,12 +317,16 @@ def test_impact_follows_a_chain_of_any_length(database):
     assert len(store.executions_downstream([first.id])) == number
 
 
-def test_only_blessings_are_found_a_page_at_a_time(both):
+def test_blessings_come_by_their_models_a_page_at_a_time(both):
     store, group = both[0], both[0].group(names.PIPELINE, "p")
-    verdicts = [new_artifact(store, "", names.MODEL_BLESSING) for _ in range(40)]
+    verdicts, stranger = (
+        [new_artifact(store, "", names.MODEL_BLESSING) for _ in range(41)],
+        both[0].group(names.RUN, "r"),
+    )
     for number, verdict in enumerate(verdicts):
-        verdict.custom_properties["blessed"], verdict.state = number % 2, ArtifactState.LIVE
-    store.put_step(Execution(type_id=store.type_id("execution", RecordType("S"))), {}, {"v": verdicts}, [group])
-    search = History(group.id, names.MODEL_BLESSING, only_blessings=True, up_to=verdicts[-2].id)
+        verdict.custom_properties["blessed"], verdict.judged_id = int(number % 3 > 0), 1 + number * 7 % 11
+    for context, made in ((stranger, verdicts[:2]), (group, verdicts[2:])):
+        store.put_step(Execution(type_id=store.type_id("execution", RecordType("S"))), {}, {"v": made}, [context])
+    wanted = sorted(((verdict.judged_id, verdict.id) for verdict in verdicts[2:-1] if verdict.verdict), reverse=True)
     for store in both:
-        assert list(store.history(search)) == [verdict.id for verdict in verdicts[-3::-2]]
+        assert list(store.blessings(History(group.id, names.MODEL_BLESSING, up_to=verdicts[-2].id))) == wanted

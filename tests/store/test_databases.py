@@ -1,6 +1,8 @@
 """Logins, TLS, odd names and lost replies, on real servers."""
 
 import contextlib
+import subprocess
+import sys
 import uuid
 from urllib.parse import quote
 
@@ -78,6 +80,12 @@ def test_tfx_sweeps_promotes_and_resolves_where_ml_metadatas_own_client_cannot_l
         KubeflowMetadataAdapter(url) as handle,
     ):
         handle.store.get_executions()
+
+
+def test_postgresql_is_reached_over_tls_by_a_process_that_has_tensorflow(postgresql):
+    url = f"{postgresql[1]}/test_{uuid.uuid4().hex}?sslmode=require"
+    program = f"import tensorflow; from kubeflow_adapter.store.client import Store; Store.open({url!r})"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_reader_can_ask_and_is_told_that_it_cannot_run(light, account):

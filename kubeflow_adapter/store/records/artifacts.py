@@ -11,6 +11,7 @@ from kubeflow_adapter.store import names
 from kubeflow_adapter.store.records.base import Record, Value, as_json, as_mapping, flag, text
 
 PUSHED_DESTINATION, PUSHED_VERSION = "pushed_destination", "pushed_version"
+BLESSED, JUDGED_ID = "blessed", "current_model_id"
 _COLLECTED, _CONTENT = "kubeflow_adapter_collected", "kubeflow_adapter_content"
 _SCHEMA, _MANIFEST = "kubeflow_adapter_schema", "kubeflow_adapter_manifest"
 _OF_TFX = ("name", "pipeline_name", "producer_component", "state")
@@ -63,17 +64,17 @@ class StoredArtifact(Record):
     @property
     def verdict(self) -> bool | None:
         """For a blessing, whether its model was blessed."""
-        is_verdict = self.type == names.MODEL_BLESSING and "blessed" in self.custom_properties
-        return self.custom_properties["blessed"] == 1 if is_verdict else None
+        is_verdict = self.type == names.MODEL_BLESSING and BLESSED in self.custom_properties
+        return self.custom_properties[BLESSED] == 1 if is_verdict else None
 
     @property
     def judged_id(self) -> int:
         """For a blessing, the id of its model. It is 0 for any other artifact."""
-        return _number(self.custom_properties.get("current_model_id")) if self.type == names.MODEL_BLESSING else 0
+        return _number(self.custom_properties.get(JUDGED_ID)) if self.type == names.MODEL_BLESSING else 0
 
     @judged_id.setter
     def judged_id(self, model_id: int) -> None:
-        self.custom_properties["current_model_id"] = model_id
+        self.custom_properties[JUDGED_ID] = model_id
 
     @property
     def span(self) -> int | None:

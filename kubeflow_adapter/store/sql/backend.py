@@ -20,7 +20,7 @@ from kubeflow_adapter.store.sql.rows import Rows
 from kubeflow_adapter.store.sql.schema import BASE_TYPES
 from kubeflow_adapter.store.sql.transaction import Transaction
 
-_FIRST_PAGE = 8
+_FIRST_PAGE = 4
 _LIMITS_OF_RECURSION = ("cte_max_recursion_depth", "max_recursive_iterations")
 
 
@@ -71,15 +71,10 @@ class SqlBackend(Backend):
         ]
 
     def history(self, search: History) -> Iterator[int]:
-        query = queries.history(of_outputs=search.output is not None, only_blessings=search.only_blessings)
-        wanted = {"id": search.context_id, "type_name": search.type_name, "output": search.output}
-        up_to, most = search.up_to, _FIRST_PAGE
-        while True:
-            page = [row[0] for row in self._read(query, **wanted, up_to=up_to, most=most)]
-            yield from page
-            if len(page) < most:
-                return
-            up_to, most = page[-1] - 1, most * 16
+        return (row[0] for row in self._paged(queries.history(of_outputs=search.output is not None), search))
+
+    def blessings(self, search: History) -> Iterator[tuple[int, int]]:
+        return map(tuple, self._paged(queries.blessings(of_outputs=search.output is not None), search))
 
     def downstream(self, artifact_ids: Collection[int]) -> set[int]:
         def ask(cursor: Cursor) -> set[int] | None:
@@ -132,6 +127,18 @@ class SqlBackend(Backend):
 
     def _records(self, kind: type[Kind], by: queries.By, **values: Any) -> list[Kind]:
         return self._rows.records_from(kind, self._read(queries.records(kind.family, by), **values))
+
+    def _paged(self, query: sql.Executable, search: History) -> Iterator[Any]:
+        """Each page is far longer than the last, and starts from the top again. Rows descend, so the rest are lower."""
+        wanted = {"id": search.context_id, "type_name": search.type_name, "output": search.output}
+        last: tuple[int, ...] = ()
+        most = _FIRST_PAGE
+        while True:
+            page = self._read(query, **wanted, up_to=search.up_to, most=most)
+            yield from (row for row in page if not last or tuple(row) < last)
+            if len(page) < most:
+                return
+            last, most = tuple(page[-1]), most * 32
 
     def _read(self, query: sql.Executable, **values: Any) -> Sequence[Any]:
         texts = {name: self._rows.stored_name(value) for name, value in values.items() if isinstance(value, str)}

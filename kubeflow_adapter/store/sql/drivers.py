@@ -6,9 +6,11 @@ Each connection commits every statement by itself, so a read is one round trip. 
 import abc
 import contextlib
 import enum
+import os
 import re
 import sqlite3
 import ssl
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -152,7 +154,7 @@ class PostgreSql(Driver):
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
-        with needing("postgresql", f"The store {location}"):
+        with needing("postgresql", f"The store {location}"), _apart_from_tensorflow():
             import psycopg
         self._connect, self.error = psycopg.connect, psycopg.Error
 
@@ -205,6 +207,18 @@ class PostgreSql(Driver):
 def driver_for(location: Location) -> Driver:
     kinds: dict[str, type[Driver]] = {"mysql": MySql, "postgresql": PostgreSql}
     return kinds.get(location.kind, Sqlite)(location)
+
+
+@contextlib.contextmanager
+def _apart_from_tensorflow() -> Iterator[None]:
+    """TensorFlow shows its own TLS library to all that is loaded later. libpq would call a mix of two, and abort."""
+    flags = sys.getdlopenflags()
+    if "tensorflow" in sys.modules and sys.platform == "linux":
+        sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
+    try:
+        yield
+    finally:
+        sys.setdlopenflags(flags)
 
 
 def _is_refusal_of_tls(error: BaseException | None) -> bool:

@@ -7,6 +7,7 @@ import sqlalchemy as sql
 from sqlalchemy import bindparam
 
 from kubeflow_adapter.store import EventType, Family, State
+from kubeflow_adapter.store.records.artifacts import BLESSED, JUDGED_ID
 from kubeflow_adapter.store.records.events import INPUTS, OUTPUTS
 from kubeflow_adapter.store.sql.rows import VALUE_COLUMNS
 from kubeflow_adapter.store.sql.schema import (
@@ -122,19 +123,34 @@ def events(of: Literal["artifact", "execution"], on_postgresql: bool) -> sql.Sel
 
 
 @functools.cache
-def history(of_outputs: bool, only_blessings: bool) -> sql.Select[Any]:
+def history(of_outputs: bool) -> sql.Select[Any]:
     """A page of a `History`. All else is asked of each member in turn, so the database walks one index backwards."""
     member = ATTRIBUTION.c.artifact_id
+    return _page(sql.select(member).where(ATTRIBUTION.c.context_id == _ID), member, of_outputs).order_by(member.desc())
+
+
+@functools.cache
+def blessings(of_outputs: bool) -> sql.Select[Any]:
+    """The same, along the index that has the ids of the models that were judged."""
+    judged, verdict = (SHELVES["artifact"].properties.alias().c for _ in range(2))
+    member = judged.artifact_id
+    blessed = sql.select(verdict.int_value).where(verdict.artifact_id == member, _is_custom(verdict, BLESSED))
+    context = sql.select(ATTRIBUTION.c.id).where(ATTRIBUTION.c.context_id == _ID, ATTRIBUTION.c.artifact_id == member)
+    query = sql.select(judged.int_value, member).where(_is_custom(judged, JUDGED_ID), judged.int_value.is_not(None))
+    query = query.where(blessed.scalar_subquery() == 1, context.scalar_subquery().is_not(None))
+    return _page(query, member, of_outputs).order_by(judged.int_value.desc(), member.desc())
+
+
+def _is_custom(property_row: Any, name: str) -> sql.ColumnElement[bool]:
+    return (property_row.name == name) & (property_row.is_custom_property == sql.literal_column("TRUE"))
+
+
+def _page(query: sql.Select[Any], member: sql.Column[int], of_outputs: bool) -> sql.Select[Any]:
     type_name = sql.select(TYPE.c.name).join(ARTIFACT, ARTIFACT.c.type_id == TYPE.c.id).where(ARTIFACT.c.id == member)
-    query = sql.select(member).where(ATTRIBUTION.c.context_id == _ID, member <= bindparam("up_to"))
-    query = query.where(type_name.correlate(ATTRIBUTION).scalar_subquery() == bindparam("type_name"))
-    if only_blessings:
-        its = SHELVES["artifact"].properties.c
-        blessed = sql.select(its.int_value).where(its.artifact_id == member, its.name == "blessed")
-        query = query.where(blessed.where(its.is_custom_property == sql.true()).scalar_subquery() == 1)
+    query = query.where(member <= bindparam("up_to"), type_name.scalar_subquery() == bindparam("type_name"))
     if of_outputs:
         query = query.where(_output_of_member(member).limit(1).scalar_subquery().is_not(None))
-    return query.order_by(member.desc()).limit(bindparam("most", type_=sql.Integer))
+    return query.limit(bindparam("most", type_=sql.Integer))
 
 
 def _output_of_member(artifact_id: sql.Column[int]) -> sql.Select[Any]:

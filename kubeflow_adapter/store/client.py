@@ -108,7 +108,7 @@ class Store(Tables):
 
     def reconnected(self) -> "Store":
         """The same store on a connection of its own, as for another thread."""
-        return Store(_backend_for(self.location))
+        return Store(_backend_for(self.location, create=False))
 
     def trial(self, trial_id: int) -> StoredTrial:
         return self.contexts(StoredTrial, [trial_id])[0]

@@ -92,12 +92,14 @@ def _for_mysql(location: Any) -> dict[str, Any]:
 
 def _for_postgresql(location: Any) -> dict[str, Any]:
     options: Mapping[str, str] = {"host": location.host, **location.options}
-    if location.authority:
-        options = {"sslmode": "verify-full", **options}
+    if location.authority and options.get("sslmode") != "disable":
+        options = {**options, "sslmode": "verify-full"}
     login = {"user": location.user, "password": location.password, "dbname": location.database}
     login |= {name: options.get(name, "") for name in ("host", "hostaddr", "passfile")}
     tls = _given(**{name: _for_libpq(options.get(name, "")) for name in _POSTGRESQL_TLS})
-    return _given(port=str(location.port), ssloption=tls, **{name: _for_libpq(text) for name, text in login.items()})
+    return _given(
+        port=str(location.port or ""), ssloption=tls, **{name: _for_libpq(text) for name, text in login.items()}
+    )
 
 
 def _for_libpq(text: str) -> str:

@@ -29,7 +29,9 @@ _DEFAULT_FILE = STATE_FOLDER / "metadata.sqlite"
 _DEFAULT_PORTS = {"mysql": 3306, "postgresql": 5432, "grpc": 8080}
 _ALIASES = {"postgres": "postgresql", "mariadb": "mysql", "grpcs": "grpc"}
 _FORMS = "a SQLite path, sqlite:///PATH, mysql://USER@HOST/DB, postgresql://USER@HOST/DB or grpc[s]://HOST:PORT"
-_SOCKET_OPTIONS = ("host", "hostaddr", "service", "unix_socket")  # Each can take the place of a URL's host.
+_FILES_WITH_ADDRESS = ("service", "read_default_file")
+_SOCKET_OPTIONS = ("host", "hostaddr", "unix_socket", *_FILES_WITH_ADDRESS)  # Each can take the place of a URL's host.
+_NO_PATH = re.compile(r"[^/]*:.*@|(mysql|mariadb|postgres(ql)?|grpcs?)(\+\w+)?:|(.*[\s;])?(?i:host|dbname|password) ?=")
 _SECRET_OPTION = re.compile(r"passw(or)?d|pwd|secret|scram_", re.IGNORECASE)
 
 
@@ -123,7 +125,7 @@ class Location:
             return ":memory:"
         if self.kind == "sqlite":
             return str(self.path)
-        address = ":".join(map(str, self.address))
+        address = ":".join(map(str, self.address)).removesuffix(":0")
         if self.kind == "grpc":
             return f"{'grpcs' if self.uses_tls else 'grpc'}://{address}"
         user = f"{quote(self.user, safe='')}@" if self.user else ""
@@ -154,7 +156,7 @@ def _parse(url: str) -> Location:
     if url == ":memory:":
         return Location("memory")
     # The URL may hold a password, so no message repeats it.
-    is_mistyped = re.match(r"[^/]*:.*@|(mysql|mariadb|postgres(ql)?|grpcs?)(\+\w+)?:", url) and not os.path.exists(url)
+    is_mistyped = _NO_PATH.match(url) and not os.path.exists(url)
     if url.startswith("sqlite:///") or not (scheme_of(url) or is_mistyped):
         return _sqlite(url)
     written = scheme_of(url).lower()
@@ -171,13 +173,16 @@ def _parse(url: str) -> Location:
 def _server(kind: StoreKind, url: str) -> Location:
     try:
         parts = urlsplit(url)
-        host, port = parts.hostname or "", parts.port or _DEFAULT_PORTS[kind]
         # Not `parse_qsl`, which takes a + in a password for a space.
         pairs = (option.split("=", 1) for option in filter(None, parts.query.split("&")))
         options = {unquote(name): unquote(text) for name, text in pairs}
+        usual = 0 if any(name in options for name in _FILES_WITH_ADDRESS) else _DEFAULT_PORTS[kind]
+        host, port = parts.hostname or "", int(options.pop("port", 0)) or parts.port or usual
     except ValueError:
         raise BadInput(f"The store URL is not {_FORMS}. Percent-encode any / ? # in a password.") from None
-    database, authority = unquote(parts.path.strip("/")), os.environ.get(CA_VARIABLE, "")
+    database, authority = options.pop("dbname", unquote(parts.path.strip("/"))), os.environ.get(CA_VARIABLE, "")
+    if kind == "postgresql" and options.get("ssl") == "true":  # So it is in libpq's URLs.
+        options = {"sslmode": "require"} | {name: text for name, text in options.items() if name != "ssl"}
     if host.startswith("%2"):  # The folder of PostgreSQL's socket. `hostname` has lowered its case.
         host, options["host"] = "", unquote(parts.netloc.rpartition("@")[2].partition(":")[0])
     has_place = host or any(name in options for name in _SOCKET_OPTIONS)

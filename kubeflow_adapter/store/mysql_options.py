@@ -1,5 +1,7 @@
 """The options of a `mysql://` URL. They have PyMySQL's and SQLAlchemy's names, and the `ssl-mode` of MySQL's tools."""
 
+import os
+import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,11 +43,13 @@ class Options:
         given = {name.lower().replace("-", "_").replace("sslmode", "ssl_mode"): text for name, text in written.items()}
         for name in given.keys() - set(_KNOWN):
             raise BadInput(f"A mysql:// store has no option {name}", fix=suggest(name, _KNOWN))
+        if (defaults := given.get("read_default_file")) and not os.path.isfile(os.path.expanduser(defaults)):
+            raise BadInput(f"There is no file {defaults}", fix="Check the store's read_default_file.")
         others: dict[str, Any] = {name: given[name] for name in _TEXTS if name in given}
         others |= {name: _number(name, given[name]) for name in _NUMBERS if name in given}
         files = {name.removeprefix("ssl_"): given[name] for name in _FILES if name in given}
-        has_authority = bool(authority or files.get("ca") or files.get("capath"))
-        return cls(_mode(given, has_authority), given.get("unix_socket", ""), authority, others, **files)
+        mode = _mode(given, has_authority=bool(authority or files.get("ca") or files.get("capath")))
+        return cls(mode, given.get("unix_socket", ""), authority, others, **files)
 
     @property
     def requires_tls(self) -> bool:
@@ -69,7 +73,7 @@ class Options:
                 context.load_cert_chain(self.cert, self.key or None, self.key_password)
             if self.cipher:
                 context.set_ciphers(self.cipher)
-        except (OSError, ValueError) as error:
+        except (OSError, TypeError, ValueError) as error:
             cause = f"The store's TLS files cannot be used ({error})"
             raise BadInput(cause, fix="Check that each that its URL names is there, and is PEM.") from None
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The certificates that MySQL makes for itself fail that.
@@ -84,7 +88,7 @@ def _mode(given: Mapping[str, str], has_authority: bool) -> str:
         mode = given["ssl_mode"].upper().replace("-", "_")
         if (mode := _AS_IN_POSTGRESQL.get(mode, mode)) not in _MODES:
             raise BadInput(f"The store's ssl-mode cannot be {given['ssl_mode']}", fix=suggest(mode, _MODES, "Modes"))
-        return VERIFY_CA if mode == REQUIRED and has_authority else mode
+        return VERIFY_IDENTITY if mode in (PREFERRED, REQUIRED) and has_authority else mode
     said = {name: _switch(name, given[name]) for name in _SWITCHES if name in given}
     checks_name = said.get("ssl_verify_identity", said.get("ssl_check_hostname"))
     if said.get("ssl_disabled") or said.get("ssl") is False:
@@ -101,6 +105,7 @@ def _switch(name: str, text: str) -> bool:
 
 
 def _number(name: str, text: str) -> int:
-    if not (text.isascii() and text.isdigit() and 0 < int(text) <= 2**30):
-        raise BadInput(f"The store's option {name} cannot be {text}", fix="Write a whole number above 0.")
+    most = 2**30 if name == "max_allowed_packet" else 10**7
+    if not (re.fullmatch("[0-9]{1,10}", text) and 0 < int(text) <= most):
+        raise BadInput(f"The store's option {name} cannot be {text}", fix=f"Write a whole number from 1 to {most}.")
     return int(text)

@@ -93,6 +93,11 @@ def test_it_changes_no_version_beside_kfp_and_vertex(wheel, tmp_path, kfp):
     assert {name: after[name] for name in before} == before and "kubeflow-adapter" in after
     call(python, "-m", "pip", "check")
 
+    call(python.with_name("kubeflow-adapter"), "init", tmp_path / "digits", "--example", "kfp")
+    image = ("--python-version=3.11", "--python-platform=x86_64-manylinux_2_39")
+    pins = call(UV, "pip", "compile", *image, tmp_path / "digits/image-requirements.txt")
+    assert ("ml-metadata==" in pins) == (kfp == "kfp>=2.18")
+
 
 def test_it_takes_at_most_304_megabytes(wheel, tmp_path):
     environment(tmp_path / "env", "3.11", wheel)

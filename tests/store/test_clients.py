@@ -130,8 +130,8 @@ class Expected:
             assert set(store.executions_downstream([artifact.id])) == self.downstream({artifact.id})
         assert list(store.history(History(self.group.id, "Thing"))) == [a.id for a in reversed(artifacts)]
         done = (self.links[execution.id][1] for execution in self.of(Execution) if execution.has_succeeded)
-        wanted = sorted((found for outputs in done for found in outputs.get("rate", ())), reverse=True)
-        assert list(store.history(History(self.group.id, "Thing", "rate"))) == wanted
+        wanted = sorted((found for outputs in done for found in outputs.get("c", ())), reverse=True)
+        assert list(store.history(History(self.group.id, "Thing", "c"))) == wanted
 
     def downstream(self, reached):
         touching = set()
@@ -324,7 +324,7 @@ def test_blessings_come_by_their_models_a_page_at_a_time(both):
         both[0].group(names.RUN, "r"),
     )
     for number, verdict in enumerate(verdicts):
-        verdict.custom_properties["blessed"], verdict.judged_id = int(number % 3 > 0), 1 + number * 7 % 11
+        verdict.custom_properties["blessed"], verdict.judged_id = (0, 1, 1.0)[number % 3], 1 + number * 7 % 11
     for context, made in ((stranger, verdicts[:2]), (group, verdicts[2:])):
         store.put_step(Execution(type_id=store.type_id("execution", RecordType("S"))), {}, {"v": made}, [context])
     wanted = sorted(((verdict.judged_id, verdict.id) for verdict in verdicts[2:-1] if verdict.verdict), reverse=True)

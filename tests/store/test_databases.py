@@ -6,6 +6,7 @@ import sys
 import uuid
 from urllib.parse import quote
 
+import psycopg
 import pytest
 from ml_metadata.proto import metadata_store_pb2 as mlmd
 
@@ -13,11 +14,13 @@ from kubeflow_adapter import KubeflowMetadataAdapter
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.store import RecordType, State, StepRecord, fitting, names
-from kubeflow_adapter.store.attempts import ExecutionWriter
+from kubeflow_adapter.store.attempts import ExecutionWriter, new_artifact
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import CA_VARIABLE, Location
 from kubeflow_adapter.store.mlmd.backend import MlmdBackend
 from kubeflow_adapter.store.mysql_options import Options
+from kubeflow_adapter.store.sql.database import Database
+from kubeflow_adapter.store.sql.drivers import driver_for
 from tests.support import plain, servers
 from tests.support.databases import LosingRelay, execute
 
@@ -124,6 +127,8 @@ def test_a_server_is_checked_against_the_authority_that_is_given(account, monkey
             Store.open(url)
     monkeypatch.setenv(CA_VARIABLE, own.read_text())
     Store.open(account.url())
+    with pytest.raises(BadInput, match="certificate"):
+        Store.open(account.url("sslmode=require", host="localhost"))
     monkeypatch.setenv(CA_VARIABLE, other.read_text())
     with pytest.raises(BadInput, match="certificate verify failed"):
         Store.open(account.url())
@@ -159,7 +164,7 @@ def test_a_socket_and_a_configuration_of_ml_metadatas_reach_the_same_store(postg
         ("ssl_ca=a", "VERIFY_IDENTITY"),
         ("ssl_ca=a&ssl_check_hostname=false", "VERIFY_CA"),
         ("ssl_verify_cert=true&ssl_verify_identity=true", "VERIFY_IDENTITY"),
-        ("ssl-mode=required&ssl-ca=a", "VERIFY_CA"),
+        ("ssl-mode=required&ssl-ca=a", "VERIFY_IDENTITY"),
         ("charset=utf8mb4&sslmode=verify-full", "VERIFY_IDENTITY"),
     ],
 )
@@ -229,3 +234,55 @@ def test_a_file_that_is_no_database_is_refused(tmp_path):
     with pytest.raises(BadInput, match="file is not a database"):
         Store.open(tmp_path / "rows.csv")
     assert (tmp_path / "rows.csv").read_text() == "a,b\n" * 100
+
+
+def test_a_mysql_that_wants_a_key_on_every_table(mysql_8):
+    url = f"{mysql_8[1]}/test_{uuid.uuid4().hex}?ssl-mode=REQUIRED&init_command=SET%20sql_require_primary_key%3DON"
+    for store in (Store.open(url), Store(MlmdBackend(Location.of(url)))):
+        writer, model = ExecutionWriter(store, RecordType("S"), Identity(), []), new_artifact(store, "m", names.MODEL)
+        writer.write(State.COMPLETE, StepRecord(), {}, {"model": [model]})
+        assert [event.places for event in store.events_of_artifacts([model.id])] == [[("model", 0)]]
+
+
+def test_postgresql_does_not_wait_for_a_paused_rival_for_ever(postgresql, monkeypatch):
+    store = Store.open(f"{postgresql[1]}/test_{uuid.uuid4().hex}")
+    store.revise_note(["shared"], 1)
+    monkeypatch.setenv("KUBEFLOW_ADAPTER_STORE_PATIENCE", "0")
+    with contextlib.closing(driver_for(store.location).connect()) as rival:
+        rival.execute("BEGIN; UPDATE Context SET type_id = type_id")
+        with pytest.raises(BadInput, match="End the process that holds its lock"):
+            store.revise_note(["shared"], 2)
+
+
+def test_ctrl_c_that_the_driver_hides_behind_an_error_of_its_own_still_ends_the_work(postgresql):
+    database = Database(Location.of(f"{postgresql[1]}/postgres"), patient=False)
+    tries = []
+
+    def work(cursor):
+        tries.append(cursor)
+        try:
+            raise KeyboardInterrupt
+        finally:
+            if len(tries) == 1:
+                raise psycopg.OperationalError("cannot exit pipeline mode while busy")
+
+    with pytest.raises(KeyboardInterrupt):
+        database.write(work)
+    assert len(tries) == 1
+
+
+def test_a_service_file_gives_the_port_and_the_systems_authorities_can_be_asked_for(postgresql, tmp_path, monkeypatch):
+    (tmp_path / "services").write_text(f"[ml]\nhost=127.0.0.1\nport={postgresql[0].port}\nuser=postgres\n")
+    monkeypatch.setenv("PGSERVICEFILE", str(tmp_path / "services"))
+    url = f"postgresql:///test_{uuid.uuid4().hex}?service=ml"
+    assert repr(Store.open(url).location) == url
+    with pytest.raises(BadInput, match="certificate verify failed"):
+        Store.open(f"{url}&sslrootcert=system")
+
+
+@pytest.mark.parametrize("option", ["read_default_file={}", "read_default_file=absent", "connect_timeout=99999999"])
+def test_a_wrong_mysql_option_is_refused_without_quoting_a_password(tmp_path, option):
+    (tmp_path / "my.cnf").write_text("password=w0rd\n")
+    with pytest.raises(BadInput, match=option.partition("=")[0]) as refusal:
+        Store.open(f"mysql://u@127.0.0.1:9/db?{option.format(tmp_path / 'my.cnf')}")
+    assert "w0rd" not in str(refusal.value)

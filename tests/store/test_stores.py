@@ -316,6 +316,7 @@ def test_store_urls(url, shown):
         ("redis://u:w0rd@host:1/db", "has the unknown scheme redis"),
         ("mysql:/u:w0rd@host/db", "is mistyped"),
         ("u:w0rd@host/db", "is mistyped"),
+        ("host=db dbname=d user=u password=w0rd", "is mistyped"),
         ("mysql://u:1?w0rd@host/db", "Percent-encode"),
         ("mysql://u:1/db?w0rd@host/db?a=b", "has more than that"),
     ],

@@ -12,7 +12,7 @@ import ml_metadata
 from google.protobuf.message import Message
 from ml_metadata import errors
 
-from kubeflow_adapter.errors import StoreUnavailable
+from kubeflow_adapter.errors import BadInput, StoreUnavailable
 from kubeflow_adapter.store import waiting
 from kubeflow_adapter.store.fitting import BACKSLASH, LONGEST_INDEXED, STAND_IN
 from kubeflow_adapter.store.location import CA_VARIABLE, Location
@@ -74,6 +74,9 @@ class Connection:
             long_texts.unpack(response)
 
     def _connect(self) -> None:
+        for name in self.location.options.keys() & {"options", "service", "read_default_file"}:  # They say where it is.
+            cause = f"TFX asked for ML Metadata's own client, which does not know the store's option {name}"
+            raise BadInput(cause, fix="Name the store without it.")
         self._client = _Client(self._config)
 
     def _call_once(self, method: str, request: Message, response: Message) -> None:

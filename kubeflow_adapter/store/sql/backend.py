@@ -71,10 +71,10 @@ class SqlBackend(Backend):
         ]
 
     def history(self, search: History) -> Iterator[int]:
-        return (row[0] for row in self._paged(queries.history(of_outputs=search.output is not None), search))
+        return (row[0] for row in self._paged(queries.history, search))
 
     def blessings(self, search: History) -> Iterator[tuple[int, int]]:
-        return map(tuple, self._paged(queries.blessings(of_outputs=search.output is not None), search))
+        return map(tuple, self._paged(queries.blessings, search))
 
     def downstream(self, artifact_ids: Collection[int]) -> set[int]:
         def ask(cursor: Cursor) -> set[int] | None:
@@ -128,8 +128,9 @@ class SqlBackend(Backend):
     def _records(self, kind: type[Kind], by: queries.By, **values: Any) -> list[Kind]:
         return self._rows.records_from(kind, self._read(queries.records(kind.family, by), **values))
 
-    def _paged(self, query: sql.Executable, search: History) -> Iterator[Any]:
+    def _paged(self, build: Callable[[bool, bool], sql.Executable], search: History) -> Iterator[Any]:
         """Each page is far longer than the last, and starts from the top again. Rows descend, so the rest are lower."""
+        query = build(search.output is not None, self.location.kind == "mysql")
         wanted = {"id": search.context_id, "type_name": search.type_name, "output": search.output}
         last: tuple[int, ...] = ()
         most = _FIRST_PAGE

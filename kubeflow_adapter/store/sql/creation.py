@@ -78,13 +78,26 @@ def _create_tables(database: Database, cursor: Cursor, started: float) -> list[i
             raise BadInput(cause, fix="Name an empty database, or a store of ML Metadata 1.14 or newer.")
         for table in schema.TABLES.tables.values():
             if table.name.lower() not in present:
-                cursor.create(table)
+                cursor.create(table if table.primary_key or not _needs_keys(cursor) else _with_key(table))
         _add_base_types(cursor)
         cursor.run(sql.insert(schema.ENVIRONMENT), schema_version=schema.VERSION)
         return [schema.VERSION]
     finally:
         if unlock:
             cursor.run(unlock)
+
+
+def _needs_keys(cursor: Cursor) -> bool:
+    """Managed MySQL servers often refuse a table that has no primary key."""
+    asking = "SHOW VARIABLES WHERE variable_name = 'sql_require_primary_key' AND value = 'ON'"
+    return cursor.dialect == "mysql" and bool(cursor.run(asking))
+
+
+def _with_key(table: sql.Table) -> sql.Table:
+    """ML Metadata names the columns that it uses, so one more does it no harm."""
+    table = table.to_metadata(sql.MetaData())
+    table.append_column(sql.Column("row_id", sql.BigInteger, primary_key=True))
+    return table
 
 
 def _add_base_types(cursor: Cursor) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from kubeflow_adapter.errors import BadInput, StoreUnavailable
+from kubeflow_adapter.errors import AdapterError, BadInput, StoreUnavailable
 from kubeflow_adapter.retrying import Done
 from kubeflow_adapter.store import waiting
 from kubeflow_adapter.store.backend import Conflict
@@ -68,11 +69,15 @@ class Database:
             self._process, self._lock = os.getpid(), threading.RLock()
             if self.location.kind != "memory":  # A forked process must not use its parent's socket or file.
                 self._connection = None
+        callers_own = sys.exc_info()[1]
         with self.driver.turn(), self._lock:
             try:
                 return work(Cursor((self._connection or self._connect()).cursor(), self.driver.dialect))
             except BaseException as error:
-                self._recover(error)
+                interruption = _interruption_behind(error, callers_own)
+                self._recover(interruption or error)
+                if interruption:
+                    raise interruption from None
                 raise
 
     def _connect(self) -> Any:
@@ -124,6 +129,16 @@ class Database:
 
 def no_store(location: Location) -> NoStore:
     return NoStore(f"There is no store at {location}", fix="Name yours with --store.")
+
+
+def _interruption_behind(error: BaseException, callers_own: BaseException | None) -> BaseException | None:
+    """Ctrl-C in the middle of a call can make psycopg raise an error of its own, which would be retried."""
+    behind = error.__context__
+    while behind is not None and behind is not callers_own:
+        if isinstance(behind, AdapterError) or not isinstance(behind, Exception):
+            return behind
+        behind = behind.__context__
+    return None
 
 
 def _close(connection: Any, driver: Driver, process: int) -> None:

@@ -4,6 +4,7 @@ Each connection commits every statement by itself, so a read is one round trip. 
 """
 
 import abc
+import configparser
 import contextlib
 import enum
 import os
@@ -17,7 +18,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 from urllib.parse import urlencode
 
-from kubeflow_adapter.errors import needing
+from kubeflow_adapter.errors import BadInput, needing
 from kubeflow_adapter.store import sqlite_turns
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.mysql_options import Options
@@ -124,7 +125,10 @@ class MySql(Driver):
         place = self.location
         login = {"user": place.user or None, "password": place.password.encode(), "database": database}
         options = {"connect_timeout": _CONNECT_SECONDS, "read_timeout": 120} | self._options.for_pymysql()
-        return self._connect(host=place.host or None, port=place.port, autocommit=True, **login, **options)
+        try:
+            return self._connect(host=place.host or None, port=place.port, autocommit=True, **login, **options)
+        except configparser.Error:  # Its message quotes the file, which may hold a password.
+            raise BadInput("The store's read_default_file cannot be read", fix="Begin it with [client].") from None
 
     def fault_of(self, error: Any) -> Fault:
         if _is_refusal_of_tls(error.__context__):
@@ -137,6 +141,7 @@ class MySql(Driver):
 
 class PostgreSql(Driver):
     dialect, tables = "postgresql", "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    begin = "BEGIN; SET LOCAL lock_timeout = '5s'"  # By itself it would wait for a paused rival for ever.
     creating = ("SELECT pg_advisory_xact_lock(hashtext('kubeflow-adapter'))", "")
     _FAULTS = (  # By how its SQLSTATE begins.
         (Fault.DUPLICATE, ("23505",)),
@@ -147,7 +152,10 @@ class PostgreSql(Driver):
     )
     # An error in connecting has no SQLSTATE, only words.
     _NO_DATABASE = re.compile(r'database ".*" does not exist')
-    _REFUSED = re.compile(r"FATAL|password|certificate|SSL (error|was required)|key file|invalid |missing |must be")
+    _REFUSED = re.compile(
+        r"FATAL|password|certificate|SSL (error|was required)|key file|invalid |missing |must be"
+        r"|sslmode|service|authentication|GSSAPI"
+    )
     _PASSING = re.compile(
         r"starting up|shutting down|recovery|not (yet )?accepting|too many|slots|unexpected eof", re.I
     )
@@ -175,7 +183,7 @@ class PostgreSql(Driver):
         usual = {"connect_timeout": _CONNECT_SECONDS, "keepalives_idle": 30, "application_name": "kubeflow-adapter"}
         fixed = {"dbname": database, "client_encoding": "utf8"}
         with self._trusting() as tls:
-            given = {**usual, **login, **tls, **place.options, **fixed}
+            given = {**usual, **login, **place.options, **tls, **fixed}
             options = {name: str(value) for name, value in given.items() if value}
             # A pooler such as PgBouncer may lose prepared statements.
             return self._connect(make_conninfo(**options), autocommit=True, prepare_threshold=None)
@@ -195,13 +203,20 @@ class PostgreSql(Driver):
 
     @contextlib.contextmanager
     def _trusting(self) -> Iterator[dict[str, str]]:
-        """libpq reads an authority only from a file."""
-        if not self.location.authority:
+        """libpq reads an authority only from a file, and the one in psycopg's wheel cannot find the system's."""
+        options = self.location.options
+        mode = options.get("sslmode", "")
+        if options.get("sslrootcert") == "system":
+            import certifi
+
+            roots = ssl.get_default_verify_paths().cafile or certifi.where()
+            yield {"sslmode": "verify-full", "sslrootcert": roots}
+        elif self.location.authority and mode != "disable" and "sslrootcert" not in options:
+            with tempfile.NamedTemporaryFile("w", suffix=".pem") as file:
+                print(self.location.authority, file=file, flush=True)
+                yield {"sslmode": mode if mode == "verify-ca" else "verify-full", "sslrootcert": file.name}
+        else:
             yield {}
-            return
-        with tempfile.NamedTemporaryFile("w", suffix=".pem") as file:
-            print(self.location.authority, file=file, flush=True)
-            yield {"sslmode": "verify-full", "sslrootcert": file.name}
 
 
 def driver_for(location: Location) -> Driver:

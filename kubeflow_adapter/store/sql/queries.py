@@ -123,38 +123,43 @@ def events(of: Literal["artifact", "execution"], on_postgresql: bool) -> sql.Sel
 
 
 @functools.cache
-def history(of_outputs: bool) -> sql.Select[Any]:
+def history(of_outputs: bool, on_mysql: bool) -> sql.Select[Any]:
     """A page of a `History`. All else is asked of each member in turn, so the database walks one index backwards."""
     member = ATTRIBUTION.c.artifact_id
-    return _page(sql.select(member).where(ATTRIBUTION.c.context_id == _ID), member, of_outputs).order_by(member.desc())
+    return _page(sql.select(member).where(ATTRIBUTION.c.context_id == _ID), member, of_outputs, on_mysql).order_by(
+        member.desc()
+    )
 
 
 @functools.cache
-def blessings(of_outputs: bool) -> sql.Select[Any]:
+def blessings(of_outputs: bool, on_mysql: bool) -> sql.Select[Any]:
     """The same, along the index that has the ids of the models that were judged."""
     judged, verdict = (SHELVES["artifact"].properties.alias().c for _ in range(2))
     member = judged.artifact_id
-    blessed = sql.select(verdict.int_value).where(verdict.artifact_id == member, _is_custom(verdict, BLESSED))
+    number = sql.func.coalesce(verdict.int_value, verdict.double_value)
+    blessed = sql.select(number).where(verdict.artifact_id == member, _is_custom(verdict, BLESSED))
     context = sql.select(ATTRIBUTION.c.id).where(ATTRIBUTION.c.context_id == _ID, ATTRIBUTION.c.artifact_id == member)
     query = sql.select(judged.int_value, member).where(_is_custom(judged, JUDGED_ID), judged.int_value.is_not(None))
     query = query.where(blessed.scalar_subquery() == 1, context.scalar_subquery().is_not(None))
-    return _page(query, member, of_outputs).order_by(judged.int_value.desc(), member.desc())
+    return _page(query, member, of_outputs, on_mysql).order_by(judged.int_value.desc(), member.desc())
 
 
 def _is_custom(property_row: Any, name: str) -> sql.ColumnElement[bool]:
     return (property_row.name == name) & (property_row.is_custom_property == sql.literal_column("TRUE"))
 
 
-def _page(query: sql.Select[Any], member: sql.Column[int], of_outputs: bool) -> sql.Select[Any]:
+def _page(query: sql.Select[Any], member: sql.Column[int], of_outputs: bool, on_mysql: bool) -> sql.Select[Any]:
     type_name = sql.select(TYPE.c.name).join(ARTIFACT, ARTIFACT.c.type_id == TYPE.c.id).where(ARTIFACT.c.id == member)
     query = query.where(member <= bindparam("up_to"), type_name.scalar_subquery() == bindparam("type_name"))
     if of_outputs:
-        query = query.where(_output_of_member(member).limit(1).scalar_subquery().is_not(None))
+        query = query.where(_output_of_member(member, on_mysql).limit(1).scalar_subquery().is_not(None))
     return query.limit(bindparam("most", type_=sql.Integer))
 
 
-def _output_of_member(artifact_id: sql.Column[int]) -> sql.Select[Any]:
+def _output_of_member(artifact_id: sql.Column[int], on_mysql: bool) -> sql.Select[Any]:
     event, output = EVENT.c, bindparam("output", type_=sql.Text)
+    with_case: Any = sql.literal_column("CONVERT(EventPath.step_key USING latin1) COLLATE latin1_bin")
+    name = with_case if on_mysql else EVENT_PATH.c.step_key
     in_context = (ASSOCIATION.c.context_id == _ID) & (ASSOCIATION.c.execution_id == event.execution_id)
     joined = (
         EVENT.join(ASSOCIATION, in_context)
@@ -166,7 +171,7 @@ def _output_of_member(artifact_id: sql.Column[int]) -> sql.Select[Any]:
         .select_from(joined)
         .where(event.artifact_id == artifact_id, _is_among(event.type, *OUTPUTS, EventType.INTERNAL_OUTPUT))
         .where(_is_among(EXECUTION.c.last_known_state, State.COMPLETE, State.CACHED))
-        .where((output == "") | (EVENT_PATH.c.step_key == output))
+        .where((output == "") | (name == output))
     )
 
 

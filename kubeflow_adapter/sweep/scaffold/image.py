@@ -10,6 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -42,6 +43,11 @@ _LIGHT_HEADER = """\
 # Add only what your pipeline's file imports as it loads, as NAME==VERSION. Its tasks have images of their own.
 # For the algorithm sobol under --scheduler kubernetes, add scipy.
 """
+_WITHOUT_MLMD = """\
+# No ml-metadata fits this Python and this kfp, so pods cannot use a grpc:// store, such as KFP's own.
+# Give them a database as their --store, or upgrade kfp, delete this file and run `init` again.
+"""
+_OLDER_PROTOBUF = {"3.10": [">=3.20.3,<5"], "3.11": [">=4.25.2,<5"]}  # For ml-metadata 1.16 and 1.17.
 _ALWAYS_IGNORED = f"""\
 # What stays out of the image: history, local runs, caches and virtual environments.
 **/.git
@@ -137,12 +143,17 @@ def _requirements() -> str:
 
 def _light_requirements() -> str:
     """What kubeflow-adapter needs to reach any store and any root, KFP's own among them."""
-    adapter, extras = (
-        _installed(_ADAPTER),
-        ["mlmd", "postgresql", "s3", *["kubernetes"] * bool(_installed("kfp-kubernetes"))],
-    )
+    adapter, has_mlmd = _installed(_ADAPTER), _can_have_mlmd()
+    extras = ["postgresql", "s3", *["mlmd"] * has_mlmd, *["kubernetes"] * bool(_installed("kfp-kubernetes"))]
     direct = [requirement for extra in extras for requirement in _dependencies(adapter, extra)] if adapter else []
-    return _LIGHT_HEADER + _lines(_pinned_closure(direct))
+    return _LIGHT_HEADER + ("" if has_mlmd else _WITHOUT_MLMD) + _lines(_pinned_closure(direct))
+
+
+def _can_have_mlmd() -> bool:
+    """Whether one of its releases fits both the image's Python and the protobuf that is pinned."""
+    protobuf = _installed("protobuf")
+    fitting = [">=6.31.1,<7", *_OLDER_PROTOBUF.get(_python_version(), ())]
+    return protobuf is None or any(protobuf.version in SpecifierSet(bounds) for bounds in fitting)
 
 
 def _pinned_closure(direct: Iterable[Requirement]) -> Iterator[Requirement]:

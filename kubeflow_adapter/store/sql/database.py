@@ -124,7 +124,10 @@ class Database:
         if fault is Fault.RIGHTS:
             fix = "Questions need the right to read its tables, and runs the right to write them too."
             return BadInput(f"The store {place} does not let this user do that ({cause})", fix=fix)
-        return BadInput(f"The store {place} cannot be used for this ({cause})", fix="Check that, and --store.")
+        fix = (
+            "Check that it is a SQLite file, or choose another --store." if place.kind == "sqlite" else "Check its URL."
+        )
+        return BadInput(f"The store {place} cannot be used ({cause})", fix=fix)
 
 
 def no_store(location: Location) -> NoStore:

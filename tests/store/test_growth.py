@@ -37,6 +37,8 @@ def test_nothing_grows_with_history(toy, monkeypatch, writer, runs):
 
     works = [hit_in_a_trial, hit, lambda: Lineage().trace(model), lambda: Lineage().why(best, "Prepare")]
     works.append(lambda: Lineage().trials("tuning"))
+    if writer == "stock":
+        toy.run_stock("plain()")  # It adds a few types, once.
     hit_in_a_trial()
     before = list(map(traffic_of, works))
     if writer == "stock":

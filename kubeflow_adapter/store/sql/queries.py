@@ -158,8 +158,8 @@ def _page(query: sql.Select[Any], member: sql.Column[int], of_outputs: bool, on_
 
 def _output_of_member(artifact_id: sql.Column[int], on_mysql: bool) -> sql.Select[Any]:
     event, output = EVENT.c, bindparam("output", type_=sql.Text)
-    with_case: Any = sql.literal_column("CONVERT(EventPath.step_key USING latin1) COLLATE latin1_bin")
-    name = with_case if on_mysql else EVENT_PATH.c.step_key
+    as_bytes: Any = sql.literal_column("CAST(CONVERT(EventPath.step_key USING latin1) AS BINARY)")  # Case counts.
+    name = as_bytes if on_mysql else EVENT_PATH.c.step_key
     in_context = (ASSOCIATION.c.context_id == _ID) & (ASSOCIATION.c.execution_id == event.execution_id)
     joined = (
         EVENT.join(ASSOCIATION, in_context)

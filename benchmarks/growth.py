@@ -73,7 +73,7 @@ def questions(folder: Path, repeats: int) -> Iterator[str]:
     """Each command's wall time over that of `import ml_metadata`, without and with 10,000 unrelated runs."""
     sweeps.sweep(folder / "new", IDLE, sweeps.grid("Train.rate", sweeps.RATES), "score")
     shutil.copytree(folder / "new", folder / "old")
-    cost_of([[*OURS, "run", IDLE, "--store", "store.sqlite", "--root", folder / "new/root"]], folder / "old")
+    cost_of([[*OURS, "run", IDLE, *PLACES]], folder / "old")
     repeat_last_run(Store.open(folder / "old/store.sqlite"), 10_000)
     best = Lineage(folder / "new/store.sqlite").trials("bench").best_trial
     assert best is not None

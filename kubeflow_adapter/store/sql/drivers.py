@@ -71,6 +71,7 @@ class Driver(abc.ABC):
 class Sqlite(Driver):
     dialect, error, tables = "sqlite", sqlite3.Error, "SELECT name FROM sqlite_master WHERE type = 'table'"
     begin = "BEGIN IMMEDIATE"  # Otherwise two that have both read could not both go on to write.
+    settings = ("PRAGMA page_size = 1024",)  # For a new file. A step adds a little to each of forty tables and indexes.
 
     def connect(self) -> sqlite3.Connection:
         place = self.location

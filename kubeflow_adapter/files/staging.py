@@ -12,6 +12,7 @@ import re
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,7 +98,7 @@ def cached(version: str, name: str, contents: Contents, fill: Callable[[str], No
             with _held(f"copy-{version}-{number}") as entry:
                 path = str(entry / "files" / name)
                 if _fill_once(entry, path, contents, fill) or Contents.of(path) == contents:
-                    os.utime(entry)
+                    os.utime(entry, ns=(time.time_ns(),) * 2)  # The kernel's own stamp moves only every few ms.
                     yield path
                     return
             _remove_if_unused(entry)  # A step has written to it, or something has tidied the disk.

@@ -1,4 +1,4 @@
-"""Pipelines with their root, their data and their serving folder on a real SeaweedFS or fake-gcs-server."""
+"""Pipelines with their root, their data and their serving folder on a real SeaweedFS, or an emulator of gs://."""
 
 import contextlib
 import shutil

@@ -1,4 +1,4 @@
-"""Files in a bucket, and their local copies, against a real SeaweedFS and a real fake-gcs-server."""
+"""Files in a bucket, and their local copies, against a real SeaweedFS and an emulator of Google's storage."""
 
 import os
 import subprocess

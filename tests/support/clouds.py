@@ -1,9 +1,10 @@
-"""Fixtures that run one test on both kinds of bucket: S3 on SeaweedFS, and gs:// on fake-gcs-server.
+"""Fixtures that run one test on both kinds of bucket: S3 on SeaweedFS, and gs:// on an emulator.
 
 A module takes them with `bucket, relay = clouds.bucket, clouds.relay`, in place of those that have only S3.
 """
 
 import contextlib
+from pathlib import Path
 
 import pytest
 
@@ -16,11 +17,10 @@ def only(scheme):
 
 
 @contextlib.contextmanager
-def fake_gcs():
-    """Left to itself it would listen on every address, and write to /storage. It asks nobody for credentials."""
+def gcs_emulator():
     port = servers.free_port()
-    options = ["-host=127.0.0.1", f"-port={port}", "-scheme=http", "-backend=memory", "-log-level=error"]
-    server = servers.Server([servers.program("fake-gcs-server"), *options], port, env={})
+    command = [servers.peer("gcs"), "-I", Path(__file__).with_name("gcs_server.py"), str(port)]
+    server = servers.Server(command, port, env={})
     try:
         yield f"http://127.0.0.1:{port}"
     finally:
@@ -34,7 +34,7 @@ def bucket(request, tmp_path, monkeypatch):
         if request.param == "s3":
             made = Bucket(request.getfixturevalue("seaweedfs")[1], tmp_path / "staging")
         else:
-            made = GoogleBucket(stack.enter_context(fake_gcs()), tmp_path / "staging")
+            made = GoogleBucket(stack.enter_context(gcs_emulator()), tmp_path / "staging")
         for name, value in made.variables.items():
             monkeypatch.setenv(name, value)
         yield made

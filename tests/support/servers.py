@@ -29,7 +29,7 @@ def program(name):
 
 
 def peer(name):
-    """The Python of an environment that `make test` sets up beside ours: base, kfp, katib, mlflow or mlmd."""
+    """The Python of an environment that `make test` sets up beside ours: base, gcs, kfp, katib, mlflow or mlmd."""
     python = REPOSITORY / ".venv-peers" / name / "bin" / "python"
     return str(python) if python.exists() else missing(f"{python} is missing; `make test` makes it")
 

@@ -24,6 +24,7 @@ Begin = Callable[[Run, Node], Step | PendingStep]
 
 def run_plan(run: Run, left_out: Mapping[str, str], begin: Begin = begin_step) -> RunResult:
     """Run a whole plan. `left_out` has the nodes to skip, each with the reason."""
+    run.store.homes.check_root(run.plan.root)
     run.log = run.observer.began(run.run_id, run.plan.root, run.store.location)
     with run.cleanup, run.stopping_on_sigterm():
         if not run.changes_served:  # A promotion has settled which steps deploy already.

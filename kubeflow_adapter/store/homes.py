@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.values import with_texts
 
 
@@ -36,6 +37,12 @@ class Homes:
 
     def here(self, text: str) -> str:
         return self._pattern.sub(lambda _: self.current, text)
+
+    def check_root(self, root: str) -> None:
+        """What is written to a folder that the project has left would be looked for in the one that it is in."""
+        if self.has_moved and self.here(root) != root:
+            message = f"The root {root} is in a folder that this project was copied or moved from"
+            raise BadInput(message, fix=f"Give --root {self.here(root)}, or use the store of that folder too.")
 
     def as_first(self, value: Any) -> Any:
         """For whatever goes into a digest, so that a move changes none."""

@@ -222,6 +222,17 @@ def test_a_copy_of_a_project_works_on_its_own_files_and_computes_nothing_again(s
     assert not light.folder.exists()
 
 
+def test_a_copy_of_a_project_refuses_the_root_of_the_original(shop, light, tmp_path):
+    shop.sweep(1, 2)
+    copy = Workspace(shutil.copytree(light.folder, tmp_path / "copy"), light._zygote)
+    root = light / ".kubeflow-adapter/root"
+    before = set(root.rglob("*"))
+    for command in (["run", "pipeline.py"], ["sweep", "pipeline.py", "experiment.yaml", "--restart"]):
+        assert f"Give --root {copy / '.kubeflow-adapter/root'}" in copy.refusal(*command, "--root", root)
+    assert set(root.rglob("*")) == before
+    copy.cli("run", "pipeline.py", "--root", root, "--store", light / ".kubeflow-adapter/metadata.sqlite")
+
+
 def test_gc_keeps_what_a_run_took_by_path_and_refuses_a_root_that_it_cannot_reach(shop, tmp_path):
     shop.sweep(1, 2, 3, 4, options=["--root", tmp_path / "volume/root"])
     models = {path.read_text()[6]: path for path in tmp_path.glob("volume/root/train/model/*/model")}

@@ -84,7 +84,9 @@ def inspect(setup: Setup, experiment: Experiment, variation: Variation, dry_run:
         store = Store.open(":memory:" if dry_run or is_new else location)
         snapshot = Snapshot.of(loaded)  # Without the store's marks, as are the snapshots that it is compared with.
         is_file = location.kind == "sqlite" and not is_new  # A dry run reads that, but contacts no server.
-        if _take_marks(loaded, Store.open(location, create=False) if dry_run and is_file else store):
+        existing = Store.open(location, create=False) if dry_run and is_file else store
+        existing.homes.check_root(loaded.plan.root)
+        if _take_marks(loaded, existing):
             shown = preview.preview(loaded, experiment, variation)
         may_be_old = format_1.began_any(store, experiment.metadata.name)
         variants_files = {

@@ -2,9 +2,11 @@ import contextlib
 import os
 import sys
 import uuid
+from unittest import mock
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from kubeflow_adapter import identity
 from tests.support import servers, warm
@@ -30,6 +32,8 @@ os.environ |= {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:9", "CLOUDSDK_CONFIG":
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# It would also draw the literals of whichever modules are loaded, so its examples would depend on the tests before.
+mock.patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
 
 DATABASES = ["sqlite", "mysql", "mysql_8", "postgresql"]
 SHARED_STORES = [*DATABASES, "grpc", "grpc-1.14"]

@@ -22,6 +22,7 @@ LONGEST_INDEXED = 2000
 BACKSLASH, STAND_IN = "\\", "\uf05c"
 # It stores a mapping in the column for texts, after this.
 STRUCT_PREFIX = "mlmd-struct::"
+ON_MYSQL = ("mysql", "grpc")  # KFP's server is.
 
 _TEXT = "kubeflow-adapter/text/google.protobuf.StringValue"
 _JSON = "kubeflow-adapter/json/google.protobuf.StringValue"
@@ -31,7 +32,7 @@ _TOLD_APART = re.compile(r"~kubeflow_adapter_[0-9a-f]{8}$")
 def fitted(record: Kind, store_kind: str) -> Kind:
     given = ((name, value) for name, value in record.custom_properties.items() if value is not None)
     values: dict[str, Value] = {n: value if _fits(n, value, store_kind) else packed(value) for n, value in given}
-    if store_kind in ("mysql", "grpc"):  # KFP's server is on MySQL.
+    if store_kind in ON_MYSQL:
         values = _told_apart(values)
     return dataclasses.replace(record, custom_properties=values)
 
@@ -51,6 +52,11 @@ def unpacked(value: Value) -> Value:
         return value
     text = StringValue.FromString(value.content).value
     return text if value.type_url == _TEXT else json.loads(text)
+
+
+def look_of(name: str) -> bytes:
+    """To MySQL, `C` and `c` are one name, as are `é` and `ĩ`. All that it might confuse look the same."""
+    return name.encode("ascii", "replace").lower().rstrip()
 
 
 def _fits(name: str, value: Value, store_kind: str) -> bool:
@@ -73,10 +79,9 @@ def _fits(name: str, value: Value, store_kind: str) -> bool:
 
 
 def _told_apart(values: dict[str, Value]) -> dict[str, Value]:
-    """To MySQL, `C` and `c` are one name, as are `é` and `ĩ`. Names that it might confuse each get a suffix."""
-    looks = {name: name.encode("ascii", "replace").lower().rstrip() for name in values}
-    counts = collections.Counter(looks.values())
+    """Names that MySQL might confuse each get a suffix."""
+    counts = collections.Counter(map(look_of, values))
     return {
-        name if counts[looks[name]] == 1 else f"{name}~kubeflow_adapter_{digest(name)[:8]}": value
+        name if counts[look_of(name)] == 1 else f"{name}~kubeflow_adapter_{digest(name)[:8]}": value
         for name, value in values.items()
     }

@@ -162,6 +162,15 @@ def test_random_writes_through_either_read_back_through_both(both, actions):
         expected.check(store)
 
 
+def test_a_property_can_be_replaced_by_one_that_mysql_takes_for_the_same(both):
+    expected = Expected(both[0])
+    expected.step(both[0], {}, {}, {})
+    for store in both:
+        for name in ("c", "C", "c ", "名前", "名字"):
+            expected.rewrite(store, 0, {name: name, "other": 1})
+            expected.check(store)
+
+
 def test_both_make_the_same_tables_indexes_and_base_types(database):
     def described(url):
         kind = Location.of(url).kind

@@ -29,7 +29,7 @@ def test_nothing_grows_with_history(toy, monkeypatch, writer, runs):
 
     def hit():
         result = LocalDagRunner().run(PLAIN, until="Train")
-        assert [step.state for step in result.steps] == ["reused"] * 4 + ["skipped"]
+        assert [step.state for step in result.steps] == ["reused"] * 4 + ["skipped"], result.steps[1].reason
 
     def hit_in_a_trial():
         with env.applied(Identity(trial_name=f"t{next(trials)}").environment()):

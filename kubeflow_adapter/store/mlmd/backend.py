@@ -1,6 +1,7 @@
 """A store that is reached through ML Metadata's own client."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, get_args
 
@@ -10,6 +11,7 @@ from ml_metadata.proto import metadata_store_pb2 as mlmd
 
 from kubeflow_adapter.store import Context, Execution, Family, Record, RecordType, StoredArtifact, StoredEvent
 from kubeflow_adapter.store.backend import Backend, Conflict, Group, Part, StepWrite, external_id_of_type
+from kubeflow_adapter.store.fitting import ON_MYSQL, look_of
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.store.mlmd.client import Client
 from kubeflow_adapter.store.mlmd.connection import Connection, cause_of
@@ -81,7 +83,13 @@ class MlmdBackend(Backend):
             return list(self.client.put_contexts([*map(proto_of, contexts)]))
 
     def update(self, records: Sequence[Record]) -> None:
-        getattr(self.client, f"put_{records[0].family}s")([*map(proto_of, records)])
+        put = getattr(self.client, f"put_{records[0].family}s")
+        if self.location.kind in ON_MYSQL:
+            # It adds new properties before it deletes old ones, and `c` cannot be added while `C` is there.
+            stored = {found.id: found for found in self.with_ids(type(records[0]), [r.id for r in records])}
+            if between := [less for r in records if (less := _without_lookalikes(r, stored.get(r.id, r))) is not r]:
+                put([*map(proto_of, between)])
+        put([*map(proto_of, records)])
 
     def add_child(self, parent_id: int, child_id: int) -> None:
         with contextlib.suppress(errors.AlreadyExistsError):
@@ -134,6 +142,14 @@ def _conflicts() -> Iterator[None]:
         yield
     except errors.AlreadyExistsError as error:
         raise Conflict(cause_of(error)[:100]) from None
+
+
+def _without_lookalikes(record: Record, stored: Record) -> Record:
+    """The record itself, unless one of its new properties looks to MySQL like one that it has lost."""
+    now, before = record.custom_properties, stored.custom_properties
+    lost = set(map(look_of, before.keys() - now.keys()))
+    kept = {name: value for name, value in now.items() if name in before or look_of(name) not in lost}
+    return record if len(kept) == len(now) else dataclasses.replace(record, custom_properties=kept)
 
 
 def _event_from(event: mlmd.Event) -> StoredEvent:

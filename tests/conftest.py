@@ -39,6 +39,13 @@ DATABASES = ["sqlite", "mysql", "mysql_8", "postgresql"]
 SHARED_STORES = [*DATABASES, "grpc", "grpc-1.14"]
 
 
+@pytest.fixture(autouse=True)
+def unseeded():
+    """Hypothesis seeds NumPy in this process. That would count in the key of every step that a later test runs here."""
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.set_bit_generator(numpy.MT19937())
+
+
 @pytest.fixture(scope="session")
 def zygote(tmp_path_factory):
     with contextlib.closing(Zygote(tmp_path_factory.mktemp("output"))) as started:

@@ -1,7 +1,6 @@
 """What a way to reach a store must do. `sql/` speaks to a database, and `mlmd/` goes through ML Metadata's client."""
 
 import abc
-import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -139,6 +138,10 @@ class Backend(abc.ABC):
         """Write records of one family over those with their ids. Their names and external ids must be the same."""
 
     @abc.abstractmethod
+    def revise(self, notes: Sequence[Context]) -> None:
+        """Write each context over the one that has its external id, if there is one."""
+
+    @abc.abstractmethod
     def add_child(self, parent_id: int, child_id: int) -> None:
         """Doing so twice does no harm, and the same goes for `link`."""
 
@@ -150,18 +153,6 @@ class Backend(abc.ABC):
         """Gives the id of the execution, and those of its parts' artifacts. Raises `Conflict`."""
 
     # The rest takes many calls here. A database does each in one query or one transaction.
-
-    def revise(self, notes: Sequence[Context]) -> None:
-        """Write each context over the one that has its external id, if there is one."""
-        for note in notes:
-            while not (stored := self.with_external_ids(Context, [note.external_id])):
-                try:
-                    self.insert([note])
-                    break
-                except Conflict:
-                    continue
-            else:
-                self.update([dataclasses.replace(note, id=stored[0].id)])
 
     def every_execution(self) -> Iterator[Execution]:
         """Oldest first. ML Metadata's own paging is quadratic."""

@@ -83,13 +83,20 @@ class MlmdBackend(Backend):
             return list(self.client.put_contexts([*map(proto_of, contexts)]))
 
     def update(self, records: Sequence[Record]) -> None:
-        put = getattr(self.client, f"put_{records[0].family}s")
         if self.location.kind in ON_MYSQL:
-            # It adds new properties before it deletes old ones, and `c` cannot be added while `C` is there.
-            stored = {found.id: found for found in self.with_ids(type(records[0]), [r.id for r in records])}
-            if between := [less for r in records if (less := _without_lookalikes(r, stored.get(r.id, r))) is not r]:
-                put([*map(proto_of, between)])
-        put([*map(proto_of, records)])
+            stored = {found.id: found for found in self.with_ids(type(records[0]), [record.id for record in records])}
+            for record in records:
+                self._make_room(record, stored.get(record.id, record))
+        self._put(records)
+
+    def revise(self, notes: Sequence[Context]) -> None:
+        for note in notes:
+            while not (stored := self.with_external_ids(Context, [note.external_id])):
+                with contextlib.suppress(Conflict):
+                    self.insert([note])
+                    break
+            else:  # A note's property never changes its name, so it needs no room.
+                self._put([dataclasses.replace(note, id=stored[0].id)])
 
     def add_child(self, parent_id: int, child_id: int) -> None:
         with contextlib.suppress(errors.AlreadyExistsError):
@@ -120,6 +127,17 @@ class MlmdBackend(Backend):
         self.revise(step.notes(execution_id, artifact_ids))
         return execution_id, list(artifact_ids)
 
+    def _put(self, records: Sequence[Record]) -> None:
+        getattr(self.client, f"put_{records[0].family}s")([*map(proto_of, records)])
+
+    def _make_room(self, record: Record, stored: Record) -> None:
+        """ML Metadata adds new properties before it deletes old ones, and MySQL takes no `c` while `C` is there."""
+        now, before = record.custom_properties, stored.custom_properties
+        lost = set(map(look_of, before.keys() - now.keys()))
+        kept = {name: value for name, value in now.items() if name in before or look_of(name) not in lost}
+        if len(kept) < len(now):
+            self._put([dataclasses.replace(record, custom_properties=kept)])
+
     def _get(self, kind: type[Kind], by: str, wanted: object) -> list[Kind]:
         with contextlib.suppress(errors.NotFoundError):
             return self._records(kind, getattr(self.client, f"get_{kind.family}s_{by}")(wanted))
@@ -142,14 +160,6 @@ def _conflicts() -> Iterator[None]:
         yield
     except errors.AlreadyExistsError as error:
         raise Conflict(cause_of(error)[:100]) from None
-
-
-def _without_lookalikes(record: Record, stored: Record) -> Record:
-    """The record itself, unless one of its new properties looks to MySQL like one that it has lost."""
-    now, before = record.custom_properties, stored.custom_properties
-    lost = set(map(look_of, before.keys() - now.keys()))
-    kept = {name: value for name, value in now.items() if name in before or look_of(name) not in lost}
-    return record if len(kept) == len(now) else dataclasses.replace(record, custom_properties=kept)
 
 
 def _event_from(event: mlmd.Event) -> StoredEvent:

@@ -86,6 +86,8 @@ class LocalDagRunner:
         best_of: str | None = None,
         deploy_steps: Sequence[str] = (),
         allow: Sequence[str] = (),
+        on_host: bool = False,
+        mounts: Mapping[str, str | os.PathLike[str]] | None = None,
         anyway: bool = False,
     ) -> RunResult:
         """Run a pipeline, and return its steps in the pipeline's order.
@@ -102,6 +104,8 @@ class LocalDagRunner:
             best_of: An experiment. Its promoted trial, or else its best, gives the values that `parameters` lacks.
             deploy_steps: Steps that deploy, and so are left out of an isolated run.
             allow: Steps that may write where they like in an isolated run.
+            on_host: Run the commands of container components on this machine, without their images.
+            mounts: By the name of an existing claim, the folder that stands in for it.
             anyway: Serve a model that was rolled back, or with `best_of`, one that scores worse than the served one.
 
         Raises:
@@ -117,6 +121,8 @@ class LocalDagRunner:
             until=until,
             deploy_steps=deploy_steps,
             allow=allow,
+            on_host=on_host,
+            mounts=mounts or {},
         )
         return self.run_setup(setup, run_id=run_id, force=force, isolated=isolated, best_of=best_of, anyway=anyway)
 

@@ -29,6 +29,8 @@ for name in list(os.environ):
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
 os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull)
 os.environ |= {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:9", "CLOUDSDK_CONFIG": os.devnull}
+# Nor may one use the user's own Podman or Docker, which would pull from a registry.
+os.environ |= {"CONTAINERS_STORAGE_CONF": f"{os.devnull}/none", "DOCKER_HOST": f"unix://{os.devnull}"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

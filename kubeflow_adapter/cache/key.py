@@ -33,6 +33,7 @@ _LABELS = {
     "fetched": "the data of the source ",
     "named": "file ",
     "private": "the ",
+    "volumes": "the volume at ",
     "project data": "the project's ",
     "project code": "the project's ",
     "project times": "a time in the project's ",

@@ -23,11 +23,12 @@ def parts_of(plan: Plan, setup: Setup, node: Node, inputs: Artifacts, data: Exte
     variables = env.without_credentials(variables)
     return {
         "parameters": dict(parameters_of(plan, node)),
-        "code": node.code.entries,
+        "code": {**node.code.entries, **node.late_code},
         "data": data.digests,
         "environment": {} if node.is_resolver else {name: digest(name, value) for name, value in variables.items()},
         "inputs": dict(_inputs_of(plan, node, inputs)),
-        "outputs": {key: f"{output.artifact_type} {output.signature}" for key, output in node.outputs.items()},
+        "outputs": {key: f"{output.artifact_type} {output.signature}" for key, output in node.outputs.items()}
+        | ({"printed metrics": digest(node.printed.names, node.printed.formats)} if node.printed else {}),
         "tfx": libraries.platform(),
         "pipeline": {"name": plan.name, "root": plan.root, "node": plan.node_id_of(node.id)},
     }

@@ -21,27 +21,40 @@ from kubeflow_adapter.results import Sweep
 if TYPE_CHECKING:
     from kubeflow_adapter.sweep.watcher import Watcher
 
+_NOT_BUILT_IN = ("env", "env_file", "until", "volume", "secret", "cpu", "memory", "gpu", "node_selector", "retries")
 _kfp_store = click.option("--kfp-store", metavar="URL", help="KFP's own ML Metadata, for a plain KFP pipeline.")
 
 
 @click.command(name="compile")
 @click.argument("pipeline", type=options.PATH)
 @options.output
-@options.pods(required=True)
+@options.pods(required=False)
 @click.option("--exit-handler", metavar="NODE", help="An unconnected node to run last, even after a failure.")
 @options.best_of
 @options.pipeline
 def compile_(pipeline: str, out: str | None, exit_handler: str | None, **given: Any) -> None:
-    """Write a KFP v2 pipeline, with one task for each node."""
-    setup, cluster = options.setup_from(pipeline, given).importable(), options.cluster_from(given)
+    """Write a KFP v2 pipeline: a plain one's own YAML with the values built in, or for TFX, a task for each node."""
+    setup = options.setup_from(pipeline, given).importable()
     with output.diverted():
+        from kubeflow_adapter import frontends
         from kubeflow_adapter.production.best_of import tuned
-        from kubeflow_adapter.tfx_on_kfp.compiler import build
-        from kubeflow_adapter.tfx_on_kfp.planning import tasks_of
 
         setup, warnings = tuned(setup, given["best_of"], given["namespace"])
-        compiled = build(tasks_of(setup, cluster, exit_handler), cluster, setup.env)
-    _deliver(compiled.yaml, [*warnings, *compiled.warnings], out, given["as_json"], {"parameters": compiled.parameters})
+        parameters: Mapping[str, str] = {}
+        if given["image"]:
+            from kubeflow_adapter.tfx_on_kfp.compiler import build
+            from kubeflow_adapter.tfx_on_kfp.planning import tasks_of
+
+            cluster = options.cluster_from(given)
+            compiled = build(tasks_of(setup, cluster, exit_handler), cluster, setup.env)
+            text, parameters, warnings = compiled.yaml, compiled.parameters, [*warnings, *compiled.warnings]
+        else:
+            text = frontends.compiled(setup)
+            unused = [name for name in _NOT_BUILT_IN if given[name]]
+            warnings += [
+                f"--{name.replace('_', '-')} is not built into the YAML. Set it in the pipeline" for name in unused
+            ]
+    _deliver(text, warnings, out, given["as_json"], {"parameters": parameters})
 
 
 @click.command()

@@ -48,11 +48,18 @@ factory = together(
     click.option("--arg", multiple=True, metavar="N=V", help="An argument for the pipeline's function. Repeatable."),
     click.option("--args-file", type=PATH, metavar="FILE", help="Its arguments, as a YAML or JSON mapping."),
 )
+param = click.option(
+    "--param", multiple=True, metavar="N=V", help="A value for a pipeline's input, a path or an argument."
+)
+stand_ins = together(
+    click.option("--on-host", is_flag=True, help="Run container components' commands here, without their images."),
+    click.option(
+        "--mount", multiple=True, metavar="CLAIM=FOLDER", help="The folder that stands in for an existing claim."
+    ),
+)
 pipeline = together(
     factory,
-    click.option(
-        "--param", multiple=True, metavar="N=V", help="A value for a pipeline's input, a path or an argument."
-    ),
+    param,
     click.option("--bind", multiple=True, metavar="NAME=PATH", help="A short name for a path."),
     store,
     root,
@@ -65,6 +72,7 @@ pipeline = together(
     click.option(
         "--reuse", multiple=True, metavar="NODE[=DURATION]", help="Trust a source's stored result, or for that long."
     ),
+    stand_ins,
     namespace,
     as_json,
 )
@@ -159,6 +167,8 @@ def setup_from(reference: str, given: dict[str, Any]) -> "api.Setup":
         deploy_steps=given.get("deploy", ()),
         allow=given.get("allow", ()),
         reuse=given.get("reuse", ()),
+        on_host=bool(given.get("on_host")),
+        mounts=dict(pairs("--mount", given.get("mount", ()))),
     )
 
 

@@ -15,6 +15,7 @@ from kubeflow_adapter.results import RunResult, Sweep, text
 
 if TYPE_CHECKING:
     from kubeflow_adapter.runtime.run import Observer
+    from kubeflow_adapter.sweep.scaffold.first_experiment import Draft
     from kubeflow_adapter.sweep.watcher import Watcher
 
 
@@ -25,31 +26,37 @@ if TYPE_CHECKING:
     "--from", "source", type=options.PATH, metavar="PIPELINE", help="Write only an Experiment, for this pipeline."
 )
 @options.factory
+@options.param
 @options.environment
 @options.enable_cache
+@options.stand_ins
 @options.as_json
 def init(folder: str, example: str, source: str | None, as_json: bool, **given: Any) -> None:
     """Write a working example: pipeline, data and Experiment."""
     from kubeflow_adapter.sweep import scaffold
-    from kubeflow_adapter.sweep.scaffold.first_experiment import UNDECIDED
 
-    with output.diverted():
-        files = scaffold.init(folder, example, pipeline=options.setup_from(source, given) if source else None)
-    pipeline = source or os.path.join(
-        folder, "pipeline.py" if example in ("kfp", "wine") else "pipeline.py:create_pipeline"
-    )
-    following = ["kubeflow-adapter", "sweep", pipeline, os.path.join(folder, "experiment.yaml")]
-    if source:
-        following.append("--dry-run")
-    following += [word for entry in given["arg"] for word in ("--arg", entry)]
-    following += [word for file in given["env_file"] for word in ("--env-file", file)]
-    following += ["--args-file", given["args_file"]] if given["args_file"] else []
-    following += ["--cache"] if given["enable_cache"] else []
-    then = f"Next: {shlex.join(following)}"
-    if source and UNDECIDED in files[0].read_text(encoding="utf-8"):
-        then = f"Should the objective be low or high? Its name does not tell. Set its type in {files[0]}."
-    lines = [*(f"Wrote {file}" for file in files), then]
-    output.answer(as_json, {"files": list(map(str, files))}, lines)
+    experiment = os.path.join(folder, "experiment.yaml")
+    if source is None:
+        files = scaffold.init(folder, example)
+        pipeline = "pipeline.py" if example in ("kfp", "wine") else "pipeline.py:create_pipeline"
+        then = [f"Next: {shlex.join(['kubeflow-adapter', 'sweep', os.path.join(folder, pipeline), experiment])}"]
+    else:
+        with output.diverted():
+            files, draft = scaffold.init_from(folder, options.setup_from(source, given))
+        command = ["kubeflow-adapter", "sweep", source, experiment, "--dry-run", *_options_for(draft, given)]
+        again = ", with the same --env" if given["env"] else ""
+        then = [f"To do: {task}" for task in draft.to_do] or [f"Next{again}: {shlex.join(command)}"]
+    output.answer(as_json, {"files": list(map(str, files))}, [*(f"Wrote {file}" for file in files), *then])
+
+
+def _options_for(draft: "Draft", given: dict[str, Any]) -> list[str]:
+    """Those of `init` that a sweep needs too. A value that is now searched is no longer fixed."""
+    fixed = [entry for entry in given["param"] if entry.partition("=")[0] not in draft.searched]
+    values = {"--arg": given["arg"], "--param": fixed, "--env-file": given["env_file"], "--mount": given["mount"]}
+    values["--args-file"] = [given["args_file"]] if given["args_file"] else []
+    flags = {"--cache": given["enable_cache"] or draft.needs_cache, "--on-host": given["on_host"]}
+    words = [word for option, entries in values.items() for entry in entries for word in (option, entry)]
+    return words + [flag for flag, is_on in flags.items() if is_on]
 
 
 @click.command()

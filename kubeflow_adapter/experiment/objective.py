@@ -12,6 +12,7 @@ from kubeflow_adapter.values import Scalar, from_fields, natural, to_json
 
 EXPERIMENT_VARIABLE = "KUBEFLOW_ADAPTER_EXPERIMENT"
 PARAMETER_VARIABLE = "KUBEFLOW_ADAPTER_PARAMETER_{}"
+KATIBS_FORMAT = r"([\w|-]+)\s*=\s*([+-]?\d*(\.\d+)?([Ee][+-]?\d+)?)"  # As in `accuracy=0.9`.
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Objective:
 
     Attributes:
         constraints: For a metric, the least and the most that the best trial may have. Either may be None.
+        formats: The patterns that read printed metrics, if the Experiment has a StdOut collector or a filter.
     """
 
     metric: str
@@ -28,6 +30,7 @@ class Objective:
     additional: Sequence[str] = ()
     strategies: Mapping[str, str] = field(default_factory=dict)
     constraints: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    formats: Sequence[str] = ()
 
     @property
     def metrics(self) -> list[str]:
@@ -35,7 +38,7 @@ class Objective:
 
     def stored(self) -> dict[str, Any]:
         """A field that format 1 lacks is left out unless it is set, so that a manifest stays as it was."""
-        return {name: value for name, value in asdict(self).items() if value or name != "constraints"}
+        return {name: value for name, value in asdict(self).items() if value or name not in ("constraints", "formats")}
 
     def violations(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """For each constraint that is not met, how far off the metric is, as a share of the limit.

@@ -72,7 +72,7 @@ OWN_SETTINGS: Mapping[str, Mapping[str, _Check]] = {
 def examined(document: Mapping[str, Any], *rules: Rule) -> tuple[Experiment, list[Fault]]:
     """The Experiment, and every fault by the rules here and by these."""
     experiment, malformed = spec.parse(document)
-    found = [fault for rule in (_search, *rules) for fault in rule(experiment)]
+    found = [fault for rule in (_search, _formats, *rules) for fault in rule(experiment)]
 
     def is_told(fault: Fault) -> bool:  # What was dropped as malformed is not reported again as missing.
         field = fault.path.rpartition(".")[2]
@@ -92,6 +92,16 @@ def refuse(faults: Sequence[Fault], source: str) -> None:
         raise BadInput(f"{source}: {faults[0]}")
     if faults:
         raise BadInput("\n  ".join([f"{source} has {len(faults)} faults:", *map(str, faults[:50])]))
+
+
+def _formats(experiment: Experiment) -> Iterator[Fault]:
+    for index, pattern in enumerate(experiment.objective.formats):
+        path = f"spec.metricsCollectorSpec.source.filter.metricsFormat[{index}]"
+        try:
+            if re.compile(pattern).groups < 2:
+                yield Fault(path, "needs two groups: a name and a value.")
+        except (re.error, RecursionError, OverflowError) as error:
+            yield Fault(path, f"is no regular expression: {error}.")
 
 
 def grid_length(parameter: Parameter) -> int:

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from kubeflow_adapter.errors import BadInput, listing, suggest
-from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.experiment.objective import KATIBS_FORMAT, Objective
 from kubeflow_adapter.files import documents, read_text
 from kubeflow_adapter.values import as_text, digest, natural
 
@@ -118,6 +118,16 @@ class MetricsCollector(_Model):
     collector: CollectorSpec | None = None
     source: Free = {}
 
+    def filters(self) -> list[str]:
+        given = self.source.get("filter")
+        patterns = given.get("metricsFormat") if isinstance(given, dict) else None
+        return list(map(str, patterns if isinstance(patterns, list) else [patterns] if patterns else []))
+
+    def formats(self) -> list[str]:
+        """Those by which printed metrics are read."""
+        kind = self.collector.kind if self.collector else ""
+        return self.filters() or [KATIBS_FORMAT] * (kind == "StdOut") if kind in ("", "StdOut") else []
+
 
 class Spec(_Model):
     objective: ObjectiveSpec = pydantic.Field(default_factory=lambda: ObjectiveSpec.model_validate({}))
@@ -156,9 +166,9 @@ class Experiment(_Model):
         given = self.spec.objective
         strategies = {strategy.name: strategy.value for strategy in given.metric_strategies}
         limits = {c.name: [float(end) if end else None for end in (c.min, c.max)] for c in given.constraints}
-        return Objective(
-            given.objective_metric_name, given.type, given.goal, given.additional_metric_names, strategies, limits
-        )
+        named = (given.objective_metric_name, given.type, given.goal, given.additional_metric_names)
+        collector = self.spec.metrics_collector_spec
+        return Objective(*named, strategies, limits, collector.formats() if collector else ())
 
     def question(self) -> dict[str, dict[str, str]]:
         """The objective and the search space, by name. Trials that answer other questions cannot be compared."""

@@ -35,6 +35,14 @@ def load(
     return loaded.loading(setup, _load, files, searched)
 
 
+def compiled(setup: Setup) -> str:
+    """A plain KFP pipeline's own YAML, with the setup's values built in."""
+    from kubeflow_adapter.frontends.kfp.compiling import yaml_of
+
+    with load(setup) as found:
+        return yaml_of(found)
+
+
 def sendable(setup: Setup) -> Setup:
     """The same, in a form that another process on this machine can load, even if no file defines the pipeline."""
     if not (isinstance(setup.pipeline, str) or reference_to(setup.pipeline)):

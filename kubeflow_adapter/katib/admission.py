@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from kubeflow_adapter.cluster import workloads
 from kubeflow_adapter.errors import suggest
@@ -145,11 +144,9 @@ def collector_of(experiment: Experiment, default: str) -> dict[str, str]:
     }
 
 
-def filters_of(experiment: Experiment) -> list[Any]:
+def filters_of(experiment: Experiment) -> list[str]:
     given = experiment.spec.metrics_collector_spec
-    return [
-        p for found in workloads.mappings_at(given and given.source, "filter") for p in found.get("metricsFormat") or ()
-    ]
+    return given.filters() if given else []
 
 
 def _hyperband(experiment: Experiment, parallel: int) -> Iterator[Fault]:

@@ -33,6 +33,10 @@ def find_artifact(store: Store, reference: int | str | os.PathLike[str]) -> Stor
             return store.artifacts([pushed])[pushed]
         if stored := [artifact for form in (path, path + "/") for artifact in store.artifacts_at(form)]:
             return max(stored, key=lambda artifact: artifact.id)
+    for folder in paths:  # A KFP task may have saved beside ROOT/TASK/OUTPUT/ATTEMPT/OUTPUT.
+        own = store.artifacts_at(f"{folder}/{os.path.basename(os.path.dirname(folder))}")
+        if beside := [artifact for artifact in own if artifact.schema]:
+            return max(beside, key=lambda artifact: artifact.id)
     # Stock TFX leaves no note of a destination.
     for artifact in reversed(store.artifacts_of_type(names.PUSHED_MODEL)):
         destination = artifact.pushed_to

@@ -15,7 +15,8 @@ def artifact_of(stored: StoredArtifact) -> Artifact:
     pushed_to = stored.pushed_to or None
     value = stored.value if stored.type == names.PARAMETER else None
     is_gone, metadata = stored.state == ArtifactState.DELETED, stored.metadata
-    return Artifact(stored.id, stored.uri, stored.type, pushed_to, is_gone, value, metadata)
+    saved_at = f"{stored.uri.rpartition('/')[0]}/{stored.saved_as}".removesuffix("/.") if stored.saved_as else None
+    return Artifact(stored.id, stored.uri, stored.type, pushed_to, is_gone, value, metadata, saved_at)
 
 
 def author_of(execution: Execution) -> Author:

@@ -173,7 +173,7 @@ def summary_of(steps: Sequence[Step]) -> Outcome:
     made = [artifact for step in steps for artifact in step.made() if artifact.type == names.MODEL]
     last = failure or next((step for step in reversed(steps) if step.execution_id), None)
     return Outcome(
-        model=made[-1].uri if made else None,
+        model=made[-1].path if made else None,
         error=failure.error if failure else None,
         failed_step=failure.node if failure else None,
         pod=last.pod if last else None,

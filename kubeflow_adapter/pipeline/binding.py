@@ -1,12 +1,14 @@
 """Put values into a plan: into its variables, and into plain values that are named by a path."""
 
+import contextlib
+import copy
 import dataclasses
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter.errors import BadInput, did_you_mean, listing
+from kubeflow_adapter.errors import BadInput, did_you_mean, listing, suggest
 from kubeflow_adapter.pipeline.arguments import Typed, converted
 from kubeflow_adapter.pipeline.plan import Node, Plan, Variable
 
@@ -32,6 +34,8 @@ class Binding:
     nodes: Sequence[str] = ()
     path: Path = ()  # It is empty for a variable, which any number of nodes may use.
     choices: Sequence[str] = ()
+    variable: str = ""  # For one entry of a variable's dict, that variable and the keys that lead there.
+    keys: Path = ()
 
     def typed(self, value: Any) -> Any:
         """The value, converted to the type of its destination."""
@@ -62,18 +66,31 @@ def tunables(plan: Plan) -> list[Binding]:
     return found
 
 
+def entries_of(variable: Binding, values: Mapping[str, Any]) -> list[Binding]:
+    """A binding for each entry of a variable that holds a dict, or the JSON of one. `values` may give it."""
+    whole = variable.typed(values[variable.name]) if variable.name in values else variable.default
+    found = []
+    for keys, leaf in _leaves(_as_dict(whole), (), with_nulls=True):
+        target = ".".join(map(str, (variable.target, *keys)))
+        kind = "any" if type(leaf) is int else type_of(leaf)  # KFP does not tell 1 from 1.0 there.
+        found.append(Binding(target, target, kind, leaf, variable.nodes, variable=variable.target, keys=keys))
+    return found
+
+
 def bindings_for(
     plan: Plan,
     binding_at: Callable[[Node, str, Sequence[str]], Binding],
     names: Iterable[str],
     aliases: Mapping[str, Sequence[str]],
-    arguments: Collection[str] = (),
+    arguments: Collection[str],
+    values: Mapping[str, Any],
 ) -> list[Binding]:
     """The bindings of these names and of every alias, followed by those of the other variables.
 
     Args:
         binding_at: The front end's method of that name.
         arguments: Those of the pipeline's factory. A name that sets one has no binding in the plan.
+        values: Those that are given, which may include a whole dict.
     """
     variables = variables_of(plan)
     found: dict[object, Binding] = {}
@@ -82,7 +99,7 @@ def bindings_for(
             binding = variables.get(target)
             if binding is None and target in arguments:
                 continue
-            if binding is None:
+            if binding is None and (binding := _entry_of(plan, target, variables, values)) is None:
                 node, keys = _split(plan, target, [*variables, *aliases], arguments)
                 binding = binding_at(node, target, keys)
             place = (binding.nodes[0], *binding.path) if binding.path else target
@@ -114,6 +131,9 @@ def bind(
 
     def value_of(variable: Variable) -> Any:
         value = by_name.get(variable.name, variable.default)
+        for binding, entry in given:
+            if binding.variable == variable.name:
+                value = _with_entry(value, binding.keys, entry)
         if value is None and variable.is_optional:
             return None
         return converted(value, TYPES[variable.type], f"The parameter {variable.name}")
@@ -145,6 +165,34 @@ def type_of(value: object) -> str:
 def is_encoded_object(value: object) -> bool:
     """Whether a JSON value stands for an object, such as a variable, and is not plain data."""
     return isinstance(value, dict | str) and "__tfx_object_type__" in value
+
+
+def _entry_of(plan: Plan, target: str, variables: Mapping[str, Binding], values: Mapping[str, Any]) -> Binding | None:
+    """None if the name does not start with a variable, or may also start with a node."""
+    owners = [variable for name, variable in variables.items() if target.startswith(name + ".")]
+    entries = {entry.target: entry for owner in owners for entry in entries_of(owner, values)}
+    if target in entries or not owners or any(target.startswith(node.id + ".") for node in plan.nodes):
+        return entries.get(target)
+    owner = owners[0].name
+    if owners[0].default is None and owner not in values:
+        raise BadInput(f"{owner} has no value to find {target} in", fix=f"Give it as --param {owner}=JSON.")
+    raise BadInput(f"{owner} has no entry {target.removeprefix(owner + '.')}. {suggest(target, entries, 'It has')}")
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return copy.deepcopy(value) if isinstance(value, dict) else {}
+
+
+def _with_entry(value: Any, keys: Path, entry: Any) -> Any:
+    inner: Any
+    inner = whole = _as_dict(value)
+    for key in keys[:-1]:
+        inner = inner[key]
+    inner[keys[-1]] = None if entry in ("None", "null") else entry
+    return json.dumps(whole) if isinstance(value, str) else whole
 
 
 def _split(plan: Plan, target: str, names: Sequence[str], arguments: Collection[str]) -> tuple[Node, list[str]]:
@@ -181,11 +229,11 @@ def _with_value(node: Node, path: Sequence[Any], value: Any) -> Node:
     return node.with_parameters({name: json.dumps(whole, sort_keys=True)})
 
 
-def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if value is None or is_encoded_object(value):
+def _leaves(value: Any, path: Path, with_nulls: bool = False) -> Iterator[tuple[Path, Any]]:
+    if (value is None and not with_nulls) or is_encoded_object(value):
         return
     if not isinstance(value, dict | list):
         yield path, value
         return
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from _leaves(item, (*path, key))
+        yield from _leaves(item, (*path, key), with_nulls)

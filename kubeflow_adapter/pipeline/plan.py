@@ -12,6 +12,7 @@ from typing import Any
 from kubeflow_adapter.code_digest import Code
 from kubeflow_adapter.errors import BadInput, suggest
 from kubeflow_adapter.files import absolute, is_within
+from kubeflow_adapter.files.overlay.mounts import Mount
 from kubeflow_adapter.pipeline.dialect import Dialect
 from kubeflow_adapter.store import names
 from kubeflow_adapter.values import Scalar, as_text
@@ -86,6 +87,14 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Printed:
+    """The metrics that are read from what a step prints."""
+
+    names: Sequence[str]
+    formats: Sequence[str]  # Regular expressions, each with a group for a name and one for a value.
+
+
+@dataclass(frozen=True)
 class Node:
     """One step of a pipeline."""
 
@@ -118,6 +127,10 @@ class Node:
     is_uncached: bool = False  # Its own caching is off, in a pipeline that has it on. It is then a source.
     reads_code_from_disk: bool = False  # It may run its files as they are on disk, and not as they were loaded.
     code: Code = field(default_factory=Code)  # The digest of its code. It is empty until a run asks for it.
+    late_code: Mapping[str, str] = field(default_factory=dict)  # Entries that win over those, once it is resolved.
+    mounts: Sequence[Mount] = ()  # The folders that stand for its volumes, once it is resolved.
+    is_unwatched: bool = False  # It runs in a container, where we cannot see what it does.
+    printed: Printed | None = None
     definition: Any = None  # Whatever else its front end needs. No other code looks inside, and it must pickle.
 
     @property
@@ -192,6 +205,7 @@ class Plan:
     nodes: Sequence[Node]  # Each comes after all of the nodes that it depends on.
     dialect: Dialect
     givers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By metric, the nodes whose values of it count.
+    deadline: float = 0  # The seconds that a run may take, if the pipeline limits that.
 
     def node_id_of(self, step: str) -> str:
         """A loop's steps are copies of a node, with the number of their item after its id, as in `train.0`."""

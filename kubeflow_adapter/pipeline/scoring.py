@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from kubeflow_adapter.errors import BadInput, listing
-from kubeflow_adapter.pipeline.plan import Node, Plan, Role
+from kubeflow_adapter.experiment.objective import KATIBS_FORMAT
+from kubeflow_adapter.pipeline.plan import Node, Plan, Printed, Role
 from kubeflow_adapter.store import names
 
 _SOUNDS_LIKE_DEPLOYING = re.compile(
@@ -24,6 +25,7 @@ class Scoring:
 
     metrics: Sequence[str] = ()  # The objective's comes first. Each may be written as `step.metric`.
     reached: Collection[str] = field(default_factory=frozenset)  # The nodes that the searched parameters go into.
+    formats: Sequence[str] = ()  # As in `Objective`.
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,10 @@ class Gives(enum.Enum):
 
     YES = "it names the metric"
     AGAIN = "it logs under that name what an earlier step gave it"
+    STORES = "it has that name in an artifact's metadata, or in a dict that it returns"
+    PRINTS = "it prints the metric"
     MAYBE = "it gives metrics whose names cannot be told before it runs"
+    MAY_PRINT = "it may print anything, as a container may"
     NO = "it cannot"
 
 
@@ -63,6 +68,7 @@ def scored(plan: Plan, front_end: Measuring, scoring: Scoring, until: str | None
     for node in (node for node in running if node.id == until):  # It is named as the end of its chain.
         givers |= {metric: [node.id] for metric in givers if front_end.gives(node, metric) is Gives.YES}
     plan = dataclasses.replace(plan, givers=givers)
+    plan = plan.with_nodes(_with_printed(node, plan, front_end, scoring) for node in plan.nodes)
     if not (scoring.metrics and givers[scoring.metrics[0]]):
         return with_later_steps(plan, front_end)
     return plan.with_needed(node for nodes in givers.values() for node in nodes)
@@ -106,15 +112,28 @@ def counts_for(plan: Plan, step: str, metrics: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def _with_printed(node: Node, plan: Plan, front_end: Measuring, scoring: Scoring) -> Node:
+    """Any text may look like a metric, so only the names that are wanted are read, and only where they are."""
+    own = (metric.removeprefix(node.id + ".") for metric, givers in plan.givers.items() if node.id in givers)
+    is_asked_for = bool(scoring.formats) and not plan.dialect.imports_code
+    read = [Gives.PRINTS, Gives.MAY_PRINT, *[Gives.MAYBE] * is_asked_for]
+    wanted = sorted(name for name in own if front_end.gives(node, name) in read)
+    return dataclasses.replace(node, printed=Printed(wanted, scoring.formats or [KATIBS_FORMAT]) if wanted else None)
+
+
 def _givers(plan: Plan, front_end: Measuring, nodes: Sequence[Node], metric: str, scoring: Scoring) -> list[str]:
     if owners := [node.id for node in nodes if metric.startswith(node.id + ".")]:
         return [max(owners, key=len)]
     answers: Mapping[str, Gives] = {node.id: front_end.gives(node, metric) for node in nodes}
     varying = plan.with_descendants(scoring.reached)
-    for likelihood in (Gives.YES, Gives.AGAIN, Gives.MAYBE):
+    for likelihood in (Gives.YES, Gives.AGAIN, Gives.STORES, Gives.PRINTS, Gives.MAYBE, Gives.MAY_PRINT):
         found = [node for node, answer in answers.items() if answer is likelihood]
+        if likelihood in (Gives.STORES, Gives.PRINTS, Gives.MAY_PRINT):  # A deploy step may well note the score.
+            found = [node for node in found if not sounds_like_deploying(plan.node(node))]
         found = [node for node in found if node in varying] or found
-        if likelihood is not Gives.MAYBE and found:
+        if found and likelihood in (Gives.MAYBE, Gives.MAY_PRINT):
+            break
+        if found:
             return _last_of_chains(plan, found)
     # An Evaluator deploys nothing, so it is safe to run on a guess. Of the others, only one may be guessed.
     return found if sum(not plan.node(node).makes(names.MODEL_EVALUATION) for node in _guessed(plan, found)) < 2 else []

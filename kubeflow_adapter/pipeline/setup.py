@@ -53,6 +53,9 @@ class Setup:
         metrics: Those of the Experiment that it is loaded for. A sweep sets this and the next two.
         searched: The names of that Experiment's parameters.
         reach: For each of those that is an argument of the factory, the steps that it was seen to change.
+        on_host: Run the commands of container components on this machine, without their images.
+        mounts: By the name of an existing claim, a Secret or a ConfigMap, the folder that stands in for it.
+        formats: How the Experiment's collector reads printed metrics. A sweep sets it.
     """
 
     pipeline: Any
@@ -75,6 +78,9 @@ class Setup:
     metrics: Sequence[str] = ()
     searched: Sequence[str] = ()
     reach: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    on_host: bool = False
+    mounts: Mapping[str, str | os.PathLike[str]] = field(default_factory=dict)
+    formats: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.enable_cache and not self.cache:
@@ -86,6 +92,8 @@ class Setup:
         if both := [step for step in self.allow if step in self.deploy_steps]:
             raise BadInput(f"--deploy keeps {both[0]} out of trials, and --allow lets it in. Keep one of them.")
         object.__setattr__(self, "reuse", [self.reuse] if isinstance(self.reuse, str) else list(self.reuse))
+        folders = {name: os.path.abspath(os.path.expanduser(folder)) for name, folder in self.mounts.items()}
+        object.__setattr__(self, "mounts", folders)
         if self.max_ages and not self.cache:
             raise BadInput("--reuse trusts the cache, and --no-cache turns it off. Keep one of them.")
 
@@ -120,7 +128,8 @@ class Setup:
         return dataclasses.replace(self, arguments={**self.arguments, **passed})
 
     def scored_by(self, objective: Objective | None, searched: Iterable[str]) -> "Setup":
-        return dataclasses.replace(self, metrics=objective.metrics if objective else [], searched=list(searched))
+        metrics, formats = (objective.metrics, objective.formats) if objective else ([], [])
+        return dataclasses.replace(self, metrics=metrics, formats=formats, searched=list(searched))
 
     def store_location(self, own_store: Any) -> Location:
         """The store to use, given the one that the pipeline itself names, if any."""
@@ -150,7 +159,7 @@ class Setup:
     def record(self) -> dict[str, Any]:
         """What a pod or a later command needs of it, as JSON. It lacks the store and `env`, which may hold secrets."""
         # Fields that format 1 lacks are left out unless they are set, so that a manifest stays as it was.
-        added = ("enable_cache", "name", "tuned_by", "deploy_steps", "reuse", "allow", "reach")
+        added = ("enable_cache", "name", "tuned_by", "deploy_steps", "reuse", "allow", "reach", "on_host", "mounts")
         newer = {name: value for name in added if (value := getattr(self, name))}
         return newer | {
             "pipeline": self.pipeline if isinstance(self.pipeline, str) else None,

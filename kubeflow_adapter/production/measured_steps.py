@@ -9,6 +9,7 @@ from kubeflow_adapter.cache.reuse import secret_lacking_in, usable_outputs
 from kubeflow_adapter.cache.watching import record
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.files import exists, is_within
+from kubeflow_adapter.files.overlay.mounts import is_virtual
 from kubeflow_adapter.pipeline import Node, Plan, deploy_steps, scoring
 from kubeflow_adapter.production.servings import Executions
 from kubeflow_adapter.results import Artifact, Step
@@ -75,7 +76,7 @@ class MeasuredSteps:
         layers = [layer for step in steps for layer in self._links[step].outputs.get(private_files.OUTPUT, ())]
         whole = [layer for layer in layers if exists(layer.uri)]
         run.stale |= {path: self._why_stale(path) for path in private_files.write_for_real(run, whole)}
-        places = private_files.view_of(run, whole).under("/")
+        places = private_files.view_of(run, whole, shows=lambda path: not is_virtual(path)).under("/")
         return sorted(run.plan.relative(f"/{name}") for name, place in places.items() if os.path.isfile(place))
 
     def _added_to(self, execution: Execution) -> str | None:

@@ -45,14 +45,17 @@ def promote(
     deploy_steps: Sequence[str] = (),
     reuse: Sequence[str] = (),
     allow: Sequence[str] = (),
+    on_host: bool = False,
+    mounts: Mapping[str, str | os.PathLike[str]] | None = None,
 ) -> RunResult:
     """Serve the model of the best trial, or of a named trial or run, and make it the baseline.
 
     Its outputs are taken by id, so the model that is pushed is the one that was measured, whatever has been edited
     since. If it is served already, nothing happens.
 
-    `arguments`, `parameters`, `bind` and `root` are as in `Setup`, and default to the sweep's. So are `store`, `env`,
-    `until`, `cache`, `enable_cache`, `deploy_steps`, `reuse` and `allow`. Give the store and any secrets again.
+    `arguments`, `parameters`, `bind`, `root`, `on_host` and `mounts` are as in `Setup`, and default to the sweep's.
+    So are `store`, `env`, `until`, `cache`, `enable_cache`, `deploy_steps`, `reuse` and `allow`. Give the store and any
+    secrets again.
 
     Args:
         pipeline: The pipeline that was swept: `file.py:name`, `module:name`, a `Pipeline` or its factory.
@@ -67,7 +70,9 @@ def promote(
         RunFailed: A step failed, or the model was not blessed.
     """
     given = (arguments or {}, parameters or {}, bind or {}, store, root, env or {}, until, cache, enable_cache)
-    setup = Setup(pipeline, *given, deploy_steps=deploy_steps, reuse=reuse, allow=allow)
+    setup = Setup(
+        pipeline, *given, deploy_steps=deploy_steps, reuse=reuse, allow=allow, on_host=on_host, mounts=mounts or {}
+    )
     setup = setup.importable() if reference_to(pipeline) else setup
     return promote_trial(setup, experiment, trial, namespace, observer, Terms(trial is not None, anyway))
 

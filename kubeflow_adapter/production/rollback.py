@@ -44,11 +44,14 @@ def rollback(
     deploy_steps: Sequence[str] = (),
     reuse: Sequence[str] = (),
     allow: Sequence[str] = (),
+    on_host: bool = False,
+    mounts: Mapping[str, str | os.PathLike[str]] | None = None,
 ) -> RunResult:
     """Serve an earlier model again, and make it the baseline. It is not judged again, and nothing is deleted.
 
-    `arguments`, `parameters`, `bind`, `store`, `root`, `env`, `until`, `cache`, `enable_cache`, `deploy_steps`, `reuse`
-    and `allow` are as for `promote`, but they default to those that the model was served with.
+    `arguments`, `parameters`, `bind`, `store`, `root`, `env`, `until`, `cache`, `enable_cache`, `deploy_steps`,
+    `reuse`, `allow`, `on_host` and `mounts` are as for `promote`, but they default to those that the model was served
+    with.
 
     Args:
         pipeline: `file.py:name`, `module:name`, a `Pipeline` or its factory.
@@ -61,7 +64,9 @@ def rollback(
         RunFailed: A step failed.
     """
     given = (arguments or {}, parameters or {}, bind or {}, store, root, env or {}, until, cache, enable_cache)
-    setup = Setup(pipeline, *given, deploy_steps=deploy_steps, reuse=reuse, allow=allow)
+    setup = Setup(
+        pipeline, *given, deploy_steps=deploy_steps, reuse=reuse, allow=allow, on_host=on_host, mounts=mounts or {}
+    )
     return roll_back(setup.importable() if reference_to(pipeline) else setup, to, namespace, observer)
 
 

@@ -36,6 +36,12 @@ class Artifact(Answer):
     gone: bool = False  # Its files were removed, as by `gc`.
     value: Any = field(default=None, compare=False)  # That of a KFP task's output parameter, which has no URI.
     metadata: Mapping[str, Any] = field(default_factory=dict, compare=False)  # That of a KFP task's artifact.
+    saved_at: str | None = None  # Where its files are, if its task added a suffix to `.path`.
+
+    @property
+    def path(self) -> str:
+        """Where to find its files."""
+        return self.pushed_to or self.saved_at or self.uri
 
 
 @dataclass(frozen=True)
@@ -207,7 +213,7 @@ def change_lines(changes: Sequence[Change], *sides: str) -> Iterator[str]:
 
 
 def outputs_line(step: Step) -> str:
-    return ", ".join(short_path(artifact.pushed_to or artifact.uri) for artifact in step.made())
+    return ", ".join(short_path(artifact.path) for artifact in step.made())
 
 
 def _steps_for_notebook(title: str, steps: Sequence[Step], notes: Sequence[str]) -> dict[str, str]:

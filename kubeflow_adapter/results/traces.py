@@ -79,10 +79,7 @@ class Trace(Table):
 
     def lines(self) -> Iterator[str]:
         artifact = self.artifact
-        yield (
-            f"{artifact.type} {artifact.id}  {short_path(artifact.pushed_to or artifact.uri)}"
-            + " (gone)" * artifact.gone
-        )
+        yield (f"{artifact.type} {artifact.id}  {short_path(artifact.path)}" + " (gone)" * artifact.gone)
         if rollback := self.rollback:
             when = datetime.datetime.fromtimestamp(rollback.time).astimezone().isoformat(" ", "seconds")
             yield f"Rolled back by {rollback.user} at {when}, to what {rollback.to} had served"
@@ -159,7 +156,7 @@ def _boxes(trace: Trace) -> Iterator[Box]:
     for step in trace.steps:
         yield f"step{step.execution_id}", [step.node, origin_of(step)], False
     artifact = trace.artifact
-    yield "result", [f"{artifact.type} {artifact.id}", short_path(artifact.pushed_to or artifact.uri)], True
+    yield "result", [f"{artifact.type} {artifact.id}", short_path(artifact.path)], True
 
 
 def _arrows(trace: Trace) -> Iterator[Arrow]:

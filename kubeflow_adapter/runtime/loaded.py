@@ -124,7 +124,8 @@ class LoadedPipeline:
         return not self._threads_before.issuperset(threading.enumerate())
 
     def bindings(self, names: Iterable[str]) -> list[Binding]:
-        return bindings_for(self.plan, self.front_end.binding_at, names, self.setup.aliases, self.arguments)
+        aliases, values = self.setup.aliases, self.setup.parameters
+        return bindings_for(self.plan, self.front_end.binding_at, names, aliases, self.arguments, values)
 
     @property
     def argument_bindings(self) -> list[Binding]:
@@ -157,7 +158,8 @@ class LoadedPipeline:
 
     def scored(self, plan: Plan) -> Plan:
         """The plan with the nodes that give the Experiment's metrics, and those that are later."""
-        return scoring.scored(plan, self.front_end, Scoring(self.setup.metrics, self.reached()), self.setup.until)
+        wanted = Scoring(self.setup.metrics, self.reached(), self.setup.formats)
+        return scoring.scored(plan, self.front_end, wanted, self.setup.until)
 
     def reached(self) -> set[str]:
         """The nodes that the searched parameters go into."""
@@ -209,6 +211,10 @@ class LoadedPipeline:
         self.generators_for(request.node).restore()
         assert request.watch is not None
         node, copy = request.node, request.watch.working_copy()
+        if node.is_unwatched:
+            copy.make_for_container()
+            yield request
+            return
         if not request.watch.is_supervised:
             coarse.drop_outdated_bytecode(request.watch)
             paths = {name: copy.within_copy(text) for name, text in node.parameters.items() if isinstance(text, str)}

@@ -77,6 +77,8 @@ class RecordedSetup:
             enable_cache=given.enable_cache or (then.enable_cache and given.cache),
             name=given.name or then.name,
             tuned_by=given.tuned_by or then.tuned_by,
+            on_host=given.on_host or then.on_host,
+            mounts={**then.mounts, **given.mounts},
         )
 
     def check_secrets(self, given: Setup, but_for: Collection[str] = ()) -> None:

@@ -5,11 +5,12 @@ ready. That is how the trials of a sweep divide the steps that they share among 
 """
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import wait
 
-from kubeflow_adapter.errors import StoreUnavailable
+from kubeflow_adapter.errors import AdapterError, StoreUnavailable
 from kubeflow_adapter.pipeline import Node, Plan, deploy_steps, order
 from kubeflow_adapter.processes.signals import Stopped
 from kubeflow_adapter.results import FAILED, RunResult, Step
@@ -18,6 +19,7 @@ from kubeflow_adapter.runtime.front_end import Progress
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.safety import publishing, rolled_back
 from kubeflow_adapter.runtime.step.pending import PendingStep, begin_step, skip
+from kubeflow_adapter.values import duration
 
 Begin = Callable[[Run, Node], Step | PendingStep]
 
@@ -75,11 +77,16 @@ class _Schedule:
         self._ended_nodes: set[str] = set()
         self._failures: dict[str, str] = {}  # By node, its own error or the failure that held it back.
         self._first_failure: str | None = None
+        self._ends_at = time.monotonic() + run.plan.deadline if run.plan.deadline else math.inf
 
     def run(self) -> list[Step]:
         """Returns every step, in the plan's order."""
         while len(self._ended_nodes) < len(self._nodes):
             try:
+                if time.monotonic() >= self._ends_at:
+                    self._abort_all(
+                        AdapterError(f"the run took longer than its deadline of {duration(self._run.plan.deadline)}")
+                    )
                 if not self._advance_all():
                     self._wait()
             except BaseException as error:
@@ -141,7 +148,8 @@ class _Schedule:
         run, has_failed = self._run, node.id in self._failures
         was_killed = run.stopped is not None or (run.trial is not None and run.death and run.death.status < 0)
         is_blocked = not self._failures.keys().isdisjoint(set(node.upstream).difference(node.tolerates))
-        stops_all = run.plan.dialect.stops_at_first_failure or was_killed or run.changes_served
+        is_late = time.monotonic() >= self._ends_at
+        stops_all = run.plan.dialect.stops_at_first_failure or was_killed or run.changes_served or is_late
         stops = stops_all or has_failed or is_blocked or node.deploys
         return f"{self._first_failure} failed" if stops else None
 
@@ -156,10 +164,8 @@ class _Schedule:
         """Sleep until a step's process has news, or it is time to look at a lease again."""
         connections = [connection for pending in self._pending.values() for connection in pending.connections]
         looks = [pending.next_look for pending in self._pending.values() if pending.next_look]
-        if looks and self._has_free_place():
-            wait(connections, max(min(looks) - time.monotonic(), 0))
-        else:
-            wait(connections)
+        until = min([self._ends_at, *(looks if self._has_free_place() else ())])
+        wait(connections, max(until - time.monotonic(), 0) if until < math.inf else None)
 
     def _abort_all(self, error: BaseException) -> bool:
         """End every step that holds a lease. Returns whether there was any."""

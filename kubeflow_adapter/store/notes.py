@@ -299,6 +299,11 @@ def writer_at(writer: str, reader: str, address: str, round_number: int) -> Subj
     return ["writer at", writer, reader, address, round_number]
 
 
+def image(name: str, round_number: int) -> Subject:
+    """The digest of a container's image, in a list. A sweep that is continued looks again."""
+    return ["image", name, round_number]
+
+
 def result(key: str) -> Subject:
     """The execution whose result trials reuse, for a step whose result can age. It is in a list."""
     return ["result", key]

@@ -67,6 +67,8 @@ def tune(
     reuse: Sequence[str] = (),
     force: Sequence[str] = (),
     allow: Sequence[str] = (),
+    on_host: bool = False,
+    mounts: Mapping[str, str | os.PathLike[str]] | None = None,
 ) -> Sweep:
     """Tune a pipeline, and return its trials. Called again, it resumes.
 
@@ -109,6 +111,8 @@ def tune(
         enable_cache: True turns the cache on for a pipeline that leaves it off.
         deploy_steps: Steps that wait for `promote` in any case, with all that follows them.
         allow: Steps that trials run, and that may write where they like.
+        on_host: Run the commands of container components on this machine, without their images.
+        mounts: By the name of an existing claim, the folder that stands in for it.
         reuse: Sources whose stored results are trusted, as `fetch` for good or `fetch=12h` for that long.
         force: Steps to compute once more, even if their results are stored. It applies only on this machine.
         seed: Makes the suggestions repeatable. Under Katib, it becomes the setting `random_state`.
@@ -135,7 +139,9 @@ def tune(
     searched = {n: space for n, space in spaces.items() if space}
     fixed = {n: value for n, value in parameters.items() if n not in searched}
     fields = (arguments or {}, fixed, bind or {}, store, root, env_per_trial or {}, until, cache, enable_cache)
-    setup = Setup(pipeline, *fields, deploy_steps=deploy_steps, reuse=reuse, allow=allow)
+    setup = Setup(
+        pipeline, *fields, deploy_steps=deploy_steps, reuse=reuse, allow=allow, on_host=on_host, mounts=mounts or {}
+    )
     cluster = cluster or (Cluster(base_image) if base_image else None)
     if cluster and scheduler:
         cluster = dataclasses.replace(cluster, scheduler=scheduler)

@@ -43,8 +43,8 @@ def tasks_of(
     with frontends.load(setup, searched=searched) as loaded:
         if loaded.plan.dialect.runs_on_kfp:
             raise BadInput(
-                f"{loaded.plan.name} is a KFP pipeline already, and `compile` is for TFX pipelines",
-                fix="Tune it on a cluster with `submit`. To run it once, give KFP the values that `trials` shows.",
+                f"{loaded.plan.name} is a KFP pipeline already, whose tasks have images of their own",
+                fix="Leave out --image, and `compile` writes its own YAML with the values built in.",
             )
         setup = dataclasses.replace(setup, arguments=loaded.setup.arguments)
         from kubeflow_adapter.frontends.tfx.codebase import CODE_PARAMETERS

@@ -43,7 +43,7 @@ class Watch:
         return Zones(self.project, [*self.keyed, self.file])
 
     def working_copy(self) -> WorkingCopy:
-        return WorkingCopy(self.privacy, self.project[-1])
+        return WorkingCopy(self.privacy, self.project[-1], is_used=not self.is_supervised)
 
 
 def obstacle() -> str:

@@ -60,14 +60,26 @@ def sealed(view: View, before: View) -> LayerIndex:
     )
 
 
-def add_to(view: View, folder: str, manifest: LayerIndex, digest: str, scratch: Callable[[], str]) -> None:
+def add_to(
+    view: View,
+    folder: str,
+    manifest: LayerIndex,
+    digest: str,
+    scratch: Callable[[], str],
+    shows: Callable[[str], bool] = bool,
+) -> None:
     """Lay a stored layer over a view. `scratch` gives a folder for what cannot be stored as it is."""
+
+    def put(name: str, *place: str) -> None:
+        if shows(path := view.path_named(name)):
+            view.put(path, *place)
+
     view.add_layer(folder, digest)
     for name in manifest.removed:
-        view.put(view.path_named(name))
+        put(name)
     for name, place in _contents(folder):
         if not (os.path.isdir(place) and view.is_folder(view.path_named(name))):
-            view.put(view.path_named(name), place)
+            put(name, place)
     for place in (os.path.join(folder, name) for name in manifest.programs):
         if os.path.isfile(place) and not os.access(place, os.X_OK):
             os.chmod(place, 0o755)
@@ -78,7 +90,7 @@ def add_to(view: View, folder: str, manifest: LayerIndex, digest: str, scratch: 
                 os.symlink(manifest.links[name], place)
             else:
                 _put_secrets_in(os.path.join(folder, name), place, manifest.secrets[name])
-        view.put(view.path_named(name), place)
+        put(name, place)
 
 
 def write_for_real(view: View, spared: Sequence[str] = ()) -> None:

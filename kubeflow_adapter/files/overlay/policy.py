@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from kubeflow_adapter.files.overlay import mounts
 from kubeflow_adapter.files.paths import is_within
 
 
@@ -43,6 +44,7 @@ class Policy:
     texts: Collection[str] = ()  # Those of its source and its parameters.
     logs: set[str] = field(default_factory=set)  # The real files that its trial has appended to.
     added: set[str] = field(default_factory=set)  # The paths that the step has added to a cache.
+    volumes: Sequence[str] = ()  # The folders that stand for its volumes. They hold no log or cache that trials share.
 
     def __post_init__(self) -> None:
         self._home, self._here = (_folder(path) for path in (os.path.expanduser("~"), os.getcwd()))
@@ -61,12 +63,16 @@ class Policy:
         if "/__pycache__/" in whole:
             is_of_real = os.path.isdir(whole.partition("/__pycache__/")[0]) and not self._has_installed
             return Fate.REAL if is_of_real else Fate.DROPPED
+        if mounts.is_virtual(path):
+            return Fate.DROPPED if is_within(path, [mounts.FOR_A_STEP]) else Fate.KEPT
         if self._is_of_python(whole):
             return Fate.DROPPED
         if not self.is_private:
             return Fate.REAL
         if is_within(path, self.inputs):
             return Fate.DROPPED
+        if self.is_in_volume(path):
+            return Fate.KEPT
         in_project = self._here not in ("/", self._home) and whole.startswith(self._here)
         within = whole.removeprefix(self._here[:-1]) if in_project else whole
         if _OF_TRACKERS.search(within) or OF_TRACKERS.intersection(within.split("/")):
@@ -79,6 +85,9 @@ class Policy:
             return Fate.DROPPED
         in_temporary = (whole.removeprefix(folder) for folder in self._temporary if whole.startswith(folder))
         return Fate.REAL if any(map(_CACHE_IN_TEMPORARY.match, in_temporary)) else Fate.KEPT
+
+    def is_in_volume(self, path: str) -> bool:
+        return bool(self.volumes) and (mounts.is_virtual(path) or is_within(path, self.volumes))
 
     def is_in_cache(self, path: str) -> bool:
         whole = path + "/"

@@ -1,8 +1,10 @@
 """`Privacy`: all that decides what becomes of one step's writes."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kubeflow_adapter.files.overlay.mounts import Mount
 from kubeflow_adapter.files.overlay.policy import Fate, Policy
 from kubeflow_adapter.files.overlay.view import View
 
@@ -16,10 +18,13 @@ class Privacy:
     view: View
     stale: dict[str, str] = field(default_factory=dict)  # Real files that the step must not read, each with the reason.
     working_copy: str = ""  # A new folder to run in, if the step's system calls cannot be watched.
+    mounts: Sequence[Mount] = ()
 
     def is_log(self, path: str, flags: int, was_read: bool = False) -> bool:
         """Whether this opening is to reach the real file, though others would be private."""
         if flags & (os.O_APPEND | os.O_RDWR | os.O_TRUNC) != os.O_APPEND or self.policy.fate(path) is not Fate.KEPT:
+            return False
+        if self.policy.is_in_volume(path):
             return False
         is_own = path in self.view or not os.path.isdir(os.path.dirname(path)) or os.path.dirname(path) in self.view
         if was_read or (is_own and not self.policy.looks_like_log(path)):

@@ -7,6 +7,8 @@ import re
 import shutil
 from collections.abc import Iterator
 
+from kubeflow_adapter.files.paths import is_within
+
 _GONE = ""  # The place of a path that has been removed. No call finds anything there.
 _OF_THE_KERNEL = re.compile(r"/(proc|sys)/|/dev/(?!shm)")  # Their links lead elsewhere for us than for the step.
 _MOST_LINKS = 40
@@ -26,6 +28,7 @@ class View:
         self._names: dict[str, set[str]] = collections.defaultdict(set)  # By folder, those that `_places` has.
         self._ways: dict[str, set[str]] = collections.defaultdict(set)  # By folder, the paths that lead to those.
         self._layers = [folder] if folder else []
+        self._mounts: dict[str, str] = {}  # By the path at which each is found.
         self._resolved: dict[str, str] = {}
         self.inherited: list[str] = []  # The digests of the layers that the steps before this one left.
         self.written: set[str] = set()  # The paths that this step has changed or removed.
@@ -46,9 +49,13 @@ class View:
         return f"{self._project if top == 'project' else ''}/{rest}".rstrip("/") or "/"
 
     def path_at(self, place: str) -> str:
-        """A process that has entered or opened a private folder knows it by its place."""
+        """A process that has entered or opened a private folder knows it by its place, and a volume by its mount."""
         layer = next((layer for layer in self._layers if place.startswith(layer + "/")), None)
-        return self.path_named(place[len(layer) + 1 :]) if layer else place
+        path = self.path_named(place[len(layer) + 1 :]) if layer else place
+        for mounted, folder in sorted(self._mounts.items(), reverse=True):
+            if is_within(path, [mounted]) and not is_within(path, [folder]):
+                return folder + path[len(mounted) :]
+        return path
 
     def without_places(self, text: str) -> str:
         for layer in self._layers:
@@ -58,6 +65,11 @@ class View:
     def add_layer(self, folder: str, digest: str) -> None:
         self._layers.append(folder)
         self.inherited.append(digest)
+
+    def mount(self, path: str, folder: str) -> None:
+        """Unlike a link, a mount is followed by every call."""
+        self._mounts[path] = folder
+        self._resolved.clear()
 
     def put(self, path: str, place: str = _GONE) -> None:
         self._places[path] = place
@@ -103,6 +115,8 @@ class View:
         if name in (".", ".."):
             return folder if name == "." else os.path.dirname(folder)
         path = os.path.join(folder, name)
+        if path in self._mounts:
+            return self._mounts[path]
         if follow and not _OF_THE_KERNEL.match(path) and os.path.islink(place := self.place_of(path)):
             return self.resolve(os.path.join(folder, self.path_at(os.readlink(place))), links=links + 1)
         return path

@@ -1,21 +1,26 @@
 """The `TaskRunner` that is a KFP backend. Each task that has to be computed becomes a KFP run of its own."""
 
+import contextlib
 import dataclasses
 import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from kubeflow_adapter import redaction
+from kubeflow_adapter.cache.external_data import DataSource
 from kubeflow_adapter.cache.watching import events
 from kubeflow_adapter.cluster import kfp_api
 from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.cluster.waiting import Stuck
-from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.frontends.kfp import backend_key, backend_spec
+from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.frontends.kfp import backend_key, backend_spec, nodes
 from kubeflow_adapter.frontends.kfp.backend_results import Results
-from kubeflow_adapter.frontends.kfp.task import Task, TaskCall, TaskResult
+from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskCall, TaskResult
 from kubeflow_adapter.identity import Identity
+from kubeflow_adapter.pipeline import Node
+from kubeflow_adapter.store.facts import Facts
 
 
 class _TaskFailed(AdapterError):
@@ -28,6 +33,7 @@ class BackendRunner:
 
     backend: KfpBackend
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # Those of `--env`, which every task gets.
+    config: Json = field(default_factory=dict)  # The pipeline's own, with its deadline and its runs' lifetimes.
 
     def key_of(self, task: Task) -> tuple[Mapping[str, str], Sequence[str]]:
         backend_spec.check(task, self.variables)
@@ -37,6 +43,26 @@ class BackendRunner:
 
     def why_never_reused(self, task: Task) -> str:
         return backend_key.why_never_reused(task)
+
+    def placed(self, node: Node, facts: Facts | None) -> Node:
+        if "workspace" in self.config and nodes.uses_workspace(node):
+            cause = (
+                f"{node.id} uses the pipeline's workspace, and on a cluster each task of a trial is a run of its own"
+            )
+            raise BadInput(cause, fix="Pass the files as artifacts, or sweep on this machine.")
+        return node
+
+    def importing_as_in_image(self, task: Task) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def data_sources(self, node: Node) -> list[DataSource]:
+        return []
+
+    def final_status(self, status: Any) -> Any:
+        """KFP 2 tells the name of ML Metadata's state, and no error."""
+        if not isinstance(status, dict):
+            return status
+        return status | {"state": "COMPLETE" if status["state"] == "SUCCEEDED" else status["state"], "error": {}}
 
     def run(self, call: TaskCall) -> TaskResult:
         if not backend_key.why_never_reused(call.task) and backend_key.may_fetch(call):
@@ -64,8 +90,8 @@ class _Runs:
 
     def __init__(self, runner: BackendRunner, call: TaskCall) -> None:
         backend, identity = runner.backend, Identity.from_environment()
-        pipeline, platform = backend_spec.spec_of(call, runner.variables, backend.secrets)
-        self._task, self._tries = call.task, 0
+        pipeline, platform = backend_spec.spec_of(call, runner.variables, backend.secrets, runner.config)
+        self._task, self._printed, self._tries = call.task, call.printed, 0
         self._hidden = {name: os.environ.get(name, "") for name in backend.secrets} | dict(runner.variables)
         self._kfp, self._results = kfp_api.KfpClient(backend.endpoint, identity.namespace), Results(backend.store)
         self._elsewhere = self._kfp.other_namespace()
@@ -100,7 +126,7 @@ class _Runs:
             said = self._results.failure_of(run_id)
             message = f"the KFP run {run_id} ended as {state}. {said or self._kfp.failure_of(run_id)}"
             raise _TaskFailed(redaction.scrubbed(message, self._hidden))
-        outcome = self._results.outcome_of(run_id, self._task)
+        outcome = self._results.outcome_of(run_id, self._task, self._printed)
         return dataclasses.replace(outcome, folders=[self._folder] if outcome.values.artifacts else [])
 
     def terminate(self, only_own: bool = False) -> None:

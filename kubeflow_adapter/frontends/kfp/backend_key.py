@@ -8,7 +8,7 @@ from kubeflow_adapter.code_digest import Habit
 from kubeflow_adapter.errors import listing
 from kubeflow_adapter.files import has_url
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
-from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskCall
+from kubeflow_adapter.frontends.kfp.task import CREATE_CLAIM, DELETE_CLAIM, Json, Task, TaskCall
 from kubeflow_adapter.values import digest, texts_in
 
 # These say where, when and with how much a pod runs. Any other setting counts, even one that we do not know.
@@ -17,7 +17,7 @@ _PLACEMENT = {
     *("imagePullSecret", "imagePullPolicy", "activeDeadlineSeconds", "enabledSharedMemory"),
 }
 _BY_NAME = {"Secret": ("secretAsEnv", "secretAsVolume"), "ConfigMap": ("configMapAsEnv", "configMapAsVolume")}
-_CLAIM_ACTIONS = {"argostub/createpvc": "creates", "argostub/deletepvc": "deletes"}
+_CLAIM_ACTIONS = {CREATE_CLAIM: "creates", DELETE_CLAIM: "deletes"}
 _ONCE = "no result is reused beyond its experiment"
 
 

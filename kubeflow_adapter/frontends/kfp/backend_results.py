@@ -9,13 +9,15 @@ from typing import Any
 
 from kubeflow_adapter.errors import AdapterError, StoreUnavailable
 from kubeflow_adapter.files import file_system_for
+from kubeflow_adapter.frontends.kfp import printed
 from kubeflow_adapter.frontends.kfp.task import Task, TaskArtifact, TaskResult, Values
+from kubeflow_adapter.pipeline.plan import Printed
 from kubeflow_adapter.store import Artifacts, Execution, State, StoredArtifact, names
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.steps import links_of
 
 _LOG = "executor-logs"
-_LONGEST_LOG = 2**24  # A longer one is not fetched for the sake of its last line.
+_LONGEST_LOG = 2**24  # A longer one is not fetched.
 
 
 class Results:
@@ -26,7 +28,7 @@ class Results:
         with self._explained():
             self._store = Store.open(url, create=False)
 
-    def outcome_of(self, run_id: str, task: Task) -> TaskResult:
+    def outcome_of(self, run_id: str, task: Task, wanted: Printed | None = None) -> TaskResult:
         """Of the one task of a run that has succeeded."""
         execution, made = self._task_of(run_id)
         if execution is None or execution.state != State.COMPLETE:
@@ -35,7 +37,9 @@ class Results:
         parameters = {name: _as_kfp_passes(values[name]) for name in task.outputs("parameters") if name in values}
         # Each of the task's pods may have stored its outputs. The last one is the one that succeeded.
         artifacts = {name: [_artifact_of(made[name][-1], name)] for name in task.outputs("artifacts") if name in made}
-        return TaskResult(Values(parameters, artifacts), execution.kfp_identity(run_id))
+        lines = _text_of(made[_LOG][-1].uri).splitlines() if wanted and _LOG in made else []
+        heard = [found for line in lines if wanted and (found := printed.wanted_in(line, wanted))]
+        return TaskResult(Values(parameters, artifacts), execution.kfp_identity(run_id), printed=heard)
 
     def failure_of(self, run_id: str) -> str:
         """Why a run's task failed. It is empty if the task did not get as far as saying so."""
@@ -43,7 +47,8 @@ class Results:
         if execution is None or execution.state != State.FAILED:
             return ""
         ran_as = execution.kfp_identity(run_id)
-        said = _last_line_of(made[_LOG][-1].uri) if _LOG in made else ""
+        # For a Python component, the last line is its error.
+        said = _text_of(made[_LOG][-1].uri).strip().rpartition("\n")[2][-500:] if _LOG in made else ""
         hint = f"See: kubectl logs -n {ran_as.namespace} {ran_as.pod_name}"
         return f"{said.rstrip('.')}. {hint}" if said else hint
 
@@ -82,10 +87,9 @@ def _artifact_of(stored: StoredArtifact, name: str) -> TaskArtifact:
     return TaskArtifact(stored.type, stored.uri, metadata, name)
 
 
-def _last_line_of(log: str) -> str:
-    """For a Python component, that is its error."""
+def _text_of(log: str) -> str:
     with contextlib.suppress(AdapterError, OSError):
         if file_system_for(log).version(log)[0] <= _LONGEST_LOG:
             with file_system_for(log).local_copy(log) as copy, open(copy, errors="replace") as file:
-                return file.read().strip().rpartition("\n")[2][-500:]
+                return file.read()
     return ""

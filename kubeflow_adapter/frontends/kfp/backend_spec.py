@@ -19,6 +19,7 @@ _WITH_OUR_INPUTS = r'inputs=$1; shift; exec "$@" --executor_input "${0%?},\"inpu
 _PLACEHOLDER = re.compile(
     r"\{\{\s*(\$[.}]|=|(workflow|inputs|outputs|tasks|steps|pod|node|lastRetry)\.|(item|retries)\b)"
 )
+_TIMES = re.compile(r"resourceTtl\w*|activeDeadlineSeconds")
 _MAX_ARGUMENT_BYTES = 120 * 1024  # Linux stops at 128 KiB for one argument.
 
 
@@ -33,8 +34,10 @@ def check(task: Task, variables: Mapping[str, str]) -> None:
         _as_text(value, f"The value of --env {name}")
 
 
-def spec_of(call: TaskCall, variables: Mapping[str, str], secrets: Mapping[str, str]) -> tuple[Json, Json | None]:
-    """The pipeline spec, and the platform spec if it needs one. The arguments are as for `with_variables`."""
+def spec_of(
+    call: TaskCall, variables: Mapping[str, str], secrets: Mapping[str, str], config: Json | None = None
+) -> tuple[Json, Json | None]:
+    """The pipeline spec, and the platform spec if it needs one. `config` is that of the whole pipeline."""
     task, name = with_variables(call.task, variables, secrets), _kfp_name(call.task.name)
     parameters = {
         key: {"runtimeValue": {"constant": _as_text(value, f"The input {key} of {task.name}")}}
@@ -65,7 +68,8 @@ def spec_of(call: TaskCall, variables: Mapping[str, str], secrets: Mapping[str, 
         tasks[importer] = _uncached(importer)
         artifacts[key] = {"taskOutputArtifact": {"producerTask": importer, "outputArtifactKey": "artifact"}}
     own = {"dependentTasks": list(tasks), "inputs": {"parameters": parameters, "artifacts": artifacts}}
-    tasks[name] = _uncached(name) | own
+    # Only KFP can tell a lost pod from a failed one.
+    tasks[name] = _uncached(name) | own | ({"retryPolicy": task.retry_policy} if task.retries_only_lost_pods else {})
 
     pipeline = {
         # KFP fills its cache even for a task that does not use it. Under the pipeline's own name, the user's
@@ -76,8 +80,10 @@ def spec_of(call: TaskCall, variables: Mapping[str, str], secrets: Mapping[str, 
         "deploymentSpec": {"executors": executors},
         "root": {"dag": {"tasks": tasks}},
     }
-    platform = {"platforms": {"kubernetes": {"deploymentSpec": {"executors": {f"exec-{name}": settings}}}}}
-    return pipeline, platform if settings else None
+    kubernetes: dict[str, Json] = {"deploymentSpec": {"executors": {f"exec-{name}": settings}}} if settings else {}
+    if times := {key: value for key, value in (config or {}).items() if _TIMES.fullmatch(key)}:
+        kubernetes["pipelineConfig"] = times
+    return pipeline, {"platforms": {"kubernetes": kubernetes}} if kubernetes else None
 
 
 def _list_inputs(task: Task) -> list[str]:

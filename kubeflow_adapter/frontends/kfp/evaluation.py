@@ -2,13 +2,13 @@
 
 import dataclasses
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.frontends.kfp import expressions as e, records
+from kubeflow_adapter.frontends.kfp.texts import filled
 from kubeflow_adapter.pipeline import Channel
 from kubeflow_adapter.runtime.front_end import Progress
 from kubeflow_adapter.store import names
@@ -120,18 +120,6 @@ class Evaluator:
 
 def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def filled(template: Any, values: Mapping[str, Any]) -> Any:
-    """In one pass, so that a value which looks like a placeholder stays as it is."""
-    if isinstance(template, dict):
-        return {key: filled(item, values) for key, item in template.items()}
-    if isinstance(template, list):
-        return [filled(item, values) for item in template]
-    if not isinstance(template, str):
-        return template
-    texts = {placeholder: v if isinstance(v, str) else json.dumps(v) for placeholder, v in values.items()}
-    return re.sub("|".join(map(re.escape, texts)), lambda found: texts[found[0]], template)
 
 
 def _entry(mapping: Any, name: str) -> Any:

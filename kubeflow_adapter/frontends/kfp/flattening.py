@@ -12,10 +12,10 @@ from typing import Any
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.frontends.kfp import conditions, expressions as e, records
 from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
-from kubeflow_adapter.frontends.kfp.task import Json
+from kubeflow_adapter.frontends.kfp.task import WORKSPACE, Json
 from kubeflow_adapter.pipeline import Channel, Variable
 from kubeflow_adapter.store import names
-from kubeflow_adapter.values import texts_in
+from kubeflow_adapter.values import texts_in, with_texts
 
 MAX_TASKS = 2000
 MAX_DEPTH = 32
@@ -26,6 +26,7 @@ TYPES |= {"STRUCT": "dict"}
 _GROUP = re.compile(r"(condition|condition-branches|for-loop|exit-handler)-\d+")
 _PLACEHOLDER = re.compile(r"\{\{\$\.(?:inputs\.parameters\['(?P<input>[^']+)'\]|(?P<own>[\w.]+))\}\}")
 _OF_THE_RUN = re.compile(r"pipeline_(job_(uuid|name|resource_name)|task_(uuid|name)|root)")
+_WORKSPACE_PLACEHOLDER = "{{$.workspace_path}}"
 _FIELD = re.compile(r'parseJson\(string_value\)\["(.*)"\]')
 _AFTER_ANY_END = "ALL_UPSTREAM_TASKS_COMPLETED"
 
@@ -47,6 +48,13 @@ class Leaf:
 
 
 @dataclass(frozen=True)
+class Flat:
+    leaves: Sequence[Leaf]  # Each comes after those that it needs.
+    returned: Mapping[str, e.Expression]  # The pipeline's own output parameters.
+    constants: Mapping[str, tuple[Json, str]]  # For each input of a nested pipeline that can be set, its task and key.
+
+
+@dataclass(frozen=True)
 class _Scope:
     """What the tasks of one group or pipeline have from the outside."""
 
@@ -63,8 +71,8 @@ class _Lifted:
     outputs: Outputs
 
 
-def flattened(spec: PipelineSpec, defaults: Mapping[str, Any]) -> tuple[list[Leaf], Mapping[str, e.Expression]]:
-    """The leaves, each after those that it needs, and the pipeline's outputs. `defaults` replace its own."""
+def flattened(spec: PipelineSpec, defaults: Mapping[str, Any]) -> Flat:
+    """`defaults` replace the pipeline's own."""
     root, flattener = spec.pipeline["root"], _Flattener(spec)
     definitions = root.get("inputDefinitions", {})
     for name, definition in definitions.get("artifacts", {}).items():
@@ -73,7 +81,8 @@ def flattened(spec: PipelineSpec, defaults: Mapping[str, Any]) -> tuple[list[Lea
     parameters = definitions.get("parameters", {})
     inputs = {name: _variable(name, definition, defaults.get(name)) for name, definition in parameters.items()}
     outputs = flattener.dag(root, _Scope(lambda name: inputs.get(name, e.OneOf([])))).outputs
-    return flattener.leaves, {name: outputs(name) for name in root["dag"].get("outputs", {}).get("parameters", {})}
+    returned = {name: outputs(name) for name in root["dag"].get("outputs", {}).get("parameters", {})}
+    return Flat(flattener.leaves, returned, flattener.constants)
 
 
 def reference_in(setting: Json) -> str | None:
@@ -87,6 +96,7 @@ class _Flattener:
     def __init__(self, spec: PipelineSpec) -> None:
         self._spec = spec
         self.leaves: list[Leaf] = []
+        self.constants: dict[str, tuple[Json, str]] = {}
         self._count_of: collections.Counter[str] = collections.Counter()
         for count, name in enumerate(self._leaf_names(spec.pipeline["root"], 0)):
             if count == MAX_TASKS:
@@ -129,7 +139,9 @@ class _Flattener:
         )
         if "dag" in component:
             if not _GROUP.fullmatch(name):
-                given.make_constants_tunable(component, ".".join(_pipelines_in(scope.path)))
+                prefix = ".".join(_pipelines_in(scope.path))
+                keys = given.make_constants_tunable(component, prefix)
+                self.constants |= {f"{prefix}.{key}": (task, key) for key in keys}
             inner = self.dag(component, scope)
         else:
             inner = self._leaf(task, component, scope, given)
@@ -191,12 +203,13 @@ class _Inputs:
         given = self._read(self._written[key])
         return e.OneOf([given, *default]) if default and "dag" in component else given
 
-    def make_constants_tunable(self, component: Json, prefix: str) -> None:
+    def make_constants_tunable(self, component: Json, prefix: str) -> list[str]:
         """A nested pipeline is a task too, so each of its constant inputs can be set as TASK.INPUT."""
         for key, definition in component.get("inputDefinitions", {}).get("parameters", {}).items():
             given = self._read(self._written[key]) if key in self._written else e.Constant(None)
             if isinstance(given, e.Constant):
                 self._variables[key] = _variable(f"{prefix}.{key}", definition, given.value)
+        return list(self._variables)
 
     def condition(self, text: str | None) -> e.Condition | None:
         if not text:
@@ -238,6 +251,7 @@ class _Inputs:
         return e.Field(value, selector[1]) if selector else value
 
     def _with_placeholders(self, constant: Any) -> e.Expression:
+        constant = with_texts(constant, lambda text: text.replace(_WORKSPACE_PLACEHOLDER, WORKSPACE))
         values: dict[str, e.Expression] = {}
         for found in (found for text in texts_in(constant) for found in _PLACEHOLDER.finditer(text)):
             if found["input"] in self._written:

@@ -1,6 +1,7 @@
 """`KfpFrontEnd`, and loading one from a spec."""
 
 import ast
+import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -15,12 +16,13 @@ from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput, suggest
 from kubeflow_adapter.files import S3_ENDPOINTS, absolute, scheme_of
 from kubeflow_adapter.frontends.kfp import execution, flattening, nodes, unrolling
-from kubeflow_adapter.frontends.kfp.local import LocalRunner
-from kubeflow_adapter.frontends.kfp.metric_names import HANDED_ON, logged_by
+from kubeflow_adapter.frontends.kfp.flattening import Flat
+from kubeflow_adapter.frontends.kfp.local import InImage, InPython, LocalRunner, OnHost, Volumes
+from kubeflow_adapter.frontends.kfp.metric_names import logged_by, with_signatures
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
 from kubeflow_adapter.frontends.kfp.task import Task, TaskRunner
-from kubeflow_adapter.pipeline import Node, Plan, Role
+from kubeflow_adapter.pipeline import Keyed, Node, Plan, Role
 from kubeflow_adapter.pipeline.arguments import converted
 from kubeflow_adapter.pipeline.binding import TYPES, Binding, ValueOf, type_of
 from kubeflow_adapter.pipeline.dialect import Dialect
@@ -36,7 +38,7 @@ _SIGNS_OF_ACCESS = {
     "minio": S3_ENDPOINTS,
     "gs": ("GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST"),
 }
-_LACKS_METRIC = ("Its tasks give: {known}", "Log it to a dsl.Metrics output, or return it as a number.")
+_LACKS_METRIC = ("Its tasks give: {known}", "Log it to a dsl.Metrics output, return it, or print it as NAME=VALUE.")
 KFP = Dialect(
     stops_at_first_failure=False,
     numbers_calls=True,
@@ -60,12 +62,18 @@ class KfpFrontEnd:
     plan: Plan
     sources: Sources
     runner: TaskRunner
+    spec: PipelineSpec
+    formats: Sequence[str] = ()  # As in `Setup`.
     own_root: str = ""
     own_store: Any = None
 
     def binding_at(self, node: Node, target: str, parts: Sequence[str]) -> Binding:
         definition, (name, *keys) = node.definition, parts
         accepted = definition.task.inputs("parameters")
+        if name not in accepted and (component := PythonComponent.of(definition.task)):
+            if literal := component.literals.get(".".join(parts)):
+                return Binding(target, target, literal.type, literal.value, [node.id], [literal.name])
+            raise component.literals.refusal(node.id, ".".join(parts), list(accepted))
         if name not in accepted:
             raise BadInput(f"{node.id} has no input parameter {name}. {suggest(name, accepted, 'It has')}")
         if name in definition.parameters:
@@ -95,12 +103,7 @@ class KfpFrontEnd:
         return Evaluation(dict.fromkeys(logged.values), may_give_more=logged.has_others, origins=logged.values)
 
     def gives(self, node: Node, metric: str) -> Gives:
-        logged = logged_by(node)
-        if HANDED_ON in logged.values.get(metric, ()):
-            return Gives.AGAIN
-        if metric in logged.values or (logged.has_others and metric in logged.texts):
-            return Gives.YES
-        return Gives.MAYBE if logged.has_others else Gives.NO
+        return logged_by(node).gives(metric, self.formats)
 
     def with_variables(self, node: Node, value_of: ValueOf) -> Node:
         return unrolling.with_variables(node, value_of)
@@ -110,12 +113,16 @@ class KfpFrontEnd:
         if node.role is Role.IMPORTER:
             return Code({"metadata": digest(task.container.get("metadata", {}))})
         entries, notes = self.runner.key_of(task)
+        self.runner.placed(node, None)  # So that what it lacks is refused before any step.
         if node.definition.cache_key:
             entries = {**entries, "cache key": digest(node.definition.cache_key)}
         if (component := PythonComponent.of(task)) is None:
-            line = " ".join(map(str, [*task.container.get("command", ()), *task.container.get("args", ())]))
-            return Code(entries, notes, habits=habits.of_shell(line) | habits.of_python(line))
-        found = component.habits | (self._habits_of_modules(component) & {Habit.PUBLISHES})
+            line = " ".join(task.words)
+            return Code(
+                entries, notes, texts=frozenset(task.words), habits=habits.of_shell(line) | habits.of_python(line)
+            )
+        with self.runner.importing_as_in_image(task):
+            found = component.habits | (self._habits_of_modules(component) & {Habit.PUBLISHES})
         return Code(entries, notes, texts=component.texts, habits=found, frameworks=component.frameworks)
 
     def _habits_of_modules(self, component: PythonComponent) -> frozenset[Habit]:
@@ -141,13 +148,21 @@ class KfpFrontEnd:
     def resolve(self, node: Node, candidates: Artifacts, run_id: str, facts: Facts) -> tuple[Node, Artifacts]:
         if node.definition.obstacle:
             raise node.definition.obstacle
-        return node, candidates
+        if node.role is not Role.COMPONENT:
+            return node, candidates
+        if literals := nodes.literals_set_in(node):
+            # The source counts as it is run, so it makes no difference whether a value was searched or typed in.
+            changed, _ = self.runner.key_of(nodes.task_as_run(node))
+            node = dataclasses.replace(node, late_code=changed, keyed=dict.fromkeys(literals, Keyed.NOT_AT_ALL))
+        return self.runner.placed(node, facts), candidates
 
     def with_frozen_data(self, node: Node, facts: Facts) -> Node:
         return node
 
     def data_sources(self, node: Node, facts: Facts) -> list[DataSource]:
-        uri = node.parameters.get(nodes.URI) if node.role is Role.IMPORTER else None
+        if node.role is not Role.IMPORTER:
+            return self.runner.data_sources(node)
+        uri = node.parameters.get(nodes.URI)
         is_for_kfp = not isinstance(self.runner, LocalRunner)  # It has credentials of its own.
         return [DataSource.at(absolute(str(uri)), may_be_closed=is_for_kfp)] if uri else []
 
@@ -159,10 +174,11 @@ def front_end_of(
     spec: PipelineSpec, label: str, folder: str, setup: Setup, sources: Sources, arguments: Mapping[str, Any]
 ) -> KfpFrontEnd:
     """The front end of a compiled pipeline, with `arguments` for its defaults. One that cannot run is `BadInput`."""
-    runner = runner_for(setup, sources)
     try:
-        leaves, returned = flattening.flattened(spec, _defaults(spec, label, arguments))
-        made = nodes.nodes_of(spec, leaves, returned, setup.enable_cache)
+        flat = flattening.flattened(spec, _defaults(spec, label, arguments))
+        made = list(map(with_signatures, nodes.nodes_of(spec, flat, setup.enable_cache)))
+        runner = _runner_for(spec, flat, made, [folder, os.getcwd()], setup, sources)
+        deadline = float(spec.config.get("activeDeadlineSeconds", 0))
         name, own_root = setup.name or spec.name, str(spec.pipeline.get("defaultPipelineRoot", ""))
     except AdapterError:
         raise
@@ -175,7 +191,9 @@ def front_end_of(
     made = [nodes.never_reused(node) if node.id in never else node for node in made]
     root = os.fspath(setup.root) if setup.root else own_root if _can_write(own_root) else str(STATE_FOLDER / "root")
     root = absolute(os.path.expanduser(root)).rstrip("/") or "/"
-    return KfpFrontEnd(Plan(name, root, folder, made, KFP), sources, runner, own_root)
+    return KfpFrontEnd(
+        Plan(name, root, folder, made, KFP, deadline=deadline), sources, runner, spec, setup.formats, own_root
+    )
 
 
 def _can_write(root: str) -> bool:
@@ -194,10 +212,15 @@ def _defaults(spec: PipelineSpec, label: str, arguments: Mapping[str, Any]) -> d
     return {name: converted(value, kinds[name], f"The argument {name}") for name, value in arguments.items()}
 
 
-def runner_for(setup: Setup, sources: Sources) -> TaskRunner:
+def _runner_for(
+    spec: PipelineSpec, flat: Flat, made: Sequence[Node], project: Sequence[str], setup: Setup, sources: Sources
+) -> TaskRunner:
     """In the Job of a trial or a promotion, tasks go to KFP. Anywhere else they run on this machine."""
     if backend := KfpBackend.named_in():
         from kubeflow_adapter.frontends.kfp.backend import BackendRunner  # A local run need not import HTTP clients.
 
-        return BackendRunner(backend, setup.env)
-    return LocalRunner(sources, STATE_FOLDER.absolute() / "environments", setup.env)
+        return BackendRunner(backend, setup.env, spec.config)
+    volumes = Volumes(flat.leaves, made, "workspace" in spec.config, {n: str(f) for n, f in setup.mounts.items()})
+    python = InPython(sources, STATE_FOLDER.absolute() / "environments", project)
+    containers = OnHost(sources, project) if setup.on_host else InImage(list(setup.env))
+    return LocalRunner(volumes, python, containers, setup.env)

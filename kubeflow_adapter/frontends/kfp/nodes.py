@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.frontends.kfp import backend_key, expressions as e, records
-from kubeflow_adapter.frontends.kfp.flattening import TYPES, Leaf
+from kubeflow_adapter.frontends.kfp import backend_key, expressions as e, records, texts
+from kubeflow_adapter.frontends.kfp.flattening import TYPES, Flat, Leaf
+from kubeflow_adapter.frontends.kfp.literals import Literals
+from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
-from kubeflow_adapter.frontends.kfp.task import Json, Task
+from kubeflow_adapter.frontends.kfp.task import WORKSPACE, Json, Task
 from kubeflow_adapter.pipeline import Declaration, Input, Node, Output, Role
 from kubeflow_adapter.pipeline.declare import declaration_in
 from kubeflow_adapter.store import names
 from kubeflow_adapter.values import digest
 
 URI = "uri"  # The input of an importer.
-
-_UNSUPPORTED = {"TASK_CONFIG": "a dsl.TaskConfig"}
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,9 @@ class Definition:
         return self.task.inputs("parameters").get(parameter, {}).get("defaultValue")
 
 
-def nodes_of(
-    spec: PipelineSpec, leaves: Sequence[Leaf], returned: Mapping[str, e.Expression], enable_cache: bool
-) -> list[Node]:
-    """A node for each leaf, in their order. `returned` has the pipeline's own output parameters."""
-    nodes = [_node(spec, leaf, position, returned) for position, leaf in enumerate(leaves)]
+def nodes_of(spec: PipelineSpec, flat: Flat, enable_cache: bool) -> list[Node]:
+    """A node for each leaf, in their order."""
+    nodes = [_node(spec, leaf, position, flat.returned) for position, leaf in enumerate(flat.leaves)]
     if not any(node.cache for node in nodes if node.role is Role.COMPONENT):  # It is off for the whole pipeline.
         return [dataclasses.replace(node, cache=enable_cache) for node in nodes]
     return [node if node.cache else dataclasses.replace(node, cache=True, is_uncached=True) for node in nodes]
@@ -54,6 +52,40 @@ def nodes_of(
 
 def task_of(node: Node) -> Task:
     return node.definition.task
+
+
+def python_of(node: Node) -> PythonComponent | None:
+    """None for a container, an importer or a node of another front end."""
+    return PythonComponent.of(task_of(node)) if isinstance(node.definition, Definition) else None
+
+
+def inputs_set_by(node: Node, variable: str) -> list[str]:
+    given = node.definition.parameters.items()
+    return [name for name, value in given if isinstance(value, e.PipelineInput) and value.variable.name == variable]
+
+
+def literals_set_in(node: Node) -> dict[str, Any]:
+    """They are among its parameters, so that `trace` shows them."""
+    task: Task = node.definition.task
+    others = {n: v for n, v in node.parameters.items() if n not in task.inputs("parameters")}
+    component = PythonComponent.of(task) if others else None
+    return {n: v for n, v in others.items() if component and component.literals.get(n)}
+
+
+def task_as_run(node: Node) -> Task:
+    """With the values that were given for its literals in its source."""
+    task: Task = node.definition.task
+    if not (values := literals_set_in(node)):
+        return task
+    *command, source = task.container["command"]
+    command.append(Literals.of(source).source_with(values))
+    return dataclasses.replace(task, container={**task.container, "command": command})
+
+
+def uses_workspace(node: Node) -> bool:
+    """As on KFP, only a task that is told of it has it."""
+    words = " ".join(task_of(node).words)
+    return "$.workspace_path" in words or WORKSPACE in f"{words} {node.parameters} {node.definition.parameters}"
 
 
 def takes_artifacts(node: Node) -> bool:
@@ -67,16 +99,21 @@ def never_reused(node: Node) -> Node:
 def with_values(node: Node, values: Mapping[str, Any]) -> Node:
     """An input without a value is left to the function's own default."""
     definition: Definition = node.definition
-    given = {
-        name: records.typed(value, definition.type_of(name)) for name, value in values.items() if value is not None
-    }
+    given = {name: _as_input(value, definition.type_of(name)) for name, value in values.items() if value is not None}
     as_json = {n: json.dumps(v) for n, v in given.items() if n in node.json_parameters or isinstance(v, list | dict)}
     node = dataclasses.replace(node, json_parameters=sorted({*node.json_parameters, *as_json}))
     return node.with_parameters(given | as_json)
 
 
 def values_of(node: Node) -> dict[str, Any]:
-    return {n: json.loads(str(v)) if n in node.json_parameters else v for n, v in node.parameters.items()}
+    literals = literals_set_in(node)
+    inputs = {name: value for name, value in node.parameters.items() if name not in literals}
+    return {name: json.loads(str(value)) if name in node.json_parameters else value for name, value in inputs.items()}
+
+
+def _as_input(value: Any, kind: str) -> Any:
+    """KFP lets a `str` input take any value, such as a loop's item, and hands it over as text."""
+    return texts.as_text(value) if kind == "str" else records.typed(value, kind)
 
 
 def _node(spec: PipelineSpec, leaf: Leaf, position: int, returned: Mapping[str, e.Expression]) -> Node:
@@ -136,10 +173,9 @@ def _apart(container: Json) -> tuple[Json, Declaration]:
 
 def _check_supported(task: Task) -> None:
     kinds = (definition.get("parameterType", "") for definition in task.inputs("parameters").values())
-    used = [_UNSUPPORTED[kind] for kind in kinds if kind in _UNSUPPORTED]
-    if used or task.container.get("downloadToWorkspace"):
-        what = used[0] if used else "the pipeline's workspace"
-        raise BadInput(f"{task.name} uses {what}, which is not supported. Pass parameters and artifacts instead.")
+    if "TASK_CONFIG" in kinds:
+        cause = f"{task.name} uses a dsl.TaskConfig, which is not supported"
+        raise BadInput(cause, fix="Pass parameters and artifacts instead.")
 
 
 def _input(value: e.Expression) -> Input:

@@ -16,6 +16,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from kubeflow_adapter.code_digest import Habit, Syntax, libraries
 from kubeflow_adapter.code_digest.modules import file_of
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.frontends.kfp.literals import Literals
 from kubeflow_adapter.frontends.kfp.task import Task
 from kubeflow_adapter.values import digest, digest_bytes
 
@@ -62,6 +63,11 @@ class PythonComponent:
             return ast.parse(self._steady_source)
         except SyntaxError as error:
             raise BadInput(f"The source of {self.task} is not valid in this Python: {error.msg}.") from None
+
+    @property
+    def literals(self) -> Literals:
+        _ = self.tree  # This refuses a source that is not valid.
+        return Literals.of(self.source)
 
     @property
     def habits(self) -> frozenset[Habit]:

@@ -29,6 +29,11 @@ class PipelineSpec:
     def executors(self) -> Json:
         return self.pipeline["deploymentSpec"]["executors"]
 
+    @property
+    def config(self) -> Json:
+        """What its `dsl.PipelineConfig` says."""
+        return self.platforms.get("kubernetes", {}).get("pipelineConfig", {})
+
     def kubernetes_of(self, executor_label: str) -> Json:
         return (
             self.platforms.get("kubernetes", {}).get("deploymentSpec", {}).get("executors", {}).get(executor_label, {})

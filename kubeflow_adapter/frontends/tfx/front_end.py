@@ -34,7 +34,7 @@ TFX = Dialect(
     variables="Its RuntimeParameters",
     cache_setting="enable_cache={}",
     lacks_metric=("The Evaluator is set to report {known}, and not {metric}", "Add it there."),
-    lacks_metrics=("Trials run no Evaluator, and no step calls report_metrics", "Have one call it."),
+    lacks_metrics=("Trials run no Evaluator, and no step calls report_metrics", "Have a step call report_metrics."),
     metrics_hint="The Evaluator is set to report: {known}. Any name given to report_metrics works too.",
 )
 

@@ -6,26 +6,49 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from kubeflow_adapter.cache import contents
 from kubeflow_adapter.files import file_system_for, is_at_hand, is_staged
-from kubeflow_adapter.files.overlay import layers
+from kubeflow_adapter.files.overlay import layers, mounts
 from kubeflow_adapter.files.overlay.layers import LayerIndex
 from kubeflow_adapter.files.overlay.view import View, stamp_of
 from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import Artifacts, StoredArtifact, names
+from kubeflow_adapter.store import Artifacts, Parts, StoredArtifact, names
 from kubeflow_adapter.store.attempts import new_artifact
 from kubeflow_adapter.store.location import STATE_FOLDER
+from kubeflow_adapter.values import digest
 
 OUTPUT = "private-files"
 
 
 def view_for(run: Run, node: Node, folder: str = "") -> View:
-    """The real files, under the layers that the steps before this one left in a trial."""
-    earlier = () if run.rules.touches_production else run.steps_before(node)
-    return view_of(run, [layer for step in earlier for layer in (run.outputs_of(step) or {}).get(OUTPUT, ())], folder)
+    """The real files, under the layers that the steps before this one left in a trial, and under its volumes."""
+    if not run.rules.touches_production:
+        view = view_of(run, _layers_before(run, node), folder)
+    else:  # All else has been written for real.
+        view = view_of(run, _layers_before(run, node) if node.mounts else (), folder, mounts.is_virtual)
+    if node.mounts:
+        mounts.add_to(view, node.mounts, os.path.join(os.path.realpath(run.scratch), "mounts"))
+    return view
+
+
+def key_parts_of_volumes(run: Run, node: Node) -> Parts:
+    """A volume is how such steps hand data on, so what the steps before wrote there counts as an input does."""
+    views = [(layer, view_of(run, [layer])) for layer in (_layers_before(run, node) if node.mounts else ())]
+    entries = {
+        mount.path: digest(
+            run.plan.relative(mount.folder),
+            [contents.of_artifact(layer) for layer, view in views if view.under(mount.folder)],
+        )
+        for mount in node.mounts
+    }
+    return {"volumes": entries} if entries else {}
+
+
+def _layers_before(run: Run, node: Node) -> list[StoredArtifact]:
+    return [layer for step in run.steps_before(node) for layer in (run.outputs_of(step) or {}).get(OUTPUT, ())]
 
 
 def uri_for(run: Run, node: Node, folder_name: str) -> str:
@@ -34,9 +57,9 @@ def uri_for(run: Run, node: Node, folder_name: str) -> str:
     return f"{root}/{node.id}/{OUTPUT}/{folder_name}"
 
 
-def folder_for(run: Run, uri: str) -> str:
+def folder_for(run: Run, node: Node, uri: str) -> str:
     """Where a step's private files go while it runs. It does not exist yet."""
-    if is_staged(uri) or run.rules.touches_production:
+    if is_staged(uri) or (run.rules.touches_production and not node.mounts):
         return temporary_name("private-")
     return os.path.realpath(uri)
 
@@ -64,7 +87,7 @@ def write_for_real(run: Run, stored_layers: Sequence[StoredArtifact], is_checked
     Args:
         is_checked: Whether all that the step read is known to be as it was.
     """
-    view = view_of(run, stored_layers)
+    view = view_of(run, stored_layers, shows=lambda path: not mounts.is_virtual(path))
     edited = (entry for layer in stored_layers for entry in _manifest_of(layer).edited.items())
     then = {view.path_named(name): tuple(was) for name, was in edited if not is_checked}
     spared = [
@@ -81,11 +104,14 @@ def discard(view: View) -> None:
         shutil.rmtree(view.folder)
 
 
-def view_of(run: Run, stored_layers: Iterable[StoredArtifact], folder: str = "") -> View:
+def view_of(
+    run: Run, stored_layers: Iterable[StoredArtifact], folder: str = "", shows: Callable[[str], bool] = bool
+) -> View:
+    """`shows` tells which of the layers' paths it is to have."""
     view = View(run.plan.folder, folder)
     for layer in stored_layers:
         local = os.path.realpath(run.cleanup.enter_context(file_system_for(layer.uri).local_copy(layer.uri)))
-        layers.add_to(view, local, _manifest_of(layer), contents.of_artifact(layer), lambda: run.scratch)
+        layers.add_to(view, local, _manifest_of(layer), contents.of_artifact(layer), lambda: run.scratch, shows)
     return view
 
 

@@ -17,6 +17,7 @@ from kubeflow_adapter.errors import AdapterError, Harmful
 from kubeflow_adapter.files import absolute, exists, file_system_for, is_closed, is_within, names_files, staging
 from kubeflow_adapter.files.local import DISK_FAULTS, disk_fault_in
 from kubeflow_adapter.files.overlay import layers
+from kubeflow_adapter.files.overlay.mounts import is_virtual
 from kubeflow_adapter.files.overlay.policy import Policy
 from kubeflow_adapter.files.overlay.privacy import Privacy
 from kubeflow_adapter.files.overlay.view import View
@@ -36,6 +37,8 @@ from kubeflow_adapter.runtime.step_process import StepProcess
 from kubeflow_adapter.store import Artifacts, Dependencies, StoredArtifact, all_of
 from kubeflow_adapter.values import texts_in, with_texts
 
+_NOBODY = "nothing, since it ran in a container"
+
 
 class Computation:
     """`start` it, and then call `poll` until that returns the result or raises the step's error."""
@@ -44,7 +47,7 @@ class Computation:
         self._execution_id, self._key = attempt.execution.id, attempt.execution.key
         self._folder_name = attempt.record.folder_name(self._execution_id)
         self._private_uri = private_files.uri_for(run, node, self._folder_name)
-        self._view = private_files.view_for(run, node, private_files.folder_for(run, self._private_uri))
+        self._view = private_files.view_for(run, node, private_files.folder_for(run, node, self._private_uri))
         self._run, self._node, self._inputs, self._keyed_data = run, node, inputs, keyed_data
         self._process: StepProcess | None = None
         self._result: Result | None = None
@@ -126,9 +129,11 @@ class Computation:
         shared = [
             "/".join([root, *uri[len(root) + 1 :].split("/")[:3]]) for uri in inputs if uri.startswith(root + "/")
         ]
-        policy = Policy(is_private, own, shared, texts, run.logs if is_private else set())
-        working_copy = private_files.temporary_name("step-") if is_private else ""
-        privacy = Privacy(run.plan.node_id_of(node.id), policy, self._view, run.stale, working_copy)
+        volumes = [mount.folder for mount in node.mounts]
+        texts += [folder for folder in volumes if not is_virtual(folder)]
+        policy = Policy(is_private, own, shared, texts, run.logs if is_private else set(), volumes=volumes)
+        working_copy = private_files.temporary_name("step-") if is_private or volumes else ""
+        privacy = Privacy(run.plan.node_id_of(node.id), policy, self._view, run.stale, working_copy, node.mounts)
         return Observation([run.plan.folder, os.getcwd()], keyed, self._keyed_data.bases, texts, ours, privacy, root)
 
     def _findings(self, before: View) -> Findings:
@@ -136,6 +141,9 @@ class Computation:
         assert run.loading is not None
         if self._node.role is Role.IMPORTER:
             return Findings(Dependencies(run.plan.folder))
+        if self._node.is_unwatched:
+            why = ["it runs in a container, where we cannot see what it connects to"]
+            return Findings(Dependencies(run.plan.folder, watcher=_NOBODY), why, acted=True)
         project = dataclasses.replace(run.project, view=before)
         found = findings_of(self._observation, self._node.code, run.loading, project, self._node.touches_production)
         if run.rules.freezes_inputs:
@@ -207,7 +215,7 @@ class Computation:
             reasons,
             found.notes,
             sorted(found.written),
-            watched_by=self._observation.watched_by if is_component else "",
+            watched_by=_NOBODY if node.is_unwatched else self._observation.watched_by if is_component else "",
             why_source=[redaction.scrubbed(why, run.setup.env) for why in (*found.why_source, *unchecked)],
             day=self._day if found.asks_for_date else "",
             shared_file=run.project.name_of(min(found.read_back)) if run.trial and found.read_back else "",

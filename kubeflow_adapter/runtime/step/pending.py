@@ -87,7 +87,8 @@ class PendingStep:
         self._node = run.front_end.with_frozen_data(node, run.facts)
         self._data = data_of(run, self._node, chosen, run.facts)
         # The key has the node as it was written. Which data was frozen shows in the digests of that data.
-        self._parts = _told_apart(run, node, parts_of(run.plan, run.setup, node, chosen, self._data))
+        parts = parts_of(run.plan, run.setup, node, chosen, self._data)
+        self._parts = _told_apart(run, node, {**parts, **private_files.key_parts_of_volumes(run, node)})
         self._key = key.of(run.store.homes.as_first(self._parts))
         self._is_forced = run.plan.node_id_of(node.id) in run.force
         self._freshness = Freshness(

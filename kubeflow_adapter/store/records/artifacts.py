@@ -40,6 +40,7 @@ class StoredArtifact(Record):
     content = text(_CONTENT)  # The digest of its files, when it was published.
     was_collected = flag(_COLLECTED)  # Whether `gc` changed its state.
     is_without_files = flag("kubeflow_adapter_without_files")  # As for a KFP artifact that holds only metadata.
+    saved_as = text("kubeflow_adapter_saved_as")  # If its files lie beside its URI, their name there, or a dot.
     pushed_to = text(PUSHED_DESTINATION)
     schema = text(_SCHEMA)  # With `display_name` and `metadata`, what a plain KFP task said of it.
     display_name = text("display_name")

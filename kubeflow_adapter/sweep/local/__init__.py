@@ -75,7 +75,7 @@ def preview_sweep(
 ) -> Preview:
     """What `run_sweep` would do with this `setup`, `experiment` and `time_limit`. It runs and writes nothing."""
     checked = _read(experiment, None, has_time_limit=time_limit is not None)
-    for_cluster = ("trialTemplate", "metricsCollectorSpec", "resumePolicy")
+    for_cluster = ["trialTemplate", *([] if checked.objective.formats else ["metricsCollectorSpec"]), "resumePolicy"]
     ignored = [f"spec.{field} is for a cluster" for field in for_cluster if field in checked.document()["spec"]]
     if runners.hand_over():
         return Preview(checked.metadata.name, [], [], {}, {})

@@ -34,7 +34,7 @@ def check_objective(front_end: FrontEnd, plan: Plan, metric: str) -> list[str]:
         return [f"{cause}. Trials will fail unless the model was compiled with it"] if is_guess else []
     if blocked := [found.obstacle for found in measured.values() if found.obstacle]:
         raise BadInput(f"No trial could give {metric}: {blocked[0]}.")
-    if unknown := [f"{node}.{metric}" for node, answer in answers.items() if answer is Gives.MAYBE]:
+    if unknown := [f"{node}.{metric}" for node, answer in answers.items() if answer in (Gives.MAYBE, Gives.MAY_PRINT)]:
         raise BadInput(f"No step names {metric}", fix=f"In the Experiment, say which gives it: {listing(unknown)}.")
     cause, fix = plan.dialect.lacks_metric if measured else plan.dialect.lacks_metrics
     cause = cause.format(known=listing(known), metric=metric)

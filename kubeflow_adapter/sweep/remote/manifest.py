@@ -124,7 +124,7 @@ def manifest_for(
     # A draft first, so that every fault of the file is reported at once, and before TensorFlow loads.
     draft, _ = spec.parse(written({}, assignment))
     rules.refuse([*faults, *admission.template_faults(draft), *admission.collector_faults(draft)], source)
-    if admission.filters_of(given):
+    if admission.filters_of(given) and not given.objective.formats:
         warnings.append("the collector's filter was replaced by Katib's own format")
     if cluster.restricted and collector["kind"] != collectors.PUSH:
         warnings.append(

@@ -1,5 +1,6 @@
 """`init`: a working example, or a first Experiment for a pipeline that exists."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -7,10 +8,14 @@ from typing import Any
 
 from kubeflow_adapter import frontends
 from kubeflow_adapter.errors import BadInput, listing, suggest
+from kubeflow_adapter.experiment import spec
+from kubeflow_adapter.experiment.space import sample
 from kubeflow_adapter.files import write_text
 from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.sweep import preview, samplers
+from kubeflow_adapter.sweep.preview.reloading import Variation
 from kubeflow_adapter.sweep.scaffold import image
-from kubeflow_adapter.sweep.scaffold.first_experiment import first_experiment
+from kubeflow_adapter.sweep.scaffold.first_experiment import Draft, first_experiment
 
 EXAMPLES = ("kfp", "penguins", "tiny", "wine")
 
@@ -25,18 +30,39 @@ def init(folder: str | Path, example: str = "penguins", *, pipeline: Setup | Non
     """
     if example not in EXAMPLES:
         raise BadInput(f"There is no example {example}. {suggest(example, EXAMPLES)}")
+    if pipeline is not None:
+        return init_from(folder, pipeline)[0]
     folder = Path(folder)
-    if pipeline is None:
-        files = dict(_texts_in(resources.files("kubeflow_adapter.examples") / example))
-        # Every example pushes its models to this folder.
-        footprint = image.Footprint(written=frozenset({folder.resolve() / "serving"}))
-        is_plain = example in ("kfp", "wine")
-    else:
-        with frontends.load(pipeline) as loaded:
-            files = {"experiment.yaml": first_experiment(loaded)}
-            footprint, is_plain = image.footprint_of(loaded), loaded.plan.dialect.runs_on_kfp
-    files |= image.files_for(folder, footprint, keep_dockerfile=pipeline is not None, light=is_plain)
-    return _write(folder, files)
+    files = dict(_texts_in(resources.files("kubeflow_adapter.examples") / example))
+    # Every example pushes its models to this folder.
+    footprint = image.Footprint(written=frozenset({folder.resolve() / "serving"}))
+    return _write(
+        folder, files | image.files_for(folder, footprint, keep_dockerfile=False, light=example in ("kfp", "wine"))
+    )
+
+
+def init_from(folder: str | Path, setup: Setup) -> tuple[list[Path], Draft]:
+    """Like `init` for a pipeline. The draft tells what is left to do before a sweep can start."""
+    folder = Path(folder)
+    with frontends.load(setup) as loaded:
+        draft = first_experiment(loaded)
+        footprint, is_plain = image.footprint_of(loaded), loaded.plan.dialect.runs_on_kfp
+    files = {"experiment.yaml": draft.text} | image.files_for(folder, footprint, keep_dockerfile=True, light=is_plain)
+    written = _write(folder, files)
+    return written, draft if draft.to_do else dataclasses.replace(draft, to_do=_refusals(setup, draft, written[0]))
+
+
+def _refusals(setup: Setup, draft: Draft, file: Path) -> list[str]:
+    """What a sweep would say, as of a missing input or a step that deploys."""
+    fixed = {name: value for name, value in setup.parameters.items() if name not in draft.searched}
+    setup = dataclasses.replace(setup, parameters=fixed, enable_cache=setup.enable_cache or draft.needs_cache)
+    try:
+        experiment = samplers.checked(*spec.document_of(file), False)
+        with frontends.load(preview.for_experiment(setup, experiment), searched=sample(experiment)) as loaded:
+            preview.preview(loaded, experiment, Variation())
+    except BadInput as refusal:
+        return [str(refusal)]
+    return []
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> list[Path]:

@@ -2,30 +2,46 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kubeflow_adapter import search
 from kubeflow_adapter.search import Space
 
-LAST = 9
+# Ranks beyond those of `_IN_ORDER`.
+UNKNOWN_INPUT, LAST = 11, 12  # Its name means nothing to us, but the author made it an input. Or not even that.
+OF_EFFORT = 8  # From here on, more is only slower, or the name is unknown.
 
-_LEARNING_RATE = r"(^|_)lr($|_)(?!decay|factor|patience)|learning_?rate(?!_decay)|^(rate|eta|step_size)$"
+_LEARNING_RATE = r"(^|_)lr($|_)(?!decay|factor|patience)|learn(ing)?_?rate(?!_decay)|^(rate|eta|step_size)$"
+_OF_MEASURING = r"eval|valid|(^|_)val(_|$)|(?<!la)test|split|hold_?out|fold|(^|_)cv($|_)|metric|gate|backtest|horizon"
 # These describe the data, the machine or the measuring. To search one would break the run, or flatter its score.
 _NEVER = (
-    r"seed|random_state|eval|valid|test|split|threshold|class|label|_(id|index|version|port)$|^(id|version|port)$|span"
-    r"|worker|thread|gpu|cpu|replica|parallel|shard|verbos|log_|freq|interval|timeout|image|img|height|width$|channel"
-    r"|shape|input_|output_|buffer"
+    rf"{_OF_MEASURING}|seed|random_state|^(rs|rng)$|thresh|cutoff|class|label|(^|_)(id|index|version|port|year|month)$"
+    r"|span|worker|thread|gpu|cpu|replica|parallel|shard|verbos|log_|freq|interval|timeout|image|img|height|width$"
+    r"|channel|shape|input_|output_|buffer|jobs|retr[iy]|sleep|wait|seconds|minutes|hours|days|weeks|months|memory"
+    r"|(^|_)(samples?|rows?|records|examples|limit|noise|traffic)($|_)|sampl(e|ing)_(rate|size|frac)|(^|_)data"
+    r"|train(ing)?_(size|ratio|frac|share|pct|percent|prop)|accura|auc|f1|score|rmse|mae|r2|target|baseline"
+    r"|every|print|report|checkpoint|(^|_)(best|current|start|initial)_(epoch|step|iter)|per_epoch|top_?k|^n$"
 )
+_OF_TREES = r"min_samples_(leaf|split)|min_(data_in_leaf|child_\w+)|min_split_\w+"
 _IN_ORDER = (
     (_LEARNING_RATE, "scale"),
-    (r"drop", "dropout"),
-    (r"units|hidden|layers|neurons|filters|embed|depth|trees|estimators|buckets|heads", "size"),
+    (r"drop_?out|drop_(rate|prob)", "dropout"),
+    (
+        r"depth|leaves|leaf_nodes|neighbou?rs|trees|estimators|boost_round|num_round|units|hidden|layers|neurons|filters"
+        r"|embed|buckets|heads",
+        "size",
+    ),
     (r"batch", "doubling"),
     (r"momentum|beta|rho|gamma|decay_rate", "near one"),
-    (r"decay|l1|l2|regulari|alpha|lambda|epsilon|^c$", "scale"),
-    (r"epoch|steps|iter", "size"),
+    (r"decay|l1|l2|regulari|alpha|lambda|epsilon|^c$|^reg(_param)?$|smoothing", "scale"),
+    (
+        rf"{_OF_TREES}|subsample|colsample|(feature|bagging)_fraction|max_features|components|clusters|factors|degree",
+        "size",
+    ),
+    (r"epoch", "size"),
+    (r"steps|iter", "size"),
 )
 _NEGATED = re.compile(r"(^|_)neg(ative|ated)?_(?!log|pred)")
 _LOWER = re.compile(
@@ -49,30 +65,49 @@ class Guess:
     rank: int  # Lower is more worth searching. From LAST on, the name means nothing to us.
 
 
-def guess(name: str, value: Any) -> Guess | None:
-    """None for a value that should be left as it is."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().replace("-", "_").split(".")
-    word = next(word for word in reversed(words) if not word.isdigit())
-    if re.search(_NEVER, word) or "eval_args" in words:
+def guess(name: str, value: Any, uses: Sequence[str] = (), is_whole: bool = True) -> Guess | None:
+    """None for a value that should be left as it is.
+
+    Args:
+        uses: The names of the arguments that code passes it as, which may tell more than its own.
+        is_whole: False if a whole number may be there only because nobody wrote its `.0`.
+    """
+    *path, word = [part for part in _snake_case(name).split(".") if not part.isdigit()] or [""]
+    words = [word, *map(_snake_case, uses)]
+    if any(re.search(_NEVER, re.sub(_OF_TREES, "", one)) for one in words) or re.search(_OF_MEASURING, " ".join(path)):
         return None
     if isinstance(value, bool):
         return Guess(search.categorical(["true", "false"]), LAST + 1)
-    rank, kind = next(((i, kind) for i, (names, kind) in enumerate(_IN_ORDER) if re.search(names, word)), (LAST, ""))
+    known = (
+        (i, kind, one) for one in words[::-1] for i, (names, kind) in enumerate(_IN_ORDER) if re.search(names, one)
+    )
+    rank, kind, word = next(known, (LAST, "", word))
+    if isinstance(value, tuple) and kind == "size" and all(type(size) is int for size in value):
+        scaled = [tuple(max(int(size * factor), 1) for size in value) for factor in (0.5, 1, 2)]
+        return Guess(search.categorical(list(dict.fromkeys(map(str, scaled)))), rank)
     if not (isinstance(value, int | float) and 0 <= value < math.inf) or (value == 0 and kind != "dropout"):
         return None
-    return Guess(_space(kind, value), rank)
+    is_continuous = kind in ("scale", "near one", "dropout") or re.search("sample$|colsample|fraction", word)
+    least = 2 if re.search("samples_split|leaves|leaf_nodes|clusters", word) else 1
+    return Guess(_space(kind, float(value) if is_continuous and not is_whole else value, least, word), rank)
 
 
-def _space(kind: str, value: float) -> Space:
-    if kind == "dropout" and value < 1:
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().replace("-", "_")
+
+
+def _space(kind: str, value: float, least: int, word: str) -> Space:
+    if kind == "dropout" and value < 1 and isinstance(value, float):
         return search.double(0, _rounded(min(max(value * 1.5, 0.5), (1 + value) / 2)))
     if isinstance(value, int):
-        around = sorted({max(value // 2, 1), value, value * 2})
+        around = sorted({max(value // 2, least), value, max(value * 2, 1)})
+        if re.search("components|max_features", word) and value > least:  # The data may have no more.
+            around.pop()
         return search.discrete(around) if kind == "doubling" else search.int(around[0], around[-1])
     if kind == "near one" and 0.5 <= value < 1:
         return search.double(round(max(1 - (1 - value) * 3, 0), 6), round(1 - (1 - value) / 3, 6))
     if kind == "scale" or value < 0.01:
-        high = min(value * 10, 1) if value < 1 else value * 10
+        high = min(value * 10, 1) if value < 1 or "ratio" in word else value * 10
         return search.double(_rounded(value / 10), _rounded(high), distribution="logUniform")
     return search.double(_rounded(value / 2), _rounded(min(value * 2, (1 + value) / 2) if value <= 1 else value * 2))
 

@@ -320,8 +320,8 @@ def test_packages_go_into_an_environment_that_is_made_once_and_counts(light):
 @pytest.mark.parametrize(
     ("task", "words"),
     [
-        ("shell()", "shell is a container component"),
-        ("kubernetes.mount_pvc(first(), 'claim', '/data')", "first-2 mounts a volume"),
+        ("silent()", "silent has no command"),
+        ("kubernetes.mount_pvc(first(), 'claim', '/kfa-data')", "first-2 mounts the claim claim at /kfa-data"),
         ("first(text='{{$.pipeline_job_create_time_utc}}')", "uses {{$.pipeline_job_create_time_utc}}"),
     ],
 )
@@ -332,8 +332,8 @@ def test_what_cannot_run_here_is_refused_before_any_step(light, task, words):
         from kfp import kubernetes
 
         @dsl.container_component
-        def shell():
-            return dsl.ContainerSpec("alpine", ["true"])
+        def silent():
+            return dsl.ContainerSpec("localhost/image")
 
         @component
         def first(text: str = ""):

@@ -1,9 +1,10 @@
-"""What KFP's executor is told about a call, and what it answers. Both are JSON."""
+"""What a task is told about its call, and what it answers."""
 
+import contextlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,25 @@ from typing import Any
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.files import absolute, exists, is_staged, is_within
 from kubeflow_adapter.frontends.kfp import records
+from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import Json, TaskArtifact, TaskCall, TaskResult, Values
+from kubeflow_adapter.values import with_texts
 
 _FOLDER_DEPTH = 3  # Under the root: TASK/OUTPUT/ATTEMPT.
 _MOUNTS = {"s3": "s3", "minio": "minio", "gs": "gcs"}  # The folder that a pod has for each scheme.
+_TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+_READERS: dict[str, tuple[str, Callable[[str], Any], type]] = {
+    "NUMBER_INTEGER": ("a whole number", int, int),
+    "NUMBER_DOUBLE": ("a number", float, float),
+    "BOOLEAN": ("true or false", lambda text: _TRUTH.get(text.lower()), bool),
+    "LIST": ("a JSON list", json.loads, list),
+    "STRUCT": ("a JSON object", json.loads, dict),
+}
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """The files through which we and KFP's executor talk about one call."""
+    """The files through which we and a task talk about one call."""
 
     call: TaskCall
     scratch: str
@@ -58,6 +69,14 @@ class Exchange:
         # One that only hands on an input, or a part of it, has that input's copy at its path.
         return {uri: path for uri, path in written.items() if not (is_within(uri, self.places) and exists(uri))}
 
+    def path_of(self, uri: str) -> str:
+        """Where a program on this machine finds an artifact, after `mount`."""
+        return self._mounted(uri) if is_staged(uri) else uri
+
+    def moved(self, value: Any) -> Any:
+        """Where no watcher can show a volume at its mount path, texts that have the path get the folder's own."""
+        return with_texts(value, self.call.watch.working_copy().with_volumes) if self.call.watch else value
+
     def _mounted(self, uri: str) -> str:
         """It is empty for a URL that would lead out of our folder."""
         scheme, _, rest = uri.partition("://")
@@ -67,6 +86,7 @@ class Exchange:
     def executor_input(self) -> Json:
         given, task = self.call.given, self.call.task
         self._answer.parent.mkdir(exist_ok=True)  # `dsl.get_uri` gives paths in this folder.
+        self._file_of("").mkdir(exist_ok=True)
         inputs = {name: [_described(a) for a in some] for name, some in given.artifacts.items()}
         outputs = {name: [_described(self._planned(name))] for name in task.outputs("artifacts")}
         return {
@@ -80,16 +100,32 @@ class Exchange:
 
     def outcome(self) -> TaskResult:
         task = self.call.task
-        answer = json.loads(self._answer.read_text(encoding="utf-8")) if self._answer.exists() else {}
-        parameters = dict(answer.get("parameterValues", {}))
+        answer = self._answered()
+        parameters = {n: v for n, v in answer.get("parameterValues", {}).items() if n in task.outputs("parameters")}
+        is_container = PythonComponent.of(task) is None
         for name, definition in task.outputs("parameters").items():
-            if self._file_of(name).exists():
-                parameters[name] = _parsed(name, self._file_of(name).read_text(encoding="utf-8"), definition)
+            if is_container and name in parameters:
+                continue
+            if self._file_of(name).is_file():
+                text = self._file_of(name).read_bytes().decode(errors="replace")
+                parameters[name] = _parsed(name, text, definition.get("parameterType", ""))
+            elif is_container:
+                raise AdapterError(f"It wrote no file for its output {name}")
         told = {name: some["artifacts"][0] for name, some in answer.get("artifacts", {}).items()}
         artifacts = {name: [self._made(name, told.get(name, {}))] for name in task.outputs("artifacts")}
         return TaskResult(
-            Values(parameters, artifacts), folders=[self.folder_for(self.call, name) for name in artifacts]
+            Values(self._moved_back(parameters), artifacts),
+            folders=[self.folder_for(self.call, name) for name in artifacts],
         )
+
+    def _answered(self) -> Json:
+        if not self._answer.exists():
+            return {}
+        answer = _parsed("file", self._answer.read_bytes().decode(errors="replace").strip() or "{}", "STRUCT")
+        return self._moved_back(answer)
+
+    def _moved_back(self, value: Any) -> Any:
+        return with_texts(value, self.call.watch.working_copy().with_mount_paths) if self.call.watch else value
 
     @property
     def _answer(self) -> Path:
@@ -115,6 +151,11 @@ class Exchange:
         elif not is_within(uri, self.places):
             uri = _named_by(uri)
         return TaskArtifact(planned.schema, absolute(uri), told.get("metadata", {}), told.get("name") or output)
+
+
+def path_in_pod(uri: str) -> str:
+    scheme, _, rest = uri.partition("://")
+    return f"/{_MOUNTS[scheme]}/{rest}" if scheme in _MOUNTS else uri
 
 
 def _described(artifact: TaskArtifact) -> Json:
@@ -151,10 +192,12 @@ def _copy(source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
 
-def _parsed(name: str, text: str, definition: Json) -> Any:
-    """What a task wrote to a `dsl.OutputPath`."""
-    kind = definition.get("parameterType")
-    try:
-        return text if kind == "STRING" else json.loads(text.lower() if kind == "BOOLEAN" else text)
-    except ValueError:
-        raise AdapterError(f"It wrote {text!r:.80} to its output {name}, which is not JSON.") from None
+def _parsed(name: str, text: str, kind: str) -> Any:
+    """What a task wrote to a `dsl.OutputPath`, as KFP's launcher reads it."""
+    if kind not in _READERS:
+        return text
+    what, read, expected = _READERS[kind]
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(value := read(text.strip()), expected):
+            return value
+    raise AdapterError(f"It wrote {text!r:.80} to its output {name}, which is not {what}")

@@ -164,7 +164,8 @@ class LocalDagRunner:
                     jobs=self._jobs,
                     isolated=isolated,
                     anyway=anyway,
-                    warnings=warnings,
+                    warnings=[*warnings, *loaded.own.doubts],
+                    notes=[note[0].upper() + note[1:] for note in loaded.own.notes],
                 )
                 if best_of and not anyway:
                     comparison.guard(run, trials.find_experiment(self.store, best_of, namespace), loaded.reached())

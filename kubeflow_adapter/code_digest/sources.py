@@ -3,14 +3,16 @@
 import contextlib
 import importlib.machinery
 import importlib.util
+import io
 import linecache
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from kubeflow_adapter.code_digest import notebooks
 from kubeflow_adapter.code_digest.libraries import is_editable
 
 
@@ -23,8 +25,19 @@ def import_root(path: str | Path) -> Path:
     return next(folder for folder in Path(path).parents if not (folder / "__init__.py").exists())
 
 
+def is_source(path: str) -> bool:
+    return path.endswith(".py") or notebooks.is_notebook(path)
+
+
+def _on_disk(path: str) -> bytes:
+    return notebooks.source_of(path) if notebooks.is_notebook(path) else Path(path).read_bytes()
+
+
 class Sources:
-    """An import hook that serves each of the user's files as it was when first read, or as `files` has it."""
+    """An import hook that serves each of the user's files as it was when first read, or as `files` has it.
+
+    A notebook is served as the Python of its code cells.
+    """
 
     def __init__(self, files: Mapping[str, bytes] | None = None) -> None:
         self.files = dict(files or {})
@@ -35,15 +48,15 @@ class Sources:
 
     def read(self, path: str) -> bytes:
         if path not in self.files:
-            self.files[path] = Path(path).read_bytes()
+            self.files[path] = _on_disk(path)
         return self.files[path]
 
     def peek(self, path: str) -> bytes:
         """The bytes that an import would run now. Unlike `read`, this does not settle them."""
-        return self.files[path] if path in self.files else Path(path).read_bytes()
+        return self.files[path] if path in self.files else _on_disk(path)
 
     def is_edited(self, path: str) -> bool:
-        return not os.path.exists(path) or Path(path).read_bytes() != self.read(path)
+        return not os.path.exists(path) or _on_disk(path) != self.read(path)
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
@@ -73,14 +86,26 @@ class Sources:
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         if spec and type(spec.loader) is importlib.machinery.SourceFileLoader and is_editable(str(spec.origin)):
             spec.loader = _Loader(name, str(spec.origin), self)
-        return spec
+        return spec if spec and spec.has_location else self._not_on_disk(name, path or sys.path) or spec
 
-    def load(self, path: str, name: str) -> ModuleType:
-        """Import a file under a name."""
+    def _not_on_disk(self, name: str, folders: Any) -> Any:
+        """A module or a package that only `files` has, as when a notebook writes one."""
+        stems = [os.path.abspath(os.path.join(folder, name.rpartition(".")[2])) for folder in folders]
+        for file in (file for stem in stems for file in (f"{stem}/__init__.py", f"{stem}.py") if file in self.files):
+            return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file, self))
+        holding = (stem for stem in stems if any(file.startswith(stem + "/") for file in self.files))
+        if inside := [stem for stem in holding if not os.path.isdir(stem)]:
+            spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = inside
+            return spec
+        return None
+
+    def load(self, path: str, name: str, execute: Callable[[ModuleType], None] | None = None) -> ModuleType:
+        """Import a file under a name. `execute` runs its code, if that is not to be run as it stands."""
         spec = importlib.util.spec_from_file_location(name, path, loader=(loader := _Loader(name, path, self)))
         module = sys.modules[name] = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
         try:
-            loader.exec_module(module)
+            loader.exec_module(module, execute)
         except BaseException:
             del sys.modules[name]
             raise
@@ -133,14 +158,16 @@ class _Loader(importlib.machinery.SourceFileLoader):
         self.sources.imported.add(self.path)
         code = compile(source, self.path, "exec", dont_inherit=True)
         # AutoGraph runs what `inspect` reads from here. Without an mtime, the entry is never refreshed.
-        lines = importlib.util.decode_source(source).splitlines(keepends=True)
+        lines = io.StringIO(importlib.util.decode_source(source)).readlines()
         linecache.cache[self.path] = (len(source), None, lines, self.path)
         return code
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: ModuleType, execute: Callable[[ModuleType], None] | None = None) -> None:
         if self.executes:
             self.sources.modules[self.path] = module
             with contextlib.suppress(EndEarly):
-                super().exec_module(module)
+                if execute:
+                    self.get_code(self.name)
+                (execute or super().exec_module)(module)
         elif self.path in self.sources.files:
             module.__loader__ = _Loader(self.name, self.path, self.sources)

@@ -26,7 +26,7 @@ from kubeflow_adapter.code_digest.effects import Effects, is_graph_object
 from kubeflow_adapter.code_digest.habits import Habit
 from kubeflow_adapter.code_digest.modules import Namespace, file_label, file_of, files_behind, imported, namespace_of
 from kubeflow_adapter.code_digest.ownership import Ownership
-from kubeflow_adapter.code_digest.sources import Sources, import_root
+from kubeflow_adapter.code_digest.sources import Sources, import_root, is_source
 from kubeflow_adapter.code_digest.syntax import Syntax
 from kubeflow_adapter.values import digest, digest_bytes
 
@@ -335,7 +335,7 @@ class Walk:
         if not file or (id(home), "import") in self._labels:
             return
         self._labels[id(home), "import"] = ("", home)
-        if not file.endswith(".py"):
+        if not is_source(file):
             self._entries[self._free(file_label(file))] = digest_bytes(self._sources.read(file))
             return
         effects, judge = [], Effects(self._owners.is_user_made, self._syntax)
@@ -380,7 +380,7 @@ class Walk:
                 self.add_file(os.path.join(parent, name))
 
     def _syntax(self, file: str | None) -> Syntax:
-        if file and file.endswith(".py"):
+        if file and is_source(file):
             with contextlib.suppress(OSError):
                 source = self._sources.read(file)
                 self._files.add(file)

@@ -18,8 +18,9 @@ import wrapt
 
 from kubeflow_adapter.cache.watching import callers, connections, events
 from kubeflow_adapter.code_digest import EndEarly, Sources, Syntax
+from kubeflow_adapter.frontends.kfp.calls import Heard
 
-_STILL_NEEDED = re.compile(r".*(runner|context).*\.run|(.*\.)?declare", re.IGNORECASE | re.DOTALL)
+STILL_NEEDED = re.compile(r".*(runner|context).*\.run|(.*\.)?declare", re.IGNORECASE | re.DOTALL)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 _listeners: list[Callable[[], None]] = []
@@ -33,12 +34,19 @@ class Handover:
 
     Attributes:
         module: The name of the module that is being loaded.
+        ended_at: The line of its top level at which it was ended, or 0.
+        folder: The working folder of the rest of it, if that is not ours.
+        written: The files that it has only in memory, by path.
     """
+
+    downloaders: tuple[str, ...] = ("http.client",)  # These may connect, since we see each request that they send.
 
     def __init__(self, sources: Sources, name: str) -> None:
         self._sources, self._name = sources, name
         self._received: list[Any] = []
         self.module, self._thread = "", threading.get_ident()
+        self.heard, self.ended_at, self.folder = Heard(), 0, ""
+        self.written: dict[str, bytes] = {}
 
     @property
     def pipeline(self) -> Any:
@@ -51,6 +59,7 @@ class Handover:
         self._received.append(given)
         frames = list(self._users_frames())
         if frames and not any(self._has_more(frame, is_outermost=frame is frames[-1]) for frame in frames):
+            self.ended_at = self.ended_at or frames[-1].f_lineno
             raise EndEarly
 
     @contextlib.contextmanager
@@ -58,15 +67,16 @@ class Handover:
         """Once the pipeline is defined, whatever reaches out can only be there to submit it. A download may go on."""
 
         def connecting(*_: object) -> None:
-            if not any(frame.f_globals.get("__name__") == "http.client" for frame in callers.library_frames()):
-                self._end_if_defined()
+            modules = (str(frame.f_globals.get("__name__")) for frame in callers.library_frames())
+            if not any(module.startswith(self.downloaders) for module in modules):
+                self._guard()
 
         def sending(_: object, content: object) -> None:
             if (request := connections.request_in(content)) and request[0] not in ("GET", "HEAD", "CONNECT"):
-                self._end_if_defined()
+                self._guard()
 
         def calling(*_: object) -> None:
-            self._end_if_defined()
+            self._guard()
 
         _listeners.append(calling)
         _hook_grpc()
@@ -77,14 +87,18 @@ class Handover:
         finally:
             _listeners.pop()
 
-    def _end_if_defined(self) -> None:
+    def _guard(self) -> None:
         frames = list(self._users_frames())
         # A library may start a program as it is imported.
-        if not frames or any(frame.f_code.co_name == "<module>" for frame in frames[:-1]):
-            return
-        defined = frames[-1].f_globals
+        if frames and not any(frame.f_code.co_name == "<module>" for frame in frames[:-1]):
+            self._reaching_out(frames[-1])
+
+    def _reaching_out(self, outermost: FrameType) -> None:
+        defined = outermost.f_globals
         has_pipeline = self._name in defined or any(type(v).__name__ == "GraphComponent" for v in defined.values())
-        if has_pipeline and frames[-1].f_code.co_name == "<module>" and not self._has_more(frames[-1], True):
+        has_pipeline |= any(made.pipeline_func.__globals__ is defined for made in self.heard.made)
+        if has_pipeline and outermost.f_code.co_name == "<module>" and not self._has_more(outermost, True):
+            self.ended_at = self.ended_at or outermost.f_lineno
             raise EndEarly
 
     def _users_frames(self) -> Iterator[FrameType]:
@@ -105,12 +119,10 @@ class Handover:
                 return True
         syntax = Syntax.of(self._sources.read(code.co_filename))
         scopes = [syntax.tree] if is_top_level else syntax.definitions_of(code)
-        for node in (
-            node for scope in scopes for node in _within(scope) if getattr(node, "lineno", 0) > frame.f_lineno
-        ):
-            if isinstance(node, ast.Call) and _STILL_NEEDED.fullmatch(ast.unparse(node.func)):
+        for node in (node for scope in scopes for node in within(scope) if getattr(node, "lineno", 0) > frame.f_lineno):
+            if isinstance(node, ast.Call) and STILL_NEEDED.fullmatch(ast.unparse(node.func)):
                 return True
-            if is_top_level and self._name and _name_bound_by(node) == self._name:
+            if is_top_level and self._name and name_bound_by(node) == self._name:
                 return True
             if is_top_level and not self._name and _defines_pipeline(node):
                 return True
@@ -137,15 +149,15 @@ def _defines_pipeline(node: ast.AST) -> bool:
     return isinstance(node, ast.FunctionDef) and any("pipeline" in ast.unparse(d) for d in node.decorator_list)
 
 
-def _within(scope: ast.AST) -> Iterator[ast.AST]:
+def within(scope: ast.AST) -> Iterator[ast.AST]:
     """All that runs when a scope does. That leaves out the bodies of its functions."""
     for child in ast.iter_child_nodes(scope):
         yield child
         if not isinstance(child, _DEFINITIONS):
-            yield from _within(child)
+            yield from within(child)
 
 
-def _name_bound_by(node: ast.AST) -> str | None:
+def name_bound_by(node: ast.AST) -> str | None:
     if isinstance(node, ast.Name):
         return node.id if isinstance(node.ctx, ast.Store) else None
     if isinstance(node, ast.alias):

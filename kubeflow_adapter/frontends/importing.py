@@ -13,12 +13,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kubeflow_adapter.code_digest import EndEarly, Sources, import_root, is_main_block
+from kubeflow_adapter.code_digest import EndEarly, Sources, import_root, is_main_block, is_source
 from kubeflow_adapter.code_digest.libraries import is_editable
+from kubeflow_adapter.code_digest.notebooks import is_notebook
 from kubeflow_adapter.errors import BadInput, listing, suggest
 from kubeflow_adapter.frontends import factories, import_path, pickling
 from kubeflow_adapter.frontends.handover import Handover
 from kubeflow_adapter.frontends.kfp import runners as kfp_runners, spec as kfp_spec
+from kubeflow_adapter.frontends.kfp.calls import hearing
+from kubeflow_adapter.frontends.scripts.launch import Script
+from kubeflow_adapter.frontends.scripts.notebook import Notebook
 from kubeflow_adapter.frontends.tfx import runners as tfx_runners
 from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.reference import Pickled, is_compiled, is_file, split
@@ -29,7 +33,7 @@ NEEDS_TFX = "This needs TFX. Install it: pip install 'kubeflow-adapter[tfx]'"
 
 @dataclass(frozen=True)
 class Found:
-    """What a reference names: a pipeline, or a function that makes one."""
+    """What a reference names: a pipeline, a function that makes one, or the `Launch` of a KFP pipeline."""
 
     value: Any
     label: str  # What to call it in a message.
@@ -37,6 +41,7 @@ class Found:
     ran_here: bool  # False if the program had imported the module before, so that its top level did not run again.
     sources: Sources
     default_name: str = "pipeline"  # For a list of components, which has no name of its own.
+    script: Script | None = None  # The file that it is from, which may give it values.
 
     def pipeline(self, arguments: Mapping[str, Any]) -> Any:
         if kfp_spec.is_pipeline(self.value):
@@ -64,24 +69,38 @@ def find(given: Any, sources: Sources) -> Found:
     where, name = split(given)
     if is_compiled(where):
         return Found(kfp_spec.of_file(where, sources), given, os.path.dirname(os.path.abspath(where)), True, sources)
-    handover, only = Handover(sources, name), None
+    path, script, launch = os.path.abspath(where), None, None
+    handover = Notebook(sources, name, path) if is_notebook(where) else Handover(sources, name)
+    with _importing(where, handover):
+        module = _import_file(path, sources, handover) if is_file(where) else _import(where, handover)
+    value = getattr(module, name, None)
+    if not name and handover.pipeline is None:
+        value = kfp_spec.only_pipeline_in(module, where)
+    if is_source(module.__file__ or "") and handover.pipeline is None:
+        script = Script(module, where, sources, handover)
+        launch = None if name and kfp_spec.is_pipeline(value) else script.launch_named(name, value)
+    if not (name or launch) and value is None and handover.pipeline is None:
+        with _importing(where, handover):
+            _run_main_block(module, sources, handover)
+    own = [name for name, value in vars(module).items() if _may_be_pipeline(value, module)]
+    if name and not (launch or hasattr(module, name)):
+        raise BadInput(f"{where} has no {name}. {suggest(name, own, 'It has')}")
+    if (value := launch or value) is None and (value := handover.pipeline) is None and not name:
+        raise BadInput(f"{where} gives no runner a pipeline. Name one, as in {where}:NAME. It has: {listing(own)}.")
+    file = module.__file__ or os.path.abspath("pipeline.py")
+    return Found(value, given, str(import_root(file)), sources.has_run(module), sources, Path(file).stem, script)
+
+
+@contextlib.contextmanager
+def _importing(where: str, handover: Handover) -> Iterator[None]:
     with (
         _needing_extras(),
         users_code(f"Importing {where}"),
         runners.held_back(handover),
+        hearing(handover.heard),
         handover.ending_before_requests(),
     ):
-        module = _import_file(os.path.abspath(where), sources, handover) if is_file(where) else _import(where, handover)
-        if not name and handover.pipeline is None and (only := kfp_spec.only_pipeline_in(module, where)) is None:
-            _run_main_block(module, sources, handover)
-    own = [name for name, value in vars(module).items() if _may_be_pipeline(value, module)]
-    if name and not hasattr(module, name):
-        raise BadInput(f"{where} has no {name}. {suggest(name, own, 'It has')}")
-    value = getattr(module, name, only)
-    if value is None and (value := handover.pipeline) is None and not name:
-        raise BadInput(f"{where} gives no runner a pipeline. Name one, as in {where}:NAME. It has: {listing(own)}.")
-    file = module.__file__ or os.path.abspath("pipeline.py")
-    return Found(value, given, str(import_root(file)), sources.has_run(module), sources, Path(file).stem)
+        yield
 
 
 def callers_folder() -> str:
@@ -115,7 +134,8 @@ def _import_file(path: str, sources: Sources, handover: Handover) -> ModuleType:
     place = import_path.place_of(path, sources.read(path))
     sys.path[:] = [*place.before, *sys.path, *place.after]
     parts = Path(path).relative_to(place.root).with_suffix("").parts
-    is_importable = all(part.isidentifier() for part in parts) and _is_free_for(parts[0], place.root)
+    execute = handover.execute if isinstance(handover, Notebook) else None  # A flow.ipynb may import a flow.py.
+    is_importable = not execute and all(part.isidentifier() for part in parts) and _is_free_for(parts[0], place.root)
     name = ".".join(parts) if is_importable else "pipeline_" + "".join(c if c.isalnum() else "_" for c in parts[-1])
     handover.module = name
     if is_importable and len(parts) > 1:
@@ -123,7 +143,7 @@ def _import_file(path: str, sources: Sources, handover: Handover) -> ModuleType:
         importlib.import_module(".".join(parts[:-1]))
         sys.path.remove(str(place.root))
     module = sys.modules.get(name)
-    return module if module is not None and module.__file__ == path else sources.load(path, name)
+    return module if module is not None and module.__file__ == path else sources.load(path, name, execute)
 
 
 def _run_main_block(module: ModuleType, sources: Sources, handover: Handover) -> None:

@@ -1,11 +1,11 @@
-"""A reference names a pipeline, as `file.py:name`, `module:name`, `file.py` or `file.yaml`. Nothing here imports it."""
+"""A reference names a pipeline, as `file.py:name`, `module:name`, `file.py`, `file.ipynb` or `file.yaml`."""
 
 import importlib.machinery
 import importlib.util
 import os
 from dataclasses import dataclass, field
 
-from kubeflow_adapter.code_digest import import_root
+from kubeflow_adapter.code_digest import import_root, is_source
 from kubeflow_adapter.errors import BadInput
 
 
@@ -33,8 +33,6 @@ def reference_to(value: object) -> str | None:
 def split(reference: str) -> tuple[str, str]:
     """Check what can be checked without importing. Gives the file or module, and the name, which may be empty."""
     where, name = _parts(reference)
-    if where.endswith(".ipynb") or reference.endswith(".ipynb"):
-        raise BadInput("A notebook is no PIPELINE. Call `tune` in it, or export it as a Python file and name that.")
     if not (where and (name.isidentifier() or where == reference)):
         raise BadInput(f"{reference!r} names no pipeline. Write FILE.py:NAME, MODULE:NAME, or a compiled FILE.yaml.")
     if is_file(where) and not os.path.isfile(where):
@@ -49,7 +47,7 @@ def program_name(reference: str) -> str:
 
 
 def is_file(where: str) -> bool:
-    return where.endswith(".py") or is_compiled(where) or os.sep in where
+    return is_source(where) or is_compiled(where) or os.sep in where
 
 
 def is_compiled(reference: object) -> bool:
@@ -73,7 +71,7 @@ def folder_of(reference: str | None) -> str:
 
 def _parts(reference: str) -> tuple[str, str]:
     where, _, name = reference.rpartition(":")
-    return (reference, "") if reference.endswith(".py") or is_compiled(reference) else (where, name)
+    return (reference, "") if is_source(reference) or is_compiled(reference) else (where, name)
 
 
 def _file_of(where: str) -> str | None:

@@ -5,7 +5,9 @@ import os
 import traceback
 from collections.abc import Iterator
 
+from kubeflow_adapter.code_digest import is_source
 from kubeflow_adapter.code_digest.libraries import is_editable
+from kubeflow_adapter.code_digest.notebooks import place_of
 from kubeflow_adapter.errors import AdapterError, BadInput
 
 
@@ -23,7 +25,7 @@ def users_code(doing: str) -> Iterator[None]:
 def describe(error: BaseException) -> str:
     if isinstance(error, AdapterError):
         return str(error)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".py")]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_source(frame.filename)]
     theirs = [frame for frame in frames if is_editable(os.path.abspath(frame.filename))]
-    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    place = f" ({theirs[-1].filename}, {place_of(theirs[-1].filename, theirs[-1].lineno or 0)})" if theirs else ""
     return f"{type(error).__name__}: {error}".removesuffix(": ") + place

@@ -119,6 +119,17 @@ class FrontEnd(Measuring, Protocol):
 
 
 @dataclass(frozen=True)
+class OwnValues:
+    """The values that the pipeline's file gives to its own run. They are the defaults of its inputs."""
+
+    values: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    notes: Sequence[str] = ()  # They tell the user that these are used.
+    doubts: Sequence[str] = ()  # Where a run here may differ from the file's own.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    files: Sequence[str] = ()  # Those that they were read from, apart from what loading read.
+
+
+@dataclass(frozen=True)
 class Load:
     """What a `Loader` returns."""
 
@@ -126,6 +137,7 @@ class Load:
     ran_here: bool = True  # Whether the pipeline's module ran just now, and not earlier in the user's program.
     arguments: Mapping[str, Binding] = field(default_factory=dict)  # Those that the pipeline's factory accepts.
     passed: Collection[str] = ()  # The names of those that it was given from the setup's `parameters`.
+    own: OwnValues = field(default_factory=OwnValues)
 
 
 Loader = Callable[..., Load]

@@ -13,6 +13,7 @@ from kubeflow_adapter import redaction
 from kubeflow_adapter.cache.watching import coarse, step
 from kubeflow_adapter.cache.watching.loading import Loading
 from kubeflow_adapter.code_digest import Sources
+from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.pipeline import Node, Plan, Role, env, reference, runners, scoring
 from kubeflow_adapter.pipeline.binding import Binding, bind, bindings_for, with_pinned
 from kubeflow_adapter.pipeline.scoring import Scoring
@@ -75,7 +76,11 @@ def loading(
         if isinstance(setup.pipeline, str | reference.Pickled):  # An object comes from a program with flags of its own.
             stack.enter_context(flags.without_ours(reference.program_name(str(setup.pipeline)), sources))
         watch = stack.enter_context(contextlib.closing(SeedWatch()))
-        yield LoadedPipeline(setup, searched or {}, loader, sources, watch)
+        loaded = LoadedPipeline(setup, searched or {}, loader, sources, watch)
+        if secrets := loaded.own.secrets:
+            stack.enter_context(env.kept_out_of_errors(secrets))
+            stack.enter_context(redaction.hiding({**secrets, **setup.env}))
+        yield loaded
 
 
 class LoadedPipeline:
@@ -84,6 +89,7 @@ class LoadedPipeline:
     Attributes:
         setup: Its `parameters` include the searched values. Its `arguments` are all that the factory was given.
         arguments: Those that the factory accepts.
+        own: The values that the pipeline's file gives it.
     """
 
     def __init__(
@@ -100,6 +106,7 @@ class LoadedPipeline:
             load = loader(setup, sources)
         redaction.learn(text.decode(errors="replace") for text in sources.files.values())
         self.front_end, self._ran_here, self.arguments = load.front_end, load.ran_here, load.arguments
+        self.own, self.loading.read_apart = load.own, load.own.files
         self.setup, self._passed = setup.with_arguments(load.passed), load.passed
         plan = with_pinned(self.plan, setup.pinned).with_deploy_steps(setup.deploy_steps).with_allowed(setup.allow)
         self.front_end.plan = plan.with_max_ages(setup.max_ages)
@@ -135,7 +142,11 @@ class LoadedPipeline:
     def bound(self, bindings: Sequence[Binding], values: Mapping[str, Any], ignoring: Iterable[str] = ()) -> Plan:
         pinned = self.setup.pinned
         defaults = {b.name: pinned[b.target] for b in bindings if not b.path and b.target in pinned}
-        return bind(self.plan, self.front_end.with_variables, bindings, {**defaults, **values}, set(ignoring))
+        try:
+            return bind(self.plan, self.front_end.with_variables, bindings, {**defaults, **values}, set(ignoring))
+        except BadInput as error:  # The file may well have the value that is lacking.
+            error.args = (" ".join([str(error), *(f"Note that {doubt}." for doubt in self.own.doubts)]),)
+            raise
 
     def prepare(self, rules: Rules, others: Mapping[str, str] | None = None) -> Prepared:
         """Put the setup's values into the plan, with `others` over them, and digest its code. Refuses bad input."""

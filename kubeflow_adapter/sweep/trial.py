@@ -42,6 +42,8 @@ def opened(
             store, run_id = Store.open(loaded.store_location), trial_run_id(identity, assignment)
             run = Run(setup, loaded.front_end, prepared.plan, store, run_id, executor, identity, assignment, observer)
             run.loading, run.values = loaded.loading, {**setup.pinned, **assignment.parameters}
+            for doubt in loaded.own.doubts:  # A pod may lack what the file found on the machine that submitted it.
+                run.warn(doubt)
             sharing.check_data(run, prepared.running)
             texts = [
                 binding.name for binding in (*prepared.bindings, *loaded.argument_bindings) if binding.type == "str"

@@ -19,7 +19,7 @@ from kubeflow_adapter.cache.watching import callers, events, fingerprints
 from kubeflow_adapter.cache.watching.accesses import Accesses
 from kubeflow_adapter.cache.watching.events import Kind
 from kubeflow_adapter.cache.watching.zones import Zone
-from kubeflow_adapter.code_digest import libraries
+from kubeflow_adapter.code_digest import is_source, libraries
 from kubeflow_adapter.files import split_at_wildcard
 
 _MAY_BE_SPECIAL = re.compile(r"/(etc|usr|var|lib)|.*(\.py$|mlruns|mlartifacts|wandb|\.git/)")
@@ -111,7 +111,7 @@ class _Audit:
 
     def executed(self, code: object) -> None:
         """Python runs a module's top level with `exec`, however it was found."""
-        if isinstance(code, CodeType) and code.co_name == "<module>" and code.co_filename.endswith(".py"):
+        if isinstance(code, CodeType) and code.co_name == "<module>" and is_source(code.co_filename):
             path = self.absolute(code.co_filename)
             if libraries.is_users(path) and self._accesses.zones.of(path) is not Zone.NOWHERE:
                 events.tell(Kind.RAN_FILE, path, fingerprints.version(path))

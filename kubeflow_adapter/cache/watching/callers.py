@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from types import FrameType
 
 from kubeflow_adapter.code_digest import libraries
+from kubeflow_adapter.files import in_memory
 
 _OURS = "kubeflow_adapter."
-_OBSERVERS = __name__.rpartition(".")[0]
+_OBSERVERS = (__name__.rpartition(".")[0], in_memory.__name__)  # The second only passes a call on.
 
 # They read source files, installed packages and their own files for bookkeeping, and no result depends on it.
 _BOOKKEEPERS = (

@@ -18,10 +18,12 @@ from kubeflow_adapter.cache.watching.accesses import drop_if_outdated
 from kubeflow_adapter.cache.watching.fingerprints import ABSENT
 from kubeflow_adapter.cache.watching.step import Watch
 from kubeflow_adapter.cache.watching.zones import BY_PRODUCTS, Zone, Zones
+from kubeflow_adapter.code_digest import notebooks
+from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import is_within
 from kubeflow_adapter.files.overlay.policy import OF_TRACKERS
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.values import digest
+from kubeflow_adapter.values import digest, digest_bytes
 
 DATA, CODE, TIMES = PARTS = ("project data", "project code", "project times")  # These are parts of a record.
 
@@ -67,7 +69,7 @@ class ProjectScan:
         for top, paths in self._tops.items():
             chosen = [path for path in paths if path.endswith(_CODE) == (part == CODE)]
             if chosen:
-                found[top] = self._digest(top, chosen, by_time=part == TIMES)
+                found[top] = self._digest(top, chosen, by_time=part == TIMES, is_code=part == CODE)
         return found if len(found) <= 1000 else {".": digest(sorted(found.values()))}
 
     def digest_of(self, path: str) -> str:
@@ -122,14 +124,16 @@ class ProjectScan:
             is_of_tools or path in self._own or path in self._served or (folder == self._home and name[0] == ".")
         )
 
-    def _digest(self, top: str, paths: Sequence[str], by_time: bool) -> str:
+    def _digest(self, top: str, paths: Sequence[str], by_time: bool, is_code: bool = False) -> str:
         if len(self._seen) > MAX_FILES:
             return secrets.token_hex(16)
         files = [path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
         if by_time:
             return digest({path.removeprefix(top): self._seen[path].st_mtime_ns for path in paths})
         names = {path.removeprefix(top): os.path.islink(path) and os.readlink(path) for path in paths}
-        return digest(names, data.files_digest(top, files, self._store))
+        cells = [_code_in(path) for path in sorted(filter(notebooks.is_notebook, files)) if is_code]
+        files = [path for path in files if not (is_code and notebooks.is_notebook(path))]
+        return digest(names, data.files_digest(top, files, self._store), *cells)
 
     def scripts(self) -> list[str]:
         """The files that a child process may have taken orders from."""
@@ -153,3 +157,11 @@ def _is_near(path: str, place: str, project: Iterable[str]) -> bool:
     """Whether one is within the other, and the path is more than the way to the project."""
     is_above = is_within(place, [path]) and not any(is_within(folder, [path]) for folder in project)
     return is_above or is_within(path, [place])
+
+
+def _code_in(notebook: str) -> str:
+    """Jupyter saves a notebook's outputs every few minutes."""
+    try:
+        return digest_bytes(notebooks.source_of(notebook))
+    except BadInput:
+        return data.content_digest(notebook, None)

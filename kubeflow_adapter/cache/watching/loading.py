@@ -49,11 +49,13 @@ class Loading:
 
     Attributes:
         folder: The pipeline's folder. Setting it ends the first stage.
+        read_apart: Files that gave the pipeline values, and can reach a step in no other way.
     """
 
     def __init__(self, sources: Sources, arguments: str, env: Mapping[str, str]) -> None:
         self._env, self._environ_before, self.began_ns = env, dict(os.environ), time.time_ns()
         self.sources, self.arguments, self.folder = sources, arguments, ""
+        self.read_apart: Collection[str] = ()
         self._heard: list[_Heard] = []
         self._touched: list[tuple[str, Touch]] = []
         self._imported: dict[str, str] = {}  # Each file whose top level we saw run, with its owner.
@@ -126,7 +128,9 @@ class Loading:
     def contents(self, store: Store | None) -> Parts:
         """The files other than modules that loading read, which all the trials of an experiment must find the same."""
         project, read = self._project(store), self._reads()
-        return project.contents_in(_record_of(Reads(versions=read.versions), project), read.written())
+        found = _record_of(Reads(versions=read.versions), project)
+        found[record.FILE] = found.get(record.FILE, {}) | project.entries_of(record.FILE, self.read_apart)
+        return project.contents_in(found, read.written())
 
     def memo(self, more_variables: Iterable[str] = ()) -> Parts:
         """All that went into loading. While it is unchanged, loading again would give the same digests.

@@ -90,6 +90,7 @@ _RECEIVE, _SEND, _ADD_FILE, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x4
 _KEEP_SPECULATION, _NEW_LISTENER, _ONLY_KILLABLE = 4, 8, 32
 _NO_NEW_PRIVILEGES, _CHILD_SUBREAPER = 38, 36
 _IO_URING_SETUP, _AT_EMPTY_PATH, _SIGCHLD = 425, 0x1000, 17
+_ONLY_LOOKS = re.compile(r".*(stat|access|readlink|getdents|getxattr|listxattr).*|chdir|rt_sigaction")
 _NOTICE = struct.Struct("QIIiIQ6Q")
 
 
@@ -113,9 +114,7 @@ def obstacle() -> str:
 def install() -> int:
     """Filter this thread and all that it starts, for good. Returns the listener, which another process must serve."""
     libc, machine = ctypes.CDLL(None, use_errno=True), MACHINES[os.uname().machine]
-    lines = program_for(machine)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in lines))
-    program = struct.pack("HP", len(lines), ctypes.addressof(code))
+    program, _code = _packed(program_for(machine))
     flags = _KEEP_SPECULATION | _NEW_LISTENER | _ONLY_KILLABLE
     for _ in range(3):
         if (listener := libc.syscall(machine.seccomp, 1, flags, program)) >= 0:
@@ -126,6 +125,29 @@ def install() -> int:
         else:
             flags &= ~_ONLY_KILLABLE  # It came with Linux 5.19.
     raise OSError(failure, os.strerror(failure))
+
+
+def forbid_changes() -> None:
+    """For good, this thread and all that it starts can only read files, and can start no program or connection."""
+    libc, machine = ctypes.CDLL(None, use_errno=True), MACHINES[os.uname().machine]
+    fail, allow = (_RETURN, 0, 0, _FAIL | errno.EACCES), (_RETURN, 0, 0, _ALLOW)
+    writing = (_IF_ANY_BIT, 0, 1, os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC)
+    bodies = {"open": [(_LOAD, 0, 0, 24), writing, fail, allow], "openat": [(_LOAD, 0, 0, 32), writing, fail, allow]}
+    lines = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, machine.architecture), fail, (_LOAD, 0, 0, 0)]
+    for number, name in machine.names.items():
+        if not _ONLY_LOOKS.fullmatch(name):
+            body = bodies.get(name, [fail])
+            lines += [(_IF_EQUAL, 0, len(body), number), *body]
+    program, _code = _packed([*lines, (_IF_EQUAL, 0, 1, _IO_URING_SETUP), fail, allow])
+    libc.prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    if libc.syscall(machine.seccomp, 1, _KEEP_SPECULATION, program) < 0:
+        raise OSError(failure := ctypes.get_errno(), os.strerror(failure))
+
+
+def _packed(lines: list[tuple[int, int, int, int]]) -> tuple[bytes, object]:
+    """A filter as the kernel takes it, and the memory that it points into."""
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in lines))
+    return struct.pack("HP", len(lines), ctypes.addressof(code)), code
 
 
 def refusal(number: int) -> str:

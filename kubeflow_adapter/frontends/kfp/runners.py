@@ -8,48 +8,87 @@ from typing import Any
 
 import wrapt
 
+from kubeflow_adapter.frontends.kfp.calls import FORMS, Verb, heard_now
+from kubeflow_adapter.frontends.stand_in import StandIn
 from kubeflow_adapter.pipeline import runners
 
+_VERTEX = "google.cloud.aiplatform."
 # Other clients are stopped as they connect, once the pipeline is defined. These are held back wherever they are used.
 _SUBMITTERS = {
+    "kfp.client.client": ("Client", ("",)),
     "kfp.registry.registry_client": ("RegistryClient", ("upload_", "create_", "update_", "delete_")),
-    "google.cloud.aiplatform.pipeline_jobs": ("PipelineJob", ("run", "submit", "create_schedule")),
-    "google.cloud.aiplatform.pipeline_job_schedules": ("PipelineJobSchedule", ("create",)),
+    _VERTEX + "pipeline_jobs": ("PipelineJob", ("run", "submit", "create_schedule", "from_pipeline_func")),
+    _VERTEX + "pipeline_job_schedules": ("PipelineJobSchedule", ("create",)),
 }
 
 
 @functools.cache
 def hold_back() -> None:
     """Each class is changed as it is imported. Outside of loading, it goes on working as it did."""
-    wrapt.register_post_import_hook(_change_client, "kfp.client.client")
     for module in _SUBMITTERS:
         wrapt.register_post_import_hook(_change_submitter, module)
     wrapt.register_post_import_hook(_change_task, "kfp.dsl.pipeline_task")
-
-
-def _change_client(module: ModuleType) -> None:
-    for name, method in list(vars(module.Client).items()):
-        if name == "__init__":  # It calls the server. A file often makes its client before its pipeline.
-            module.Client.__init__ = _unless(runners.is_held_back, method)
-        elif callable(method) and not name.startswith("_"):
-            setattr(module.Client, name, _unless(runners.hand_over, method))
+    wrapt.register_post_import_hook(_change_graph, "kfp.dsl.graph_component")
+    wrapt.register_post_import_hook(_change_compiler, "kfp.compiler.compiler")
 
 
 def _change_submitter(module: ModuleType) -> None:
     name, verbs = _SUBMITTERS[module.__name__]
     for verb, method in list(vars(client := getattr(module, name)).items()):
-        if verb.startswith(verbs) and inspect.isfunction(method):
-            setattr(client, verb, _unless(runners.hand_over, method))
+        is_function = inspect.isfunction(getattr(method, "__func__", method))
+        if verb.startswith(verbs) and not verb.startswith("_") and is_function:
+            wrapt.wrap_function_wrapper(client, verb, functools.partial(_submit, verb))
+    if name != "RegistryClient":  # The others call a server or look for credentials, often before the pipeline is made.
+        wrapt.wrap_function_wrapper(client, "__init__", functools.partial(_make_client, name))
+
+
+def _make_client(name: str, plain: Callable[..., None], _: object, arguments: Any, keywords: Any) -> None:
+    if not runners.is_held_back():
+        plain(*arguments, **keywords)
+    elif form := FORMS.get(name):
+        heard_now().add(form.verb, *form.parts(arguments, keywords))
+        runners.hand_over()
+
+
+def _submit(name: str, plain: Callable[..., Any], _: object, arguments: Any, keywords: Any) -> Any:
+    if not runners.is_held_back():
+        return plain(*arguments, **keywords)
+    form, heard = FORMS.get(name), heard_now()
+    call = form and heard.add(form.verb, *form.parts(arguments, keywords))
+    runners.hand_over()
+    if call and call.verb is Verb.SUBMIT and not (heard.is_notebook or heard.is_rehearsal):
+        return None  # What uses the run may go on to deploy its model, and nothing would stop that here.
+    return StandIn(call and call.pipeline)
 
 
 def _change_task(module: ModuleType) -> None:
-    if method := getattr(module.PipelineTask, "_execute_locally", None):  # kfp 2.5 lacks it.
-        module.PipelineTask._execute_locally = _unless(runners.hand_over, method)
+    def execute(plain: Callable[..., None], task: Any, arguments: Any, keywords: Any) -> None:
+        if not runners.is_held_back():
+            plain(*arguments, **keywords)
+            return
+        heard = heard_now()
+        for pipeline in (made for made in heard.made if made.component_spec is task.component_spec):
+            heard.add(Verb.RUN_LOCALLY, pipeline, None, task.inputs)
+        runners.hand_over()
+
+    if hasattr(module.PipelineTask, "_execute_locally"):  # Not every kfp 2 has it.
+        wrapt.wrap_function_wrapper(module.PipelineTask, "_execute_locally", execute)
 
 
-def _unless(is_loading: Callable[[], bool], method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def call_unless_loading(*arguments: Any, **keywords: Any) -> Any:
-        return None if is_loading() else method(*arguments, **keywords)
+def _change_graph(module: ModuleType) -> None:
+    def make(plain: Callable[..., None], pipeline: Any, arguments: Any, keywords: Any) -> None:
+        plain(*arguments, **keywords)
+        heard_now().made.append(pipeline)
 
-    return call_unless_loading
+    wrapt.wrap_function_wrapper(module.GraphComponent, "__init__", make)
+
+
+def _change_compiler(module: ModuleType) -> None:
+    def compile_(plain: Callable[..., None], _: object, arguments: Any, keywords: Any) -> None:
+        heard, given = heard_now(), inspect.signature(plain).bind(*arguments, **keywords).arguments
+        call = heard.add(Verb.COMPILE, *FORMS["compile"].parts((), given))
+        # A component's file is often loaded again at once.
+        if not (heard.is_notebook and not heard.is_rehearsal and call.pipeline in heard.made):
+            plain(*arguments, **keywords)
+
+    wrapt.wrap_function_wrapper(module.Compiler, "compile", compile_)

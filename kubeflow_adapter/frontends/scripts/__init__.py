@@ -1,0 +1,1 @@
+"""Notebooks, and the part of a script that launches its pipeline: what they define, and the values that they submit."""

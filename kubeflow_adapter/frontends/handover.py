@@ -36,7 +36,6 @@ class Handover:
         module: The name of the module that is being loaded.
         ended_at: The line of its top level at which it was ended, or 0.
         folder: The working folder of the rest of it, if that is not ours.
-        written: The files that it has only in memory, by path.
     """
 
     downloaders: tuple[str, ...] = ("http.client",)  # These may connect, since we see each request that they send.
@@ -46,7 +45,6 @@ class Handover:
         self._received: list[Any] = []
         self.module, self._thread = "", threading.get_ident()
         self.heard, self.ended_at, self.folder = Heard(), 0, ""
-        self.written: dict[str, bytes] = {}
 
     @property
     def pipeline(self) -> Any:

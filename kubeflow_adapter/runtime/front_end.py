@@ -128,6 +128,10 @@ class OwnValues:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     files: Sequence[str] = ()  # Those that they were read from, apart from what loading read.
 
+    @property
+    def lines(self) -> list[str]:
+        return [*self.notes, *self.doubts]
+
 
 @dataclass(frozen=True)
 class Load:

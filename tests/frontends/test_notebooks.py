@@ -39,6 +39,7 @@ IDLE = [
     "import sys\nif 'google.colab' in sys.modules or 'google.colab' in str(get_ipython()):\n    raise",
     "try:\n    import google.colab\n    raise SystemError\nexcept ImportError:\n    pass",
     "from google.colab import auth\nauth.authenticate_user()",
+    "import only_for_plots.pyplot as plt",
     "from __future__ import print_function",
 ]
 
@@ -63,6 +64,7 @@ def test_magics_and_cells_for_the_kernel_do_nothing():
         ["if __name__ == '__main__':\n    DEPTH = 7"],
         ["%%writefile kept.py\nDEPTH = 3", "%%writefile -a kept.py\nDEPTH += 4", "from kept import DEPTH"],
         ["!mkdir src\nname = 'src/new.py'", "%%writefile {name}\nDEPTH = 7", "from src.new import DEPTH"],
+        ["compiler.Compiler().compile(fit, 'f.yaml')\nkfp.components.load_component_from_file('f.yaml')\nDEPTH = 7"],
         ["%%writefile depth.txt\n7", "import pathlib\nDEPTH = int(pathlib.Path('depth.txt').read_text())"],
     ],
 )
@@ -113,6 +115,9 @@ def test_what_a_command_would_have_given_is_not_passed_off_as_a_value():
         (["\n".join(["%%time", "x = = 1"]), FLOW], r"SyntaxError.*code cell 2, line 2\)"),
         ([FLOW, "DEPTH = 3", "DEPTH = 1 / 0", WITH_DEPTH], r"ZeroDivisionError.*code cell 4, line 1\)"),
         ([FLOW, FLOW.replace("tag=tag", "")], r"missing 1 required.*code cell 3, line 3\)"),
+        (["import lacking.part", "DEPTH = lacking.part.DEPTH", WITH_DEPTH], r"No module.*code cell 2, line 1\)"),
+        ([FLOW, "d = {1: 1}\nd[1] = 1 / 0", "DEPTH = d[1]", WITH_DEPTH], r"ZeroDivisionError.*code cell 3, line 2"),
+        ([FLOW, "import os", FLOW + "    os.system('touch started')"], "code cell 4, line 1, exits, starts a program"),
         ([FLOW, OTHER], "several pipelines"),
         (["%%writefile data.csv\nnew", FLOW.replace("default", "data.csv")], "Run that cell in Jupyter"),
     ],

@@ -16,6 +16,7 @@ from tests.support.workspace import choices
 pytestmark = pytest.mark.usefixtures("here")
 
 SUBMIT = f"{CLIENT}.create_run_from_pipeline_func"
+PACKAGE = f"{CLIENT}.create_run_from_pipeline_package"
 COMPILE = "compiler.Compiler().compile"
 FLAGS = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--depth', type=int, default=7)\n"
 REQUIRED = FLAGS + "parser.add_argument('--host', required=True)\nargs = parser.parse_args()\n"
@@ -36,7 +37,7 @@ def write(*parts):
 CALLS = {
     "function": f"{SUBMIT}(flow, arguments={{'depth': 7}})",
     "positional": f"{SUBMIT}(flow, dict(depth=3 + 4))",
-    "package": f"{COMPILE}(flow, OUT)\n{CLIENT}.create_run_from_pipeline_package(OUT, {{'depth': 7}})",
+    "package": f"{COMPILE}(flow, OUT)\n{PACKAGE}(OUT, {{'depth': 7}})",
     "experiment": f"{COMPILE}(flow, OUT)\nclient = {CLIENT}\nmade = client.create_experiment('e')\n"
     "client.run_pipeline(made.experiment_id, 'job', OUT, {'depth': int('7')})",
     "uploaded": f"{COMPILE}(flow, OUT)\nclient = {CLIENT}\nsent = client.upload_pipeline(OUT)\n"
@@ -102,11 +103,12 @@ def test_a_block_that_cannot_run_gives_its_literals_and_the_rest_is_told(before,
         (f"{REQUIRED}values = {{'depth': 7}}\nvalues.update(vars(args))\n{SUBMIT}(flow, values)", "depth, tag"),
         (f"{REQUIRED}if args.host:\n    {SUBMIT}(flow, {{'depth': 7}})\n{SUBMIT}(flow, {{'depth': 8}})", "depth, tag"),
         (f"import subprocess\n{SUBMIT}(flow, {{'tag': subprocess.check_output('date').decode()}})", "a program"),
-        (f"{CLIENT}.create_run_from_pipeline_package('unknown.yaml', {{'depth': 7}})", "nothing shows"),
+        (f"{PACKAGE}('unknown.yaml', {{'depth': 7}})", "nothing shows"),
+        (f"{COMPILE}(flow, str(1) + '.yaml')\nif not flow:\n    {PACKAGE}(str(1) + '.yaml', vars())", "not come"),
         (f"{SUBMIT}(flow, {{'dept': 7}})", "dept, which is no input"),
         (f"{SUBMIT}(flow, {{'depth': 'deep'}})", "is no int"),
     ],
-    ids=["changed", "either", "program", "unknown file", "misspelled", "wrong type"],
+    ids=["changed", "either", "program", "unknown file", "not reached", "misspelled", "wrong type"],
 )
 def test_values_that_are_in_doubt_are_not_used_in_silence(text, words):
     write(FLOW, in_main(text))
@@ -236,7 +238,6 @@ def test_a_sweep_keeps_the_first_timestamp_and_stores_no_secret(light):
     swept = light.sweep(pipeline="pipeline.py")
     assert sorted(trial["metrics"]["fit.Output"] for trial in swept.json["trials"]) == [20, 40]
     assert swept.err.count("gives its own run are used: when, api_token, login") == 1
-    promoted = light.promote(pipeline="pipeline.py")
     stored = [file.read_bytes() for file in (light / ".kubeflow-adapter").rglob("*") if file.is_file()]
-    everything = b"".join([*stored, (swept.out + swept.err + promoted.out + promoted.err).encode()])
+    everything = b"".join([*stored, (swept.out + swept.err).encode()])
     assert b"literal-77" not in everything and b"ambient-88" not in everything

@@ -70,6 +70,7 @@ class Heard:
     is_rehearsal: bool = False  # Whether this is the process that can change nothing.
     made: list[Any] = field(default_factory=list)  # Each that `dsl.pipeline` gave.
     calls: list[Call] = field(default_factory=list)
+    written: dict[str, bytes] = field(default_factory=dict)  # The files that it has only in memory, by path.
 
     def add(self, verb: Verb, pipeline: Any, package: Any, values: Any) -> Call:
         path = os.path.abspath(package) if isinstance(package, str | os.PathLike) else ""

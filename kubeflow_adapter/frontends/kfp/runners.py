@@ -1,5 +1,6 @@
 """Keep KFP from running or submitting anything while a pipeline is loading. This imports nothing of KFP's."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 
 import wrapt
 
+from kubeflow_adapter.files.in_memory import MemoryFiles
 from kubeflow_adapter.frontends.kfp.calls import FORMS, Verb, heard_now
 from kubeflow_adapter.frontends.stand_in import StandIn
 from kubeflow_adapter.pipeline import runners
@@ -86,9 +88,8 @@ def _change_graph(module: ModuleType) -> None:
 def _change_compiler(module: ModuleType) -> None:
     def compile_(plain: Callable[..., None], _: object, arguments: Any, keywords: Any) -> None:
         heard, given = heard_now(), inspect.signature(plain).bind(*arguments, **keywords).arguments
-        call = heard.add(Verb.COMPILE, *FORMS["compile"].parts((), given))
-        # A component's file is often loaded again at once.
-        if not (heard.is_notebook and not heard.is_rehearsal and call.pipeline in heard.made):
+        heard.add(Verb.COMPILE, *FORMS["compile"].parts((), given))
+        with MemoryFiles(heard.written, keeps_writes=True).serving() if heard.is_notebook else contextlib.nullcontext():
             plain(*arguments, **keywords)
 
     wrapt.wrap_function_wrapper(module.Compiler, "compile", compile_)

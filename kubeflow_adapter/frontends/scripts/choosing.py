@@ -57,7 +57,7 @@ def values_for(pipeline: Any, heard: Heard, unheard: Sequence[Call], was_stopped
     positions = [number for number, call in enumerate(heard.calls) if any(call is own for own in best)]
     if positions and not was_stopped:
         best = best[: len(positions)]
-    unsure = (call for call in (*heard.calls, *(unheard if was_stopped else ())) if call.values)
+    unsure = (call for call in (*heard.calls, *unheard) if call.values)
     is_settled = bool(best) and best[0].verb is Verb.SUBMIT
     other = next((call for call in unsure if not is_settled and is_for(pipeline, call) is None), None)
     if not best:

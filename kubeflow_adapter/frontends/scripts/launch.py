@@ -30,7 +30,7 @@ class Script:
 
     def __init__(self, module: ModuleType, label: str, sources: Sources, handover: Handover) -> None:
         self._module, self._label, self._sources, self._heard = module, label, sources, handover.heard
-        self._file, self._home, self._written = str(module.__file__), vars(module), dict(handover.written)
+        self._file, self._home, self._written = str(module.__file__), vars(module), dict(handover.heard.written)
         self._folder, end = handover.folder or os.getcwd(), handover.ended_at
         body = ast.parse(sources.peek(self._file)).body
         self._rest = [s for s in body if is_main_block(s) or (end and (s.end_lineno or 0) >= end)]
@@ -40,7 +40,7 @@ class Script:
         self._names = [name for name, value in self._home.items() if type(value).__name__ == "GraphComponent"]
         self._names += self._reached.names_of_pipelines()
         self._sites = self._reached.sites(self._names)
-        self._rehearsal = Rehearsal(module, self._heard, handover.written, self._folder)
+        self._rehearsal = Rehearsal(module, self._heard, self._folder)
 
     def launch_named(self, name: str, known: Any) -> Launch | None:
         """For a pipeline that has no name at the top level, if the file makes one. `known` is what is there."""
@@ -137,7 +137,8 @@ class Script:
             doubts.append(f"{label} gives the pipeline several sets of values, and the last that it came to is used")
         if choice.calls_before is not None:
             why = "that takes a service or a program"
-            earlier = [o for o in obstacles if o.calls_before <= choice.calls_before and self._may_change_values(o)]
+            # In a notebook, what a statement failed to set cannot have reached the call.
+            earlier = [o for o in obstacles if o.calls_before <= choice.calls_before and not self._heard.is_notebook]
             doubts += [f"the values of {label} may not be those that it would give: {o.cause}" for o in earlier[:1]]
         values, unknown = plain(choice.values)
         modules = {path: self._sources.files[path] for path in self._sources.imported}
@@ -150,19 +151,10 @@ class Script:
         folders, compiled = [self._folder, os.path.dirname(self._file)], {call.package for call in self._heard.calls}
         return [path for path in read if is_within(path, folders) and _is_data(path) and path not in compiled]
 
-    def _may_change_values(self, obstacle: Obstacle) -> bool:
-        """In a notebook, many a statement fails only for lack of a run's results."""
-        given = {name for site in self._sites if site.values for name in _names_in(site.values)}
-        return obstacle.statement is None or not given.isdisjoint(_names_in(obstacle.statement))
-
     def _kept(self, launch: Launch | None) -> Launch | None:
         """The modules that only the rehearsal imported stay as they are for a sweep, too."""
         self._sources.files.update(launch.modules if launch else {})
         return launch
-
-
-def _names_in(tree: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def _line_of(node: ast.AST) -> int:

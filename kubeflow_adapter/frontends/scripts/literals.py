@@ -23,7 +23,7 @@ class Literals:
         """One for each site. Paths start in `folder`."""
         shown = [self._call(site, heard, folder) for site in sites]
         unheard = (call for site, call in zip(sites, shown, strict=True) if not any(map(site.has_made, heard.calls)))
-        so_far = Heard(calls=[*heard.calls, *unheard])
+        so_far = Heard(calls=[*shown, *heard.calls, *unheard])
         return list(map(so_far.completed, shown))
 
     def is_constant(self, node: ast.AST) -> bool:

@@ -6,6 +6,8 @@ import sys
 from types import FrameType, ModuleType
 
 from kubeflow_adapter.code_digest import EndEarly, Sources
+from kubeflow_adapter.code_digest.notebooks import place_of
+from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files.in_memory import MemoryFiles
 from kubeflow_adapter.frontends.handover import STILL_NEEDED, Handover, name_bound_by, within
 from kubeflow_adapter.frontends.kfp import spec as kfp_spec
@@ -24,19 +26,23 @@ class Notebook(Handover):
         super().__init__(sources, name)
         self._file, self.folder, self.heard.is_notebook = file, os.path.dirname(file), True
         self._mishaps: list[Mishap] = []
+        self._made_before = 0  # How many pipelines there were as the present statement began.
+
+    def __call__(self, given: object) -> None:
+        self._received.append(given)
 
     def execute(self, module: ModuleType) -> None:
-        self._home, shell = vars(module), Shell(vars(module), self._sources)
+        self._home, shell = vars(module), Shell(vars(module), self._sources, self.heard.written)
         self._home |= {"get_ipython": shell, "display": shell, "input": statements.leave_out}
         self._home |= {"exit": shell, "quit": shell}  # Python's own would close the standard input.
-        self._outline, self.written = Outline(self._file, self._sources), shell.written
+        self._outline = Outline(self._file, self._sources)
         body = ast.parse(self._sources.read(self._file)).body
         self._defining = [statement for statement in body if self._defines(statement)]
         self._last = max((s.lineno for s in body if s in self._defining or self._hands_over(s)), default=0)
         working_folder = os.getcwd()
         os.chdir(self.folder)
         try:
-            with MemoryFiles(self.written).serving():
+            with MemoryFiles(self.heard.written).serving():
                 statements.run(body, self._file, self._home, self._end_if_done, self._pass_over)
         finally:
             self.folder, sys.path[:] = os.getcwd(), map(os.path.abspath, sys.path)
@@ -53,10 +59,16 @@ class Notebook(Handover):
 
     def _pass_over(self, mishap: Mishap) -> None:
         """Once there is a pipeline or a run, what follows may fail for lack of its results."""
-        is_expected = (self._received or self.heard.made) and not self._spoils_pipeline(mishap)
-        if not (mishap.is_left_out or is_expected):
-            lacking = mishap.error.name if isinstance(mishap.error, NameError) else None
-            raise next((earlier for earlier in reversed(self._mishaps) if lacking in earlier.names), mishap).error
+        if (is_fatal := self._spoils_pipeline(mishap)) and mishap.is_left_out:
+            place = f"{os.path.basename(self._file)}, {place_of(self._file, mishap.line)},"
+            cause = f"{place} exits, starts a program or reaches a service on its way to defining the pipeline"
+            raise BadInput(cause, fix="Move that to a statement of its own.")
+        is_expected = (self._received or self.heard.made) and not is_fatal
+        if not (mishap.is_left_out or mishap.is_lacking_library or is_expected):
+            for earlier in reversed(self._mishaps):  # The first cause is the one to mend.
+                if isinstance(mishap.error, NameError) and mishap.error.name in earlier.names:
+                    mishap = earlier
+            raise mishap.error
         self._mishaps.append(mishap)
 
     def _spoils_pipeline(self, mishap: Mishap) -> bool:
@@ -82,9 +94,6 @@ class Notebook(Handover):
     def _hands_over(self, statement: ast.stmt) -> bool:
         nodes = self._outline.reached_by([statement]).nodes
         return any(isinstance(node, ast.Call) and STILL_NEEDED.fullmatch(ast.unparse(node.func)) for node in nodes)
-
-    def __call__(self, given: object) -> None:
-        self._received.append(given)
 
     def _reaching_out(self, outermost: FrameType) -> None:
         raise EndEarly

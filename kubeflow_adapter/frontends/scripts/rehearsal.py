@@ -35,7 +35,6 @@ class Obstacle:
     cause: str  # As in "line 12 connects to a service".
     calls_before: int  # How many calls had been heard by then.
     error: BaseException | None = None
-    statement: ast.stmt | None = None  # In a notebook, which goes on with the next.
 
 
 class Rehearsal:
@@ -45,8 +44,8 @@ class Rehearsal:
         read: The files that the code read, each with the number of calls that had been heard by then.
     """
 
-    def __init__(self, module: ModuleType, heard: Heard, written: dict[str, bytes], folder: str) -> None:
-        self._module, self._heard, self._written, self._folder = module, heard, written, folder
+    def __init__(self, module: ModuleType, heard: Heard, folder: str) -> None:
+        self._module, self._heard, self._folder = module, heard, folder
         self.obstacles: list[Obstacle] = []
         self.read: dict[str, int] = {}
         self._is_over = False
@@ -93,7 +92,7 @@ class Rehearsal:
         try:
             with runners.held_back(end_soon_if_done):
                 if self._heard.is_notebook:
-                    statements.run(body, file, home, go_on, lambda mishap: self._note(mishap.error, mishap.statement))
+                    statements.run(body, file, home, go_on, lambda mishap: self._note(mishap.error))
                 else:
                     exec(compile(ast.Module(list(body), []), file, "exec", dont_inherit=True), home)
         except BaseException as error:
@@ -111,7 +110,7 @@ class Rehearsal:
         self._heard.is_rehearsal = True
         with events.paused(), hearing(self._heard):
             home = vars(self._module)
-            self._pretences = confinement.confine(home, self._written, [line], self._refuse, self._reading)
+            self._pretences = confinement.confine(home, self._heard.written, [line], self._refuse, self._reading)
             try:
                 return work()
             except AdapterError as error:
@@ -133,17 +132,16 @@ class Rehearsal:
         """It is noted here, since the code may catch the exception and go on with other values."""
         frame = next(filter(callers.is_users, callers.frames()), None)
         place = self._place(frame.f_code.co_filename, frame.f_lineno) if frame else "it"
-        if not self._heard.is_notebook:
-            self.obstacles.append(Obstacle(f"{place} {deed}", len(self._heard.calls)))
-        raise EndEarly(f"{place} {deed}")
+        self.obstacles.append(Obstacle(f"{place} {deed}", len(self._heard.calls)))
+        raise EndEarly
 
-    def _note(self, error: BaseException, statement: ast.stmt | None = None) -> None:
+    def _note(self, error: BaseException) -> None:
         frames = list(traceback.walk_tb(error.__traceback__))
         places = [self._place(frame.f_code.co_filename, line) for frame, line in frames if callers.is_users(frame)]
         place = places[-1] if places else "it"
         if isinstance(error, EndEarly):
-            cause = str(error) if statement else ""
-        elif isinstance(error, SystemExit):
+            return
+        if isinstance(error, SystemExit):
             is_usage = str(frames[-1][0].f_globals.get("__name__")).startswith(("argparse", "click", "typer", "absl"))
             cause = f"{place} {'needs command-line arguments' if is_usage else 'exits'}" if error.code else ""
         else:
@@ -151,7 +149,7 @@ class Rehearsal:
             cause = f"{place} fails with {type(error).__name__}{detail}"
         if cause:
             failure = error if isinstance(error, Exception) else None
-            self.obstacles.append(Obstacle(cause, len(self._heard.calls), failure, statement))
+            self.obstacles.append(Obstacle(cause, len(self._heard.calls), failure))
 
     def _place(self, file: str, line: int) -> str:
         return place_of(file, line) + ("" if file == self._module.__file__ else f" of {os.path.basename(file)}")

@@ -16,14 +16,13 @@ _EXPANDED = re.compile(r"\$?\{([^{}]+)\}|\$([A-Za-z_]\w*)")
 class Shell(StandIn):
     """It also stands for `display`, for `get_ipython` and for all of IPython's modules.
 
-    Attributes:
-        written: The files of `%%writefile`, by path. They never reach the disk.
+    Args:
+        written: Gets the files of `%%writefile`, by path. They never reach the disk.
     """
 
-    def __init__(self, home: dict[str, Any], sources: Sources) -> None:
+    def __init__(self, home: dict[str, Any], sources: Sources, written: dict[str, bytes]) -> None:
         super().__init__()
-        self.user_ns, self._sources = home, sources
-        self.written: dict[str, bytes] = {}
+        self.user_ns, self._sources, self._written = home, sources, written
 
     def getoutput(self, *_: object, **__: object) -> list[str]:
         return _Lines([UNKNOWN])
@@ -50,8 +49,8 @@ class Shell(StandIn):
         content = (cell if cell.endswith("\n") else cell + "\n").encode()
         if {"-a", "--append"}.intersection(words):
             on_disk = Path(path).read_bytes() if os.path.isfile(path) else b""
-            content = self.written.get(path, on_disk) + content
-        self.written[path] = content
+            content = self._written.get(path, on_disk) + content
+        self._written[path] = content
         if path.endswith(".py"):
             self._sources.files[path] = content
 

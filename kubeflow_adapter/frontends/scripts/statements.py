@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from kubeflow_adapter.code_digest import EndEarly
+from kubeflow_adapter.code_digest.syntax import changed_by
 from kubeflow_adapter.files.in_memory import replaced
 from kubeflow_adapter.frontends.handover import name_bound_by, within
 from kubeflow_adapter.frontends.stand_in import StandIn
@@ -24,13 +25,19 @@ class Mishap:
     statement: ast.stmt
     line: int
     error: BaseException
-    names: Sequence[str]  # Those that it would still have set.
+    names: Sequence[str]  # Those that it would still have set, or have added to.
 
     @property
     def is_left_out(self) -> bool:
         """Whether it was stopped on purpose, or is only for Colab."""
         is_for_colab = isinstance(self.error, ImportError) and "google.colab" in ast.unparse(self.statement)
         return is_for_colab or not isinstance(self.error, Exception)
+
+    @property
+    def is_lacking_library(self) -> bool:
+        """One that a skipped line installs, perhaps for plots. It matters only if one of its names is used."""
+        is_import = isinstance(self.statement, ast.Import | ast.ImportFrom) and "*" not in self.names
+        return is_import and isinstance(self.error, ModuleNotFoundError)
 
 
 def leave_out(*_: object, **__: object) -> NoReturn:
@@ -53,7 +60,7 @@ def run(
             yield
         except (Exception, SystemExit, EndEarly) as error:
             line = next(n for frame, n in traceback.walk_tb(error.__traceback__) if frame.f_globals is home)
-            mishap = Mishap(statement, line, error, _set_from(line, statement))
+            mishap = Mishap(statement, line, error, _set_from(line, statement, home))
             for name in mishap.names:
                 home.pop(name, None)
             home.update({name: StandIn() for name in mishap.names if mishap.is_left_out})
@@ -69,12 +76,13 @@ def run(
         exec(compile(ast.fix_missing_locations(ast.Module(body, [])), file, "exec", dont_inherit=True), home)
 
 
-def _set_from(line: int, statement: ast.stmt) -> list[str]:
+def _set_from(line: int, statement: ast.stmt, home: dict[str, Any]) -> list[str]:
     parts = [part for part in (statement, *within(statement)) if isinstance(part, ast.stmt)]
     undone = [part for part in parts if (part.end_lineno or 0) >= line]
     definitions = [part for part in undone if name_bound_by(part)]
     simple = [node for part in undone if not hasattr(part, "body") for node in _outside_comprehensions(part)]
-    return [name for node in (*definitions, *simple) if (name := name_bound_by(node))]
+    filled = [name for part in undone for name in changed_by(part) if isinstance(home.get(name), dict | list)]
+    return filled + [name.partition(".")[0] for node in (*definitions, *simple) if (name := name_bound_by(node))]
 
 
 def _outside_comprehensions(node: ast.AST) -> Iterator[ast.AST]:

@@ -110,14 +110,18 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, variation: Variation
                 f"{node} differs each time that the pipeline loads ({key.summary(changes)}), so trials could not "
                 "share it. Give that a fixed value, or accept it with --no-cache."
             )
-    told = [*loaded.own.notes, *loaded.own.doubts]
     return Preview(
         experiment=experiment.metadata.name,
         parameters=[Bound(b.name, b.target, b.type, b.nodes, b in arguments, plan.dialect.variable) for b in bindings],
         shared=[node for node in running if not varying[node] and node not in unshared],
         per_trial={n: [] if n in unshared else varying[n] for n in running if varying[n] or n in unshared},
         on_promote={node.id: left_out[node.id] for node in plan.nodes if node.id in left_out},
-        warnings=[*told, *variation.warnings, *doubts, *check_reach(plan, experiment.objective.metric, reach)],
+        warnings=[
+            *loaded.own.lines,
+            *variation.warnings,
+            *doubts,
+            *check_reach(plan, experiment.objective.metric, reach),
+        ],
     )
 
 

@@ -1,6 +1,5 @@
 """`init`: a working example, or a first Experiment for a pipeline that exists."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -34,9 +33,8 @@ def init(folder: str | Path, example: str = "penguins", *, pipeline: Setup | Non
         is_plain = example in ("kfp", "wine")
     else:
         with frontends.load(pipeline) as loaded:
-            for line in (*loaded.own.notes, *loaded.own.doubts):
-                logging.getLogger(__name__).warning("Note: %s.", line)
-            files = {"experiment.yaml": first_experiment(loaded)}
+            told = "".join(f"# Note that {' '.join(line.split())}.\n" for line in loaded.own.lines)
+            files = {"experiment.yaml": told + first_experiment(loaded)}
             footprint, is_plain = image.footprint_of(loaded), loaded.plan.dialect.runs_on_kfp
     files |= image.files_for(folder, footprint, keep_dockerfile=pipeline is not None, light=is_plain)
     return _write(folder, files)

@@ -86,10 +86,11 @@ class Sources:
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         if spec and type(spec.loader) is importlib.machinery.SourceFileLoader and is_editable(str(spec.origin)):
             spec.loader = _Loader(name, str(spec.origin), self)
-        return spec if spec and spec.has_location else self._not_on_disk(name, path or sys.path) or spec
+        return spec if spec and spec.has_location else self._not_on_disk(name, path) or spec
 
-    def _not_on_disk(self, name: str, folders: Any) -> Any:
+    def _not_on_disk(self, name: str, path: Any) -> Any:
         """A module or a package that only `files` has, as when a notebook writes one."""
+        folders = sys.path if path is None else path
         stems = [os.path.abspath(os.path.join(folder, name.rpartition(".")[2])) for folder in folders]
         for file in (file for stem in stems for file in (f"{stem}/__init__.py", f"{stem}.py") if file in self.files):
             return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file, self))

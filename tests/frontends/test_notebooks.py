@@ -117,7 +117,7 @@ def test_what_a_command_would_have_given_is_not_passed_off_as_a_value():
         ([FLOW, FLOW.replace("tag=tag", "")], r"missing 1 required.*code cell 3, line 3\)"),
         (["import lacking.part", "DEPTH = lacking.part.DEPTH", WITH_DEPTH], r"No module.*code cell 2, line 1\)"),
         ([FLOW, "d = {1: 1}\nd[1] = 1 / 0", "DEPTH = d[1]", WITH_DEPTH], r"ZeroDivisionError.*code cell 3, line 2"),
-        ([FLOW, "import os", FLOW + "    os.system('touch started')"], "code cell 4, line 1, exits, starts a program"),
+        ([FLOW, "import os", FLOW + "    os.system('touch started')"], "code cell 4, line 4, exits, starts a program"),
         ([FLOW, OTHER], "several pipelines"),
         (["%%writefile data.csv\nnew", FLOW.replace("default", "data.csv")], "Run that cell in Jupyter"),
     ],

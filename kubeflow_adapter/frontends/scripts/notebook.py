@@ -3,6 +3,7 @@
 import ast
 import os
 import sys
+import traceback
 from types import FrameType, ModuleType
 
 from kubeflow_adapter.code_digest import EndEarly, Sources
@@ -60,7 +61,8 @@ class Notebook(Handover):
     def _pass_over(self, mishap: Mishap) -> None:
         """Once there is a pipeline or a run, what follows may fail for lack of its results."""
         if (is_fatal := self._spoils_pipeline(mishap)) and mishap.is_left_out:
-            place = f"{os.path.basename(self._file)}, {place_of(self._file, mishap.line)},"
+            *_, line = (n for at, n in traceback.walk_tb(mishap.error.__traceback__) if at.f_globals is self._home)
+            place = f"{os.path.basename(self._file)}, {place_of(self._file, line)},"
             cause = f"{place} exits, starts a program or reaches a service on its way to defining the pipeline"
             raise BadInput(cause, fix="Move that to a statement of its own.")
         is_expected = (self._received or self.heard.made) and not is_fatal

@@ -23,7 +23,6 @@ class Mishap:
     """A statement that did not run to its end."""
 
     statement: ast.stmt
-    line: int
     error: BaseException
     names: Sequence[str]  # Those that it would still have set, or have added to.
 
@@ -60,7 +59,7 @@ def run(
             yield
         except (Exception, SystemExit, EndEarly) as error:
             line = next(n for frame, n in traceback.walk_tb(error.__traceback__) if frame.f_globals is home)
-            mishap = Mishap(statement, line, error, _set_from(line, statement, home))
+            mishap = Mishap(statement, error, _set_from(line, statement, home))
             for name in mishap.names:
                 home.pop(name, None)
             home.update({name: StandIn() for name in mishap.names if mishap.is_left_out})

@@ -116,7 +116,12 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, variation: Variation
         shared=[node for node in running if not varying[node] and node not in unshared],
         per_trial={n: [] if n in unshared else varying[n] for n in running if varying[n] or n in unshared},
         on_promote={node.id: left_out[node.id] for node in plan.nodes if node.id in left_out},
-        warnings=[*variation.warnings, *doubts, *check_reach(plan, experiment.objective.metric, reach)],
+        warnings=[
+            *loaded.own.lines,
+            *variation.warnings,
+            *doubts,
+            *check_reach(plan, experiment.objective.metric, reach),
+        ],
     )
 
 

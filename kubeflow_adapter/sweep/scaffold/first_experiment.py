@@ -35,6 +35,7 @@ def first_experiment(loaded: LoadedPipeline) -> Draft:
     space = first_space(loaded, [node for node in running if node.id in needed])
     name = re.sub(r"^[^a-z]+|-+$", "", re.sub(r"[^a-z0-9]+", "-", plan.name.lower())[:MAX_NAME].strip("-")) or "sweep"
     lines = [
+        *(_comment(f"Note that {line}.") for line in loaded.own.lines),
         f"apiVersion: {API_VERSION}",
         "kind: Experiment",
         "metadata:",

@@ -101,7 +101,7 @@ def test_a_trials_container_has_its_own_volumes_and_can_change_nothing_else(proj
 
         @dsl.pipeline
         def p(rate: int = 1):
-            rows = dsl.importer("claim/number", Dataset).output
+            rows = dsl.importer("rows", Dataset).output
             add = 'echo $0 >> /data/number; test ! -w $1; test -r $1; test ! -e {project.folder}/{PLAIN}'
             tell = "echo accuracy=$(tr -d '[:space:]' < /data/number).$(wc -c < /data/large)"
             first, second = shell(n=rate, rows=rows, script=add), shell(n=0, rows=rows, script=tell)
@@ -110,7 +110,8 @@ def test_a_trials_container_has_its_own_volumes_and_can_change_nothing_else(proj
         """,
     )
     project.write("claim/number", "7\n")
-    (project / "claim/number").chmod(0o666)
+    project.write("rows", "")
+    (project / "rows").chmod(0o666)
     with open(project / "claim/large", "wb") as file:
         file.truncate(40_000_001)  # Too large to be copied.
     project.experiment(choices("rate", 1, 2), metric="shell-2.accuracy")

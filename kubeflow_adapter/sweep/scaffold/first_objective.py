@@ -18,7 +18,7 @@ _NO_SCORE = re.compile(
     r"count|plot|matrix|matrices|histogram|calibration|mean_(label|prediction)|(true|false)_(posi|nega)tives|fairness"
     r"|attribution|statistics|thresh|support|learning_rate|importance|(^|_)(rows?|samples?|records|examples|features"
     r"|n|num|number|total(?!_(loss|error|reward))|size|len|length|shape|time|seconds|duration|epochs?|steps?|version|id"
-    r"|std|min|required|baseline|previous|champion|port|seed)(_|$)"
+    r"|std|min|required|baseline|previous|champion|port|seed)(_|$)|^(is_)?(valid|passed|ok|status)$"
 )
 _OF_TRAINING = re.compile(r"(^|_)(train|training|running|batch)(_|$)")
 _OF_VALIDATION = re.compile(r"(^|_)(val|valid|validation|cv|dev|oof|cross_val|holdout|eval)(_|$)")

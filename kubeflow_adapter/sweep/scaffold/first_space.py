@@ -49,10 +49,14 @@ def first_space(loaded: LoadedPipeline, running: Sequence[Node]) -> FirstSpace:
     candidates = [*_from_tuners(loaded, running), *_guessed(loaded, found, trainers, shaping)]
     for node in (node for node in running if node.id in shaping):
         literals = component_settings.literals_of(node)
-        candidates += [Candidate(name, guess.space, guess.rank) for name, guess in literals.items()]
-    if all(candidate.rank >= guesses.OF_EFFORT for candidate in candidates):
+        for name, guess in literals.items():
+            # More rounds of preparing the data would only keep trials from sharing that step.
+            if guess.rank < guesses.OF_EFFORT or node.id in trainers or not trainers:
+                candidates.append(Candidate(name, guess.space, guess.rank))
+    # More trees or more epochs seldom make another model.
+    if all(candidate.rank >= guesses.OF_EFFORT or "estimators" in candidate.name for candidate in candidates):
         added = (found for node in running for found in component_settings.defaults_of(node).items())
-        candidates += [Candidate(name, space, 0) for name, space in added]
+        candidates += [Candidate(name, space, guesses.OF_EFFORT - 1) for name, space in added]
     candidates.sort(key=lambda candidate: candidate.rank)
     is_plain = loaded.plan.dialect.runs_on_kfp
     known = [c for c in candidates if c.rank < (guesses.UNKNOWN_INPUT if is_plain else LAST)][:_MOST_SEARCHED]

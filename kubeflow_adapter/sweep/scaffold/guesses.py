@@ -37,7 +37,7 @@ _IN_ORDER = (
     (r"momentum|beta|rho|gamma|decay_rate", "near one"),
     (r"decay|l1|l2|regulari|alpha|lambda|epsilon|^c$|^reg(_param)?$|smoothing", "scale"),
     (
-        rf"{_OF_TREES}|subsample|colsample|(feature|bagging)_fraction|max_features|components|clusters|factors|degree",
+        rf"{_OF_TREES}|subsample|colsample|(feature|bagging)_fraction|max_features|components|clusters|factors|degree|contamination",
         "size",
     ),
     (r"epoch", "size"),

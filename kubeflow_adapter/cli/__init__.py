@@ -27,7 +27,7 @@ class _InOrder(click.Group):
 def commands() -> None:
     """Tune a whole KFP or TFX pipeline, compute shared steps once, and trace every model.
 
-    PIPELINE is FILE.py:NAME or MODULE:NAME: a @dsl.pipeline, a TFX Pipeline, or a function that returns one.
+    PIPELINE is FILE.py:NAME, FILE.ipynb:NAME or MODULE:NAME: a @dsl.pipeline, a TFX Pipeline, or a factory of one.
     It may also be a FILE.yaml that KFP compiled.
     FILE.py alone stands for the pipeline that the file gives to a runner.
     Exit status: 0 done, 1 the work failed, 2 bad input.

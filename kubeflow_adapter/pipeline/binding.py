@@ -52,7 +52,7 @@ def variables_of(plan: Plan) -> dict[str, Binding]:
         for variable in node.variables:
             known = found.get(variable.name, Binding(variable.name, variable.name, variable.type, variable.default))
             found[variable.name] = dataclasses.replace(known, nodes=list(dict.fromkeys([*known.nodes, node.id])))
-    return found
+    return found | {v.name: Binding(v.name, v.name, v.type, v.default) for v in plan.inputs if v.name not in found}
 
 
 def tunables(plan: Plan) -> list[Binding]:

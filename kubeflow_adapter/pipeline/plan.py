@@ -205,6 +205,7 @@ class Plan:
     nodes: Sequence[Node]  # Each comes after all of the nodes that it depends on.
     dialect: Dialect
     givers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By metric, the nodes whose values of it count.
+    inputs: Sequence[Variable] = ()  # Those that the pipeline declares, even if no node uses them.
     deadline: float = 0  # The seconds that a run may take, if the pipeline limits that.
 
     def node_id_of(self, step: str) -> str:

@@ -32,8 +32,8 @@ class Setup:
     """Which pipeline to run, and how. It is made once from the command line or from Python, and passed on whole.
 
     Attributes:
-        pipeline: `file.py:name`, `module:name`, `file.py`, or a `file.yaml` that KFP compiled. On one machine, also
-            a TFX `Pipeline`, a `@dsl.pipeline`, or a factory of either.
+        pipeline: `file.py:name`, `module:name`, `file.py`, a notebook, or a `file.yaml` that KFP compiled. On one
+            machine, also a TFX `Pipeline`, a `@dsl.pipeline`, or a factory of either.
         arguments: The arguments for the function that makes the pipeline.
         parameters: Values for RuntimeParameters, paths and the factory's arguments, the same in every trial.
         bind: Short names, each for a path or for several.

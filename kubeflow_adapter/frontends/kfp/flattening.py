@@ -52,6 +52,7 @@ class Flat:
     leaves: Sequence[Leaf]  # Each comes after those that it needs.
     returned: Mapping[str, e.Expression]  # The pipeline's own output parameters.
     constants: Mapping[str, tuple[Json, str]]  # For each input of a nested pipeline that can be set, its task and key.
+    inputs: Sequence[Variable]
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def flattened(spec: PipelineSpec, defaults: Mapping[str, Any]) -> Flat:
     inputs = {name: _variable(name, definition, defaults.get(name)) for name, definition in parameters.items()}
     outputs = flattener.dag(root, _Scope(lambda name: inputs.get(name, e.OneOf([])))).outputs
     returned = {name: outputs(name) for name in root["dag"].get("outputs", {}).get("parameters", {})}
-    return Flat(flattener.leaves, returned, flattener.constants)
+    return Flat(flattener.leaves, returned, flattener.constants, [given.variable for given in inputs.values()])
 
 
 def reference_in(setting: Json) -> str | None:

@@ -192,7 +192,12 @@ def front_end_of(
     root = os.fspath(setup.root) if setup.root else own_root if _can_write(own_root) else str(STATE_FOLDER / "root")
     root = absolute(os.path.expanduser(root)).rstrip("/") or "/"
     return KfpFrontEnd(
-        Plan(name, root, folder, made, KFP, deadline=deadline), sources, runner, spec, setup.formats, own_root
+        Plan(name, root, folder, made, KFP, inputs=flat.inputs, deadline=deadline),
+        sources,
+        runner,
+        spec,
+        setup.formats,
+        own_root,
     )
 
 

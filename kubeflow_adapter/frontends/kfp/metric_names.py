@@ -235,8 +235,8 @@ def _origins(value: ast.AST | None, tree: ast.AST, inputs: Collection[str] = ())
                 words.append(name)
                 value = assigned.pop(name, None)
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
-                words.append(name)
                 is_wrapper = name in ("float", "round", "sqrt", "mean", "item", "abs", "str", "max", "min")
+                words += [] if is_wrapper else [name]
                 inputs = inputs if name in ("float", "round", "str") else ()
                 value = (value.args or [getattr(value.func, "value", None)])[0] if is_wrapper else None  # type: ignore[list-item]
             case ast.BinOp(op=ast.Pow() | ast.Mult() | ast.Div(), right=ast.Constant()):

@@ -60,7 +60,12 @@ def secret_variables() -> dict[str, str]:
     """A short credential is spared: KFP's own key id is the word `minio`."""
     found = {name: value for name in CREDENTIALS if len(value := os.environ.get(name, "")) >= 8}
     found |= {name: os.environ.get(name, "") for name in re.split(r"[,\s]+", os.environ.get(SECRET_NAMES, ""))}
-    return {name: value for name, value in (found | dict(*_variables[-1:])).items() if len(value) >= SHORTEST}
+    return {name: value for name, value in {**found, **given_variables()}.items() if len(value) >= SHORTEST}
+
+
+def given_variables() -> Mapping[str, str]:
+    """Those of the innermost `hiding`."""
+    return dict(*_variables[-1:])
 
 
 def has_password(text: str) -> bool:
@@ -119,7 +124,7 @@ def scrubbed(text: str, variables: Mapping[str, str] = {}) -> str:
 
 def passwords_and_keys() -> dict[str, str]:
     """Of the secret variables, those that are more than settings. Only these are looked for within files."""
-    given = _variables[-1] if _variables else {}
+    given = given_variables()
     return {n: v for n, v in secret_variables().items() if len(v) >= 8 and (n not in given or NAMES_A_SECRET.search(n))}
 
 

@@ -20,7 +20,10 @@ _LONGEST_SHOWN = 1000
 
 def parts_of(plan: Plan, setup: Setup, node: Node, inputs: Artifacts, data: ExternalData) -> Parts:
     variables = {name: os.environ.get(name) for name in node.declared.env} | dict(setup.env)
-    variables = env.without_credentials(variables)
+    # The key has only a mark for a secret among the parameters, so its digest has to count here.
+    secrets = redaction.given_variables().items()
+    given = {name: value for name, value in secrets if any(value in str(text) for text in node.parameters.values())}
+    variables = env.without_credentials({**given, **variables})
     return {
         "parameters": dict(parameters_of(plan, node)),
         "code": {**node.code.entries, **node.late_code},

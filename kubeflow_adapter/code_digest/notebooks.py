@@ -16,6 +16,7 @@ MAX_CODE = 8 * 2**20
 
 _HEAD = ["# -*- coding: utf-8 -*-", ""]  # A cell's own such line must not count.
 _CELL = "# The notebook's code cell "
+_SUBMITS_VALUES = re.compile(r"(?s)(create_r\w*un\w*|run_pipeline|PipelineJob)\(.*(arguments|params|_values) *=")
 _RIGHT_FILE = "Check that it is the right file."
 
 
@@ -27,7 +28,11 @@ def source_of(path: str) -> bytes:
     """A cell that is not Python raises its SyntaxError only when it is run."""
     name = os.path.basename(path)
     cells = _code_cells(_document(path, name), name)
-    lines = [line for number, cell in enumerate(cells, 1) for line in (f"{_CELL}{number}", *_checked(cell), "")]
+    lines = [
+        line
+        for number, cell in enumerate(cells, 1)
+        for line in (f"{_CELL}{number}", *_checked(cell, f"{name}, code cell {number}"), "")
+    ]
     return "\n".join([*_HEAD, *lines]).encode()
 
 
@@ -81,7 +86,7 @@ def _code_cells(document: Any, name: str) -> list[str]:
     return texts
 
 
-def _checked(cell: str) -> list[str]:
+def _checked(cell: str, place: str) -> list[str]:
     lines = magics.python_of(cell)
     try:
         with warnings.catch_warnings():
@@ -89,6 +94,8 @@ def _checked(cell: str) -> list[str]:
             compile("\n".join(lines), "", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
+        if _SUBMITS_VALUES.search(cell):  # To pass it over would be to run with other values than its author's.
+            raise BadInput(f"{place}, submits the pipeline, and is not valid Python: {cause}", fix="Mend it.") from None
         return [*[""] * ((getattr(error, "lineno", None) or 1) - 1), f"raise SyntaxError({cause!r})"]
     return lines
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dotenv.parser import parse_stream
 
@@ -14,6 +14,7 @@ from kubeflow_adapter import identity
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.files import read_text
 from kubeflow_adapter.redaction import CREDENTIALS, scrubbed
+from kubeflow_adapter.values import texts_in
 
 OWN_PREFIX = "KUBEFLOW_ADAPTER_"
 MAX_VALUE_BYTES = 32 * 1024
@@ -27,6 +28,9 @@ _CREDENTIAL_FILES = (
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 Value = TypeVar("Value")
+# The name has to end so: `max_tokens`, `key_column` and `secret_name` are settings.
+_SECRET = re.compile(r"(?i).*(pass(word|wd|phrase)|pwd|secret|token|credentials?|(api|access|secret|private).?key)")
+_SHORTEST_SECRET = 6
 
 
 def parse(entries: Iterable[str] = (), files: Iterable[str | Path] = ()) -> dict[str, str]:
@@ -73,6 +77,19 @@ def applied(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def secrets_in(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """By the name of the input or the key, or else by that of the variable that it came from."""
+    variables = {n: v for n, v in os.environ.items() if _SECRET.fullmatch(n) and n not in ("PWD", "OLDPWD")}
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from ((re.sub(r"\W", "_", f"{name}_{key}"), secret) for key, secret in secrets_in(value))
+            continue
+        for number, text in enumerate(texts_in(value)):
+            within = {n: v for n, v in variables.items() if len(v) >= _SHORTEST_SECRET and v in text}
+            is_secret = _SECRET.fullmatch(name) and len(text) >= _SHORTEST_SECRET and not os.path.exists(text)
+            yield from (within or ({re.sub(r"\W", "_", name) + "_" * number: text} if is_secret else {})).items()
 
 
 def credential_files() -> list[str]:

@@ -131,6 +131,7 @@ class Node:
     mounts: Sequence[Mount] = ()  # The folders that stand for its volumes, once it is resolved.
     is_unwatched: bool = False  # It runs in a container, where we cannot see what it does.
     printed: Printed | None = None
+    secret_variables: Sequence[str] = ()  # Those that it gets from Secrets on a cluster.
     definition: Any = None  # Whatever else its front end needs. No other code looks inside, and it must pickle.
 
     @property

@@ -13,10 +13,10 @@ _KEPT_BYTES = 2000
 _SECONDS_TO_END = 1
 
 
-def run(words: Sequence[str], variables: Mapping[str, str]) -> None:
+def run(words: Sequence[str], variables: Mapping[str, str], folder: str = ".") -> None:
     """`variables` are its whole environment. A failure is raised with the last line of its errors."""
     try:
-        process = subprocess.Popen(words, env=variables, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        process = subprocess.Popen(words, env=variables, cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     except OSError as error:
         raise AdapterError(f"{words[0]} could not be started: {error.strerror}") from None
     assert process.stderr is not None

@@ -77,7 +77,7 @@ def loading(
             stack.enter_context(flags.without_ours(reference.program_name(str(setup.pipeline)), sources))
         watch = stack.enter_context(contextlib.closing(SeedWatch()))
         loaded = LoadedPipeline(setup, searched or {}, loader, sources, watch)
-        if secrets := loaded.own.secrets:
+        if secrets := loaded.secrets:
             stack.enter_context(env.kept_out_of_errors(secrets))
             stack.enter_context(redaction.hiding({**secrets, **setup.env}))
         yield loaded
@@ -125,6 +125,13 @@ class LoadedPipeline:
     @property
     def store_location(self) -> Location:
         return self.setup.store_location(self.front_end.own_store)
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """Beside those of `--env`: values whose names tell, and the variables that a cluster takes from Secrets."""
+        fixed = {name: value for name, value in self.setup.parameters.items() if name not in self.setup.searched}
+        from_secrets = (name for node in self.plan.nodes for name in node.secret_variables if name in os.environ)
+        return {**self.own.secrets, **dict(env.secrets_in(fixed)), **{name: os.environ[name] for name in from_secrets}}
 
     @property
     def started_threads(self) -> bool:
@@ -223,8 +230,8 @@ class LoadedPipeline:
         assert request.watch is not None
         node, copy = request.node, request.watch.working_copy()
         if node.is_unwatched:
-            copy.make_for_container()
-            yield request
+            with step.unwatched(request.watch):
+                yield request
             return
         if not request.watch.is_supervised:
             coarse.drop_outdated_bytecode(request.watch)

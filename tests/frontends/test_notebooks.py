@@ -142,8 +142,9 @@ def test_an_error_that_the_pipeline_depends_on_names_its_cell(cells, words):
         (notebook("x <- 1", metadata={"kernelspec": {"language": "R"}}), "a kernel of R"),
         ("[" * 200_000, "nested too deeply"),
         (notebook("x = " + "(" * 9999), "SyntaxError"),
+        (notebook("x = 1", "client.run_pipeline(params={"), "code cell 2, submits the pipeline"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_notebook_is_refused(text, words):
     Path("flow.ipynb").write_text(text)

@@ -17,7 +17,7 @@ from kubeflow_adapter.cache.watching.fingerprints import ABSENT
 from kubeflow_adapter.cache.watching.reads import Reads, is_at_or_under
 from kubeflow_adapter.cache.watching.zones import is_in_home_cache
 from kubeflow_adapter.code_digest import Habit, Sources, Syntax
-from kubeflow_adapter.files import absolute, file_system_for, split_at_wildcard
+from kubeflow_adapter.files import absolute, file_system_for, is_within, split_at_wildcard
 from kubeflow_adapter.files.overlay.view import View
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.results import Change
@@ -90,9 +90,12 @@ class Project:
             part = SIZE if path in reads.measured and fingerprints.kind_in(version) == fingerprints.FILE else PATH
             found = fingerprints.size_in(version) if part == SIZE else fingerprints.kind_in(version)
             record[part][self.name_of(path)] = self._present(part, path) if is_in_home_cache(path) else found
+        own_folders = {os.path.dirname(path) for path in reads.view.written}
         for pattern, found in listings.items():
-            is_as_left = is_in_home_cache(pattern)
-            record[LISTING][self.name_of(pattern)] = self._present(LISTING, pattern) if is_as_left else found
+            # The step's own private files are in what it saw, and will not be there when this is checked.
+            has_own = any(is_within(path, [split_at_wildcard(pattern)[0]]) for path in own_folders)
+            is_as_now = has_own or is_in_home_cache(pattern)
+            record[LISTING][self.name_of(pattern)] = self._present(LISTING, pattern) if is_as_now else found
         if record:  # A relative path leads elsewhere from another folder.
             record[PLACE][_WORKING_FOLDER] = self._present(PLACE, _WORKING_FOLDER)
         for name in reads.subjects(Kind.RAN_PROGRAM):

@@ -15,6 +15,7 @@ from kubeflow_adapter.cache.watching.connections import Neighbourhood
 from kubeflow_adapter.cache.watching.events import Event, Kind
 from kubeflow_adapter.cache.watching.reads import Reads
 from kubeflow_adapter.cache.watching.supervisor import Supervisor
+from kubeflow_adapter.cache.watching.volume_copies import VolumeCopies
 from kubeflow_adapter.cache.watching.working_copy import WorkingCopy
 from kubeflow_adapter.cache.watching.zones import Zones
 from kubeflow_adapter.code_digest import Code
@@ -43,7 +44,7 @@ class Watch:
         return Zones(self.project, [*self.keyed, self.file])
 
     def working_copy(self) -> WorkingCopy:
-        return WorkingCopy(self.privacy, self.project[-1], is_used=not self.is_supervised)
+        return WorkingCopy(self.privacy, self.project[-1], VolumeCopies(self.privacy, not self.is_supervised))
 
 
 def obstacle() -> str:
@@ -63,7 +64,8 @@ def watching(watch: Watch, code: Code, loaded_code: LoadedCode) -> Iterator[None
     )
     as_real = watch.privacy.view.path_at if watch.is_supervised else copy.with_real_paths
     if not watch.is_supervised:
-        copy.enter()
+        with events.listening(_Writer(watch, zones)):
+            copy.enter()
     with (
         audit.watching(accesses, watch.is_supervised, as_real),
         contextlib.nullcontext() if watch.is_supervised else copy.guarded(),
@@ -74,6 +76,14 @@ def watching(watch: Watch, code: Code, loaded_code: LoadedCode) -> Iterator[None
     ):
         events.tell(Kind.JOINED, str(os.getpid()))
         variables.tell_of_tracker(variables.TRACKER, os.environ.get(variables.TRACKER, ""))
+        yield
+
+
+@contextlib.contextmanager
+def unwatched(watch: Watch) -> Iterator[None]:
+    """For a step that runs in a container. It can still tell why it was refused."""
+    with events.listening(_Writer(watch, watch.zones())):
+        watch.working_copy().volumes.make()
         yield
 
 

@@ -1,7 +1,6 @@
 """Where system calls cannot be watched, a trial's step runs in a copy of the working folder, with its own TMPDIR.
 
 Python's audit events stop its other writes. What native code and child processes write elsewhere goes unseen.
-A volume that is to stay private is copied too, also for a container.
 """
 
 import collections
@@ -11,21 +10,20 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from kubeflow_adapter.cache.watching import callers, events
 from kubeflow_adapter.cache.watching.accesses import WRITES
 from kubeflow_adapter.cache.watching.events import Kind
+from kubeflow_adapter.cache.watching.volume_copies import VolumeCopies
 from kubeflow_adapter.cache.watching.zones import BY_PRODUCTS
 from kubeflow_adapter.files import is_within
-from kubeflow_adapter.files.overlay.mounts import TOP, is_virtual
 from kubeflow_adapter.files.overlay.policy import Fate
 from kubeflow_adapter.files.overlay.privacy import Privacy
-from kubeflow_adapter.files.overlay.view import copy, stamp_of
+from kubeflow_adapter.files.overlay.view import copy, stamp_of, stamps_in
 from kubeflow_adapter.pipeline import env
-from kubeflow_adapter.values import digest
 
 MOST_FILES, MOST_BYTES = 2000, 2**28  # What is beyond these is linked, and not copied.
 
@@ -36,48 +34,27 @@ _OUTSIDE = re.compile(r"""(?:(>+) *["']?|[ ="'])(/[\w./-]+)""")
 
 
 class WorkingCopy:
-    """`is_used` is False for a step whose system calls are watched, which finds every file at its own path.
-
-    Attributes:
-        volumes: By the path of each mount, the folder that really has its files.
-        linked_folders: By their paths in a container, the real folders that links in the copies lead into.
-    """
-
-    def __init__(self, privacy: Privacy, working_folder: str, is_used: bool = True) -> None:
+    def __init__(self, privacy: Privacy, working_folder: str, volumes: VolumeCopies) -> None:
         self._privacy, self._view, self._policy = privacy, privacy.view, privacy.policy
+        self.volumes = volumes
         self._work, self._temporary = f"{privacy.working_copy}/work", f"{privacy.working_copy}/tmp"
-        self._originals: dict[str, str] = {}  # By each copy.
-        self.volumes: dict[str, str] = {}
-        for mount in privacy.mounts if is_used else ():
-            is_copied = self._policy.is_private or is_virtual(mount.folder)
-            place = f"{privacy.working_copy}/volumes/{digest(mount.folder)[:8]}" if is_copied else mount.folder
-            self._originals |= {place: mount.folder} if is_copied else {}
-            self.volumes[mount.path] = place
-        self.copied_volumes = list(self._originals)
-        self.linked_folders = {
-            f"{TOP}/real{folder}": folder for folder in self._originals.values() if os.path.isdir(folder)
+        self._originals = {
+            self._work: os.path.realpath(working_folder).rstrip("/"),
+            self._temporary: os.path.dirname(privacy.working_copy),
         }
-        if self._policy.is_private:
-            self._originals[self._work] = os.path.realpath(working_folder).rstrip("/")
-            self._originals[self._temporary] = os.path.dirname(privacy.working_copy)
         self._stamps = Path(privacy.working_copy, "stamps.json")
 
     def with_real_paths(self, text: str) -> str:
-        for place, folder in self._originals.items():
+        for place, folder in self._originals.items() if self._policy.is_private else ():
             text = text.replace(place, folder)
-        return text
-
-    def with_volumes(self, text: str) -> str:
-        """For a parameter, a command or a source, which may have a mount path."""
-        return _with_paths(text, self.volumes)
-
-    def with_mount_paths(self, text: str) -> str:
-        return _with_paths(text, {place: path for path, place in self.volumes.items()})
+        return self.volumes.with_real_paths(text)
 
     def within_copy(self, text: str) -> str:
         """For a parameter, which may be an absolute path."""
-        for place, folder in self._originals.items() if not is_within(text, self.volumes) else ():
-            is_there = place != self._temporary or text in self._view or not os.path.lexists(text)
+        if is_within(text, [mount.path for mount in self._privacy.mounts]):
+            return text  # The front end moves it into its volume.
+        for place, folder in self._originals.items() if self._policy.is_private else ():
+            is_there = place == self._work or text in self._view or not os.path.lexists(text)
             if folder and is_within(text, [folder]) and is_there and self._policy.fate(text) is Fate.KEPT:
                 if place == self._temporary and os.path.isdir(os.path.dirname(text)):
                     os.makedirs(place + os.path.dirname(text)[len(folder) :], exist_ok=True)
@@ -86,14 +63,10 @@ class WorkingCopy:
 
     def enter(self) -> None:
         """This is the step's end. A task may go on in a new interpreter, which is in the copy already."""
-        if self._privacy.working_copy and not self._stamps.exists():
-            self._make(list(self._originals))
-            if self._policy.is_private:
-                os.chdir(self._work)
-
-    def make_for_container(self) -> None:
-        if self.copied_volumes:
-            self._make(self.copied_volumes, links_under=f"{TOP}/real")
+        self.volumes.make()
+        if self._policy.is_private and not self._stamps.exists():
+            self._make()
+            os.chdir(self._work)
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
@@ -121,9 +94,10 @@ class WorkingCopy:
 
     def take_changes(self) -> None:
         """This is the run's end. What the step did in the copy goes into its view."""
-        if not (self._privacy.working_copy and self._stamps.exists()):
+        self.volumes.take_changes()
+        if not (self._policy.is_private and self._stamps.exists()):
             return
-        before, now = json.loads(self._stamps.read_text(encoding="utf-8")), self._stamps_now()
+        before, now = json.loads(self._stamps.read_text(encoding="utf-8")), stamps_in(self._originals)
         for place in sorted(before.keys() - now.keys(), reverse=True):
             if self._policy.fate(path := self.with_real_paths(place)) is Fate.KEPT:
                 self._view.remove(path)
@@ -137,16 +111,11 @@ class WorkingCopy:
                 self._view.remove(path)
                 copy(place, self._view.own(path))
 
-    def _make(self, tops: Sequence[str], links_under: str = "") -> None:
-        os.makedirs(self._privacy.working_copy, exist_ok=True)
-        for top in tops:
-            os.makedirs(top, exist_ok=True)
-            self._fill_temporary() if top == self._temporary else self._fill(top, links_under)
-        self._stamps.write_text(json.dumps(self._stamps_now()), encoding="utf-8")
-
-    def _fill(self, top: str, links_under: str) -> None:
+    def _make(self) -> None:
         files = size = 0
-        pending = collections.deque([top])
+        pending = collections.deque([self._work])
+        for folder in self._originals:
+            os.makedirs(folder, exist_ok=True)
         while pending:  # Shallow files first, since those are the ones that steps write over.
             folder = pending.popleft()
             for name in self._view.names_in(self.with_real_paths(folder) or "/"):
@@ -156,27 +125,20 @@ class WorkingCopy:
                 source, files = self._view.place_of(path), files + 1
                 is_tool = name in BY_PRODUCTS or name == ".git" or os.path.exists(f"{path}/pyvenv.cfg")
                 is_real = is_tool or self._policy.fate(path) is not Fate.KEPT or path.endswith(".log")
-                is_real = is_real and top == self._work
                 size += 0 if is_real or os.path.isdir(source) else min(os.lstat(source).st_size, MOST_BYTES // 8)
                 is_large = files > MOST_FILES or size > MOST_BYTES or os.lstat(source).st_size > MOST_BYTES // 8
                 is_odd = os.path.islink(source) or not (os.path.isdir(source) or os.path.isfile(source))
                 is_shut = not os.access(source, os.R_OK) or is_within(self._privacy.working_copy, [path])
                 if (is_real or is_large or is_odd or is_shut) and not self._view.under(path) and path not in self._view:
-                    os.symlink(links_under + source, place)
+                    os.symlink(source, place)
                 else:
                     copy(source, place)
                     pending += [place] if self._view.is_folder(path) else []
-
-    def _fill_temporary(self) -> None:
         temporary = self._originals[self._temporary]
         for name, source in sorted(self._view.under(temporary).items()):
             if source and not is_within(f"{temporary}/{name}", [self._originals[self._work]]):
                 copy(source, f"{self._temporary}/{name}")
-
-    def _stamps_now(self) -> dict[str, list[int]]:
-        levels = (level for top in self._originals for level in os.walk(top))
-        places = (os.path.join(parent, name) for parent, folders, files in levels for name in (*folders, *files))
-        return {p: [] if os.path.isdir(p) and not os.path.islink(p) else list(stamp_of(p)) for p in places}
+        self._stamps.write_text(json.dumps(stamps_in(self._originals)), encoding="utf-8")
 
     def _opening(self, given: Any, flags: int, is_database: bool = False) -> None:
         if isinstance(given, int) or given in ("", ":memory:"):
@@ -248,11 +210,3 @@ class WorkingCopy:
         if cause:
             events.tell(Kind.REFUSED, cause)
             raise PermissionError(cause)
-
-
-def _with_paths(text: str, paths: Mapping[str, str]) -> str:
-    """Each is replaced only as a whole, so /data is not found in /database or in s3://bucket/data."""
-    if not paths:
-        return text
-    any_path = "|".join(map(re.escape, sorted(paths, reverse=True)))
-    return re.sub(rf"(?<![\w./}})-])({any_path})(?![\w.-])", lambda found: paths[found[0]], text)

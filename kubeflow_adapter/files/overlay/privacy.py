@@ -19,6 +19,7 @@ class Privacy:
     stale: dict[str, str] = field(default_factory=dict)  # Real files that the step must not read, each with the reason.
     working_copy: str = ""  # A new folder to run in, if the step's system calls cannot be watched.
     mounts: Sequence[Mount] = ()
+    disputed: dict[str, str] = field(default_factory=dict)  # The same as `stale`, for files of its volumes.
 
     def is_log(self, path: str, flags: int, was_read: bool = False) -> bool:
         """Whether this opening is to reach the real file, though others would be private."""
@@ -33,11 +34,14 @@ class Privacy:
 
     def why_not_to_read(self, path: str) -> str:
         if path in self.view:
-            return ""
+            return "" if self.is_own_anew(path) else self.disputed.get(path, "")
         if path in self.policy.logs:
             cause = f"{self.node} reads {path}, which every trial appends to, so its score would not be its own"
             return f"{cause}. Begin that file by opening it with 'w', or accept that with --allow {self.node}."
         return self.stale.get(path, "")
+
+    def is_own_anew(self, path: str) -> bool:
+        return path in self.view.written and path not in self.view.copied
 
     def cannot(self, verb: str, path: str) -> str:
         cause = f"{self.node} was stopped as it was about to {verb} {path}, which cannot be kept private here"

@@ -5,7 +5,7 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kubeflow_adapter.files.paths import is_within
 
@@ -212,6 +212,13 @@ def copy(source: str, target: str) -> None:
 def stamp_of(place: str) -> tuple[int, int]:
     status = os.lstat(place)
     return status.st_size, status.st_mtime_ns
+
+
+def stamps_in(tops: Iterable[str]) -> dict[str, list[int]]:
+    """Of all that is within these folders. That of a folder is empty."""
+    levels = (level for top in tops for level in os.walk(top))
+    places = (os.path.join(parent, name) for parent, folders, files in levels for name in (*folders, *files))
+    return {p: [] if os.path.isdir(p) and not os.path.islink(p) else list(stamp_of(p)) for p in places}
 
 
 def _may_write(path: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from kubeflow_adapter.frontends.kfp import expressions as e, nodes, records, scores, texts
 from kubeflow_adapter.frontends.kfp.flattening import TYPES, reference_in
 from kubeflow_adapter.frontends.kfp.task import Task, TaskArtifact, TaskCall, TaskResult, TaskRunner, Values
-from kubeflow_adapter.pipeline import Node, Plan, Role
+from kubeflow_adapter.pipeline import Plan, Role
 from kubeflow_adapter.runtime.front_end import Produced, StepRequest
 from kubeflow_adapter.runtime.metrics import exact_texts, report_metrics
 
@@ -16,7 +16,7 @@ def execute(plan: Plan, runner: TaskRunner, request: StepRequest) -> Produced:
     node, values = request.node, nodes.values_of(request.node)
     task: Task = dataclasses.replace(nodes.task_as_run(node), name=node.id)
     if node.role is Role.IMPORTER:
-        return _produced(node, _imported(task, values))
+        return _produced(request, _imported(task, values))
     task = dataclasses.replace(task, kubernetes=_with_settings(task.kubernetes, values))
     for name, expression in node.definition.parameters.items():
         if name in values and any(isinstance(part, e.FinalStatus) for part in expression.parts()):
@@ -24,7 +24,7 @@ def execute(plan: Plan, runner: TaskRunner, request: StepRequest) -> Produced:
     artifacts = {name: list(map(records.artifact_in, request.inputs[name])) for name in node.definition.artifacts}
     given = Values({name: value for name, value in values.items() if not name.startswith("kubernetes ")}, artifacts)
     call = TaskCall(task, given, plan.name, request.run_id, plan.root, request.folder_name, request.watch, node.printed)
-    return _produced(node, runner.run(call))
+    return _produced(request, runner.run(call))
 
 
 def _imported(task: Task, values: Mapping[str, Any]) -> TaskResult:
@@ -57,7 +57,8 @@ def _lacks_value(setting: Any, values: Mapping[str, Any]) -> bool:
     return any(name and values.get(name) is None for name in references)
 
 
-def _produced(node: Node, outcome: TaskResult) -> Produced:
+def _produced(request: StepRequest, outcome: TaskResult) -> Produced:
+    node, place_of = request.node, request.watch.working_copy().volumes.placed if request.watch else str
     outputs: dict[str, list[records.Record]] = {}
     metrics: dict[str, Any] = {}
     for name, value in outcome.values.parameters.items():
@@ -68,7 +69,7 @@ def _produced(node: Node, outcome: TaskResult) -> Produced:
         outputs[name] = [
             records.of_artifact(name, artifact, node.role is Role.COMPONENT, outcome.folders) for artifact in artifacts
         ]
-    reported = exact_texts(scores.scores_in(outcome, metrics)) if node.role is Role.COMPONENT else {}
+    reported = exact_texts(scores.scores_in(outcome, metrics, place_of)) if node.role is Role.COMPONENT else {}
     for line in outcome.printed:
         if only_printed := {name: value for name, value in line.items() if name not in reported}:
             report_metrics(only_printed)

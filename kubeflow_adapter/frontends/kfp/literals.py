@@ -23,6 +23,11 @@ from kubeflow_adapter.values import natural
 ADDED = "kwargs"
 
 _NOT_A_LITERAL = object()
+_FIRST_ARGUMENTS = {  # Keras code seldom names these.
+    **dict.fromkeys(("Adam", "AdamW", "SGD", "RMSprop"), "learning_rate"),
+    **dict.fromkeys(("Dense", "LSTM", "GRU"), "units"),
+    "Dropout": "rate",
+}
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class Literals:
         owner, _, added = name.partition(f".{ADDED}.")
         if name in self.found or owner not in self.calls or not added.isidentifier() or keyword.iskeyword(added):
             return self.found.get(name)
-        is_given = any(given.arg == added for given in self.calls[owner].keywords)
+        is_given = added in dict(_arguments_of(self.calls[owner]))
         return None if is_given else Literal(name, None, self.calls[owner], added)
 
     def refusal(self, task: str, name: str, inputs: Sequence[str]) -> BadInput:
@@ -175,6 +180,8 @@ def name_of(call: ast.Call) -> str:
 def _arguments_of(call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
     """With the entries of a dict that is written into it, as XGBoost and LightGBM take their settings."""
     yield from ((given.arg, given.value) for given in call.keywords if given.arg)
+    for first in call.args[:1] if name_of(call) in _FIRST_ARGUMENTS else ():
+        yield from [(_FIRST_ARGUMENTS[name_of(call)], first)] if isinstance(first, ast.Constant) else ()
     for unnamed in (*call.args, *(given.value for given in call.keywords if not given.arg)):
         yield from _entries_of(unnamed) if isinstance(unnamed, ast.Dict) else ()
 

@@ -16,6 +16,7 @@ from kubeflow_adapter.pipeline.scoring import Gives
 from kubeflow_adapter.values import digest
 
 HANDED_ON = "an input"  # Among the origins of a value that the task only repeats.
+ON_TRAINING_DATA = "the rows that it learned from"  # Among those of one that is measured on these.
 
 _TRACKERS = ("mlflow", "wandb", "experiment", "run", "client")  # Their `log_metric` gives us nothing.
 _STARTS_PROGRAMS = re.compile(r"subprocess|os\.system")
@@ -211,6 +212,11 @@ def _is_metadata(owner: ast.AST, outputs: Collection[str]) -> bool:
     return isinstance(owner, ast.Attribute) and owner.attr == "metadata" and ast.unparse(owner.value) in outputs
 
 
+def _is_on_training_data(call: ast.Call) -> bool:
+    given = " ".join(map(ast.unparse, call.args)).lower()
+    return "train" in given and not re.search("test|val|hold", f"{ast.unparse(call.func)} {given}")
+
+
 def _origins(value: ast.AST | None, tree: ast.AST, inputs: Collection[str] = ()) -> list[str]:
     """The variables and the functions that hand a value on as it is, or only rounded, nearest first."""
     assigned = {ast.unparse(part.targets[0]): part.value for part in ast.walk(tree) if isinstance(part, ast.Assign)}
@@ -236,7 +242,7 @@ def _origins(value: ast.AST | None, tree: ast.AST, inputs: Collection[str] = ())
                 value = assigned.pop(name, None)
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
                 is_wrapper = name in ("float", "round", "sqrt", "mean", "item", "abs", "str", "max", "min")
-                words += [] if is_wrapper else [name]
+                words += [] if is_wrapper else [name, *[ON_TRAINING_DATA] * _is_on_training_data(value)]
                 inputs = inputs if name in ("float", "round", "str") else ()
                 value = (value.args or [getattr(value.func, "value", None)])[0] if is_wrapper else None  # type: ignore[list-item]
             case ast.BinOp(op=ast.Pow() | ast.Mult() | ast.Div(), right=ast.Constant()):

@@ -156,6 +156,7 @@ def _node(spec: PipelineSpec, leaf: Leaf, position: int, returned: Mapping[str, 
         cache=bool(caching.get("enableCache")) or is_importer,
         declared=declared,
         reads_data=is_importer,
+        secret_variables=task.variables_from("secretAsEnv"),
         definition=definition,
     )
     node = with_values(node, {name: value.value for name, value in parameters.items() if isinstance(value, e.Constant)})

@@ -1,19 +1,22 @@
 """The numbers in a task's outputs, wherever it has put them."""
 
 import contextlib
+import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from kubeflow_adapter import redaction
 from kubeflow_adapter.cache.watching import events
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files import file_system_for, is_at_hand, is_within, matching
+from kubeflow_adapter.files import file_system_for, is_at_hand, is_within, matching, scheme_of
 from kubeflow_adapter.frontends.kfp.records import schema_of
-from kubeflow_adapter.frontends.kfp.task import Task, TaskArtifact, TaskResult
+from kubeflow_adapter.frontends.kfp.task import Task, TaskResult
 from kubeflow_adapter.processes.reports import MAX_NAMES
 from kubeflow_adapter.runtime.metrics import MAX_NAME_LENGTH
+from kubeflow_adapter.values import natural
 
 METRICS_TYPES = ("system.Metrics", "system.ClassificationMetrics")
 MAX_FILE_BYTES = 2**20
@@ -32,18 +35,23 @@ def _is_for_metrics(output: str, schema: str) -> bool:
     return schema in METRICS_TYPES or (schema != "system.Model" and bool(_FOR_METRICS.search(output)))
 
 
-def scores_in(result: TaskResult, returned: Mapping[str, Any]) -> dict[str, float]:
-    """What is logged wins over what is `returned`, and that over what is only found."""
+def scores_in(result: TaskResult, returned: Mapping[str, Any], place_of: Callable[[str], str]) -> dict[str, float]:
+    """Of one name, what is logged wins over what is `returned`, and that over what is only found.
+
+    Args:
+        place_of: Gives the path at which this process finds a file that the task has named.
+    """
     artifacts = [(name, one) for name, some in result.values.artifacts.items() for one in some]
-    found: dict[str, float] = {}
-    for value in (*result.values.parameters.values(), *(artifact.metadata for _, artifact in artifacts)):
-        found |= _numbers_in(value)
-    for name, artifact in artifacts:
-        for content in _files_of(artifact, result.folders) if _is_for_metrics(name, artifact.schema) else ():
-            found |= _numbers_in(_parsed(content, name))
     logged = {name: v for _, one in artifacts if one.schema in METRICS_TYPES for name, v in one.metadata.items()}
     told = {name: value for name, value in {**returned, **logged}.items() if type(value) in (int, float)}
-    return dict(list(found.items())[: min(_MOST_FOUND, max(MAX_NAMES - len(told), 0))]) | told
+
+    documents = [*result.values.parameters.values(), *(artifact.metadata for _, artifact in artifacts)]
+    for name, artifact in artifacts:
+        if _is_for_metrics(name, artifact.schema):
+            documents += [_parsed(content, name) for content in _files_of(place_of(artifact.uri), result.folders)]
+    found = dict(pair for document in documents for pair in _numbers_in(document))
+    room = min(_MOST_FOUND, max(MAX_NAMES - len(told), 0))  # A table of numbers must not fail the step.
+    return dict(itertools.islice(found.items(), room)) | told
 
 
 def _numbers_in(value: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, float]]:
@@ -52,9 +60,14 @@ def _numbers_in(value: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[
         name = f"{prefix}{key}"
         if name == "metrics" and isinstance(item, list):  # As KFP v1 has them.
             item = {entry.get("name"): _number_of(entry) for entry in item if isinstance(entry, dict)}
-        if type(item) in (int, float) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable():
-            yield name, item
+        number = natural(item) if isinstance(item, str) and redaction.hidden(item) == item else item
+        if isinstance(number, int | float) and not isinstance(number, bool) and _may_be_name(name):
+            yield name, number
         yield from _numbers_in(item, "" if name == "metrics" else f"{name}.", depth + 1)
+
+
+def _may_be_name(name: str) -> bool:
+    return 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()
 
 
 def _number_of(entry: Mapping[str, Any]) -> float | None:
@@ -77,11 +90,13 @@ def _parsed(content: bytes, output: str) -> Any:
     return document if isinstance(document, dict) else {output: document}
 
 
-def _files_of(artifact: TaskArtifact, folders: Sequence[str]) -> list[bytes]:
-    """The file at its path, or those in a folder there, or one with a suffix."""
-    contents, uri = [], artifact.uri
-    with events.paused(), contextlib.suppress(BadInput):  # A task may name a bucket that we cannot look into.
-        around = uri.rpartition("/")[0] if is_within(uri, folders) else uri
+def _files_of(uri: str, folders: Sequence[str]) -> list[bytes]:
+    """The file at an artifact's path, or those in a folder there, or one with a suffix."""
+    is_own, contents = is_within(uri, folders), []
+    # A file elsewhere on this machine is read as the task would read it, so that a trial gets its own.
+    watching = events.paused() if is_own or scheme_of(uri) else contextlib.nullcontext()
+    with watching, contextlib.suppress(BadInput):  # A task may name a bucket that we cannot look into.
+        around = uri.rpartition("/")[0] if is_own else uri
         files = [file for file in matching(around) if file.startswith(uri)] if is_at_hand(uri) else []
         for file in sorted(file for file in files if file == uri or file.endswith((".json", ".txt")))[:_MOST_FILES]:
             if file_system_for(file).version(file)[0] <= MAX_FILE_BYTES:

@@ -47,6 +47,11 @@ class Task:
     def variables(self) -> dict[str, str]:
         return {entry["name"]: str(entry["value"]) for entry in self.container.get("env", ())}
 
+    def variables_from(self, *settings: str) -> list[str]:
+        """Those that Secrets or ConfigMaps give it, by their Kubernetes settings, such as `secretAsEnv`."""
+        sources = (source for setting in settings for source in self.kubernetes.get(setting, ()))
+        return [pair["envVar"] for source in sources for pair in source.get("keyToEnv", ())]
+
     @property
     def words(self) -> list[str]:
         """Its command line, with its placeholders."""

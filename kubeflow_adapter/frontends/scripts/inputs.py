@@ -4,7 +4,7 @@ import enum
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,11 @@ from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.frontends.kfp import flattening
 from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
 from kubeflow_adapter.frontends.stand_in import UNKNOWN
+from kubeflow_adapter.pipeline import env
 from kubeflow_adapter.pipeline.arguments import converted
 from kubeflow_adapter.pipeline.binding import TYPES
 from kubeflow_adapter.runtime.front_end import OwnValues
 from kubeflow_adapter.values import as_text, texts_in
-
-# The name has to end so: `max_tokens`, `key_column` and `secret_name` are settings.
-_SECRET = re.compile(r"(?i).*(pass(word|wd|phrase)|pwd|secret|token|credentials?|(api|access|secret|private).?key)")
-_SHORTEST_SECRET = 6
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class Launch:
         redaction.learn(texts_in(values))
         used = [f"{n}={as_text(v)}" if isinstance(v, int | float) else n for n, v in values.items() if n not in given]
         notes = [f"the values that {self.label} gives its own run are used: {listing(used)}"] if used else []
-        return OwnValues(values, notes, doubts, dict(_secrets_in(values)), self.read)
+        return OwnValues(values, notes, doubts, dict(env.secrets_in(values)), self.read)
 
     def _check_written(self, values: Mapping[str, Any]) -> None:
         """A step reads the disk."""
@@ -103,16 +100,3 @@ def _fits(value: Any, kind: str) -> bool:
     except BadInput:
         return False
     return True
-
-
-def _secrets_in(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """By the name of the input or the key, or else by that of the variable that it came from."""
-    variables = {n: v for n, v in os.environ.items() if _SECRET.fullmatch(n) and n not in ("PWD", "OLDPWD")}
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from ((re.sub(r"\W", "_", f"{name}_{key}"), secret) for key, secret in _secrets_in(value))
-            continue
-        for number, text in enumerate(texts_in(value)):
-            within = {n: v for n, v in variables.items() if len(v) >= _SHORTEST_SECRET and v in text}
-            is_secret = _SECRET.fullmatch(name) and len(text) >= _SHORTEST_SECRET and not os.path.exists(text)
-            yield from (within or ({re.sub(r"\W", "_", name) + "_" * number: text} if is_secret else {})).items()

@@ -15,10 +15,9 @@ from kubeflow_adapter.files.overlay.layers import LayerIndex
 from kubeflow_adapter.files.overlay.view import View, stamp_of
 from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.store import Artifacts, Parts, StoredArtifact, names
+from kubeflow_adapter.store import Artifacts, StoredArtifact, names
 from kubeflow_adapter.store.attempts import new_artifact
 from kubeflow_adapter.store.location import STATE_FOLDER
-from kubeflow_adapter.values import digest
 
 OUTPUT = "private-files"
 
@@ -32,19 +31,6 @@ def view_for(run: Run, node: Node, folder: str = "") -> View:
     if node.mounts:
         mounts.add_to(view, node.mounts, os.path.join(os.path.realpath(run.scratch), "mounts"))
     return view
-
-
-def key_parts_of_volumes(run: Run, node: Node) -> Parts:
-    """A volume is how such steps hand data on, so what the steps before wrote there counts as an input does."""
-    views = [(layer, view_of(run, [layer])) for layer in (_layers_before(run, node) if node.mounts else ())]
-    entries = {
-        mount.path: digest(
-            run.plan.relative(mount.folder),
-            [contents.of_artifact(layer) for layer, view in views if view.under(mount.folder)],
-        )
-        for mount in node.mounts
-    }
-    return {"volumes": entries} if entries else {}
 
 
 def _layers_before(run: Run, node: Node) -> list[StoredArtifact]:

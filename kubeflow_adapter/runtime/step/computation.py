@@ -29,7 +29,7 @@ from kubeflow_adapter.processes.signals import Stopped
 from kubeflow_adapter.runtime.front_end import Produced, StepRequest
 from kubeflow_adapter.runtime.inputs import data_of
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.runtime.safety import bucket_paths, private_files
+from kubeflow_adapter.runtime.safety import bucket_paths, private_files, shared_volumes
 from kubeflow_adapter.runtime.sharing import refuse_changes
 from kubeflow_adapter.runtime.step.attempt import Attempt, Result
 from kubeflow_adapter.runtime.step.early_stopping import Pruner
@@ -133,7 +133,9 @@ class Computation:
         texts += [folder for folder in volumes if not is_virtual(folder)]
         policy = Policy(is_private, own, shared, texts, run.logs if is_private else set(), volumes=volumes)
         working_copy = private_files.temporary_name("step-") if is_private or volumes else ""
-        privacy = Privacy(run.plan.node_id_of(node.id), policy, self._view, run.stale, working_copy, node.mounts)
+        disputed = shared_volumes.disputed_for(run, node)
+        name = run.plan.node_id_of(node.id)
+        privacy = Privacy(name, policy, self._view, run.stale, working_copy, node.mounts, disputed)
         return Observation([run.plan.folder, os.getcwd()], keyed, self._keyed_data.bases, texts, ours, privacy, root)
 
     def _findings(self, before: View) -> Findings:

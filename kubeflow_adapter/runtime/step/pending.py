@@ -32,7 +32,7 @@ from kubeflow_adapter.runtime import inputs
 from kubeflow_adapter.runtime.front_end import Skip
 from kubeflow_adapter.runtime.inputs import data_of
 from kubeflow_adapter.runtime.run import Run
-from kubeflow_adapter.runtime.safety import bucket_paths, private_files
+from kubeflow_adapter.runtime.safety import bucket_paths, private_files, shared_volumes
 from kubeflow_adapter.runtime.safety.deployed import note_deployed_files, why_undone
 from kubeflow_adapter.runtime.step.attempt import Attempt, Result, close_abandoned, resumed
 from kubeflow_adapter.runtime.step.computation import Computation
@@ -88,7 +88,7 @@ class PendingStep:
         self._data = data_of(run, self._node, chosen, run.facts)
         # The key has the node as it was written. Which data was frozen shows in the digests of that data.
         parts = parts_of(run.plan, run.setup, node, chosen, self._data)
-        self._parts = _told_apart(run, node, {**parts, **private_files.key_parts_of_volumes(run, node)})
+        self._parts = _told_apart(run, node, {**parts, **shared_volumes.key_parts_of(run, node)})
         self._key = key.of(run.store.homes.as_first(self._parts))
         self._is_forced = run.plan.node_id_of(node.id) in run.force
         self._freshness = Freshness(

@@ -17,7 +17,7 @@ _TRAINS = re.compile(r"\.(fit|partial_fit|backward|minimize|train)\(")
 # Whatever goes into these makes, splits, scores or shows the data.
 _OF_THE_DATA = re.compile(
     r"\w*split|\w*(Fold|Split)|cross_val\w*|make_(?!pipeline|column)\w+|(read|load|fetch)_(?!model)\w+|sample|head|seed"
-    r"|default_rng|RandomState|evaluate\w*|predict\w*|\w+_score|\w*(plot|fig)\w*|scatter|hist|bar|grid|legend|axhline"
+    r"|default_rng|RandomState|evaluate\w*|predict\w*|\w+_(score|loss|error|deviance)|\w*(plot|fig)\w*|scatter|hist|bar|grid|legend|axhline"
     r"|Dummy\w+|permutation_importance|normal|uniform|rand\w*|linspace|sleep"
 )
 _ONLY_NOTES = re.compile(r"log_\w+|set_tags?|dumps?|print|format|info|update|namedtuple|\w*[oO]utputs?")
@@ -55,14 +55,14 @@ def literals_of(node: Node) -> dict[str, Guess]:
             is_last = call is _last_of_its_name(component.tree, call)
             is_safe_layer = name_of(call) == "Dense" and not is_last
             if (
-                _is_aside(call)
+                _is_aside(call, component.tree)
                 or _ONLY_NOTES.fullmatch(name_of(call))
                 or (_FITS_ANOTHER_LAYER.search(key) and not is_safe_layer)
             ):
                 continue
         elif owner and not _is_passed_on(component.tree, owner.partition(".")[0]):
             continue  # Such a dict only describes the model.
-        name = key if call else literal.name
+        name = literal.name if not call else "dropout" if "Dropout" in name_of(call) else key
         guess = guesses.guess(
             name, literal.value, list(_uses(component.tree, key if owner else literal.name, owner)), False
         )
@@ -122,9 +122,11 @@ def _is_passed_on(tree: ast.AST, variable: str) -> bool:
     return False
 
 
-def _is_aside(call: ast.Call) -> bool:
+def _is_aside(call: ast.Call, tree: ast.AST) -> bool:
     first = ast.unparse(call.args[0]) if call.args and not isinstance(call.args[0], ast.Dict) else ""
-    return bool(_OF_THE_DATA.fullmatch(name_of(call)) or _OF_EVALUATION.search(first))
+    assigned = (part.targets[0] for part in ast.walk(tree) if isinstance(part, ast.Assign) and part.value is call)
+    around = " ".join([first, *map(ast.unparse, assigned)])
+    return bool(_OF_THE_DATA.fullmatch(name_of(call)) or _OF_EVALUATION.search(around))
 
 
 def _call_with(tree: ast.AST, written: ast.expr) -> ast.Call | None:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kubeflow_adapter.errors import listing
 from kubeflow_adapter.experiment.objective import KATIBS_FORMAT
 from kubeflow_adapter.frontends.kfp import printed
 from kubeflow_adapter.frontends.kfp.gates import gates_of
-from kubeflow_adapter.frontends.kfp.metric_names import HANDED_ON, logged_by
+from kubeflow_adapter.frontends.kfp.metric_names import HANDED_ON, ON_TRAINING_DATA, logged_by
+from kubeflow_adapter.frontends.kfp.nodes import python_of
 from kubeflow_adapter.pipeline import Node, Role, scoring
 from kubeflow_adapter.pipeline.scoring import Gives, Scoring
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
@@ -23,6 +25,7 @@ _NO_SCORE = re.compile(
 _OF_TRAINING = re.compile(r"(^|_)(train|training|running|batch)(_|$)")
 _OF_VALIDATION = re.compile(r"(^|_)(val|valid|validation|cv|dev|oof|cross_val|holdout|eval)(_|$)")
 _FAVOURITES = (r"accura|(^|_)acc(_|$)", r"auc|auroc", r"f1", r"rmse|root_mean", r"r2", r"mse|mae|error", r"score|loss")
+_DESCENDS = re.compile(r"\.(backward|apply_gradients)\(")
 _REPORTED = re.compile(rb"""report_metrics\(\s*\{\s*["']([^"']+)""")
 _LABELLED = re.compile(rf"([A-Za-z][\w ()/@²^-]{{0,60}}?) *([:=]| is) *{re.escape(printed.SAMPLE)}")
 _NUMBER = r"([+-]?\d*\.?\d+(?:[Ee][+-]?\d+)?)"
@@ -46,6 +49,9 @@ class _Metric:
     is_gate: bool = False
     is_printed: bool = False
     format: str = ""
+    is_of_descent: bool = (
+        False  # Its step descends a gradient itself, so a loss there is that of training, if no other.
+    )
 
     @property
     def words(self) -> list[str]:
@@ -57,9 +63,23 @@ class _Metric:
         """Where its own name says nothing, as `Output` does, that of its variable may."""
         own, *origins = self.words
         telling = [own] if guesses.is_higher_better([own]) is not None else [own, *origins[:2]]
-        is_from_fitting = "history" in origins and not any(map(_OF_VALIDATION.search, self.words))
+        is_held_out = any(_OF_VALIDATION.search(word) or "test" in word for word in self.words)
+        is_from_fitting = not is_held_out and ("history" in origins or (self.is_of_descent and "loss" in str(telling)))
         is_of_training = is_from_fitting or any(map(_OF_TRAINING.search, [own, *origins[:1]]))
         return not (is_of_training or any(map(_NO_SCORE.search, telling)) or HANDED_ON in self.origins)
+
+
+class _Drawbacks(NamedTuple):
+    """The gravest comes first."""
+
+    has_no_direction: bool
+    is_no_gate: bool
+    is_of_deploying: bool
+    may_be_of_training: bool
+    is_only_printed: bool
+    is_no_validation: bool
+    is_no_test: bool
+    rarity: int
 
 
 def first_objective(loaded: LoadedPipeline, running: Sequence[Node]) -> FirstObjective:
@@ -76,25 +96,21 @@ def first_objective(loaded: LoadedPipeline, running: Sequence[Node]) -> FirstObj
         order = (by_name, metric.is_higher_better) if is_plain else (metric.is_higher_better, by_name)
         return next((one for one in order if one is not None), None)
 
-    def merit(metric: _Metric) -> tuple[object, ...]:
-        is_late = is_plain and scoring.sounds_like_deploying(plan.node(metric.node))
-        favourite = next(
-            (i for i, names in enumerate(_FAVOURITES) if re.search(names, metric.words[0])), len(_FAVOURITES)
-        )
-        is_validation = bool(_OF_VALIDATION.search(metric.words[0]))
-        is_bare_loss = metric.words[0] == "loss"
-        return (
-            direction(metric) is None,
-            not metric.is_gate,
-            is_late,
-            is_bare_loss,
-            metric.is_printed,
-            not is_validation,
-            favourite,
+    def drawbacks(metric: _Metric) -> _Drawbacks:
+        name = metric.words[0]
+        return _Drawbacks(
+            has_no_direction=direction(metric) is None,
+            is_no_gate=not metric.is_gate,
+            is_of_deploying=is_plain and scoring.sounds_like_deploying(plan.node(metric.node)),
+            may_be_of_training=name == "loss" or ON_TRAINING_DATA in metric.origins,
+            is_only_printed=metric.is_printed,
+            is_no_validation=not _OF_VALIDATION.search(name),
+            is_no_test="test" not in name,
+            rarity=next((i for i, names in enumerate(_FAVOURITES) if re.search(names, name)), len(_FAVOURITES)),
         )
 
     scores = (m for m in metrics if m.is_score and not (m.is_printed and direction(m) is None))
-    best = min(scores, key=merit, default=None)
+    best = min(scores, key=drawbacks, default=None)
     if best is None:
         return FirstObjective(remarks=remarks)
     givers, name = [best.node] if best.format else _givers(loaded, best.name), best.name
@@ -123,12 +139,13 @@ def _of_tfx(loaded: LoadedPipeline, measured: dict[str, scoring.Evaluation]) -> 
 def _of_plain_kfp(running: Sequence[Node], whole: Sequence[Node]) -> Iterator[_Metric]:
     for node in (node for node in running if node.role is Role.COMPONENT):
         logged, gates = logged_by(node), gates_of(node, whole)
+        is_of_descent = bool((component := python_of(node)) and _DESCENDS.search(component.source))
         for name, origins in {**logged.stored, **logged.values}.items():
             # A whole number is most often a count, and metadata describes all sorts of things.
             is_doubtful = name in logged.whole_numbers or name not in logged.values
             is_named = guesses.is_higher_better([name.removeprefix(node.id + "."), *origins]) is not None
             if name != "Output" and (is_named or not is_doubtful):
-                yield _Metric(name, node.id, origins, gates.get(name), name in gates)
+                yield _Metric(name, node.id, origins, gates.get(name), name in gates, is_of_descent=is_of_descent)
         for line, origins in logged.lines:
             for label, sign in _LABELLED.findall(line):
                 is_katibs = printed.metrics_in(f"{label}{sign}1", [KATIBS_FORMAT]).keys() == {label}
@@ -136,7 +153,7 @@ def _of_plain_kfp(running: Sequence[Node], whole: Sequence[Node]) -> Iterator[_M
                 pattern = "" if is_katibs else rf"{start}({_escaped(label)}) *{sign.strip()} *{_NUMBER}"
                 if logged.gives(label, [pattern] if pattern else []) is Gives.PRINTS:
                     own = origins if line.count(printed.SAMPLE) == 1 else ()
-                    yield _Metric(label, node.id, own, is_printed=True, format=pattern)
+                    yield _Metric(label, node.id, own, is_printed=True, format=pattern, is_of_descent=is_of_descent)
 
 
 def _escaped(text: str) -> str:

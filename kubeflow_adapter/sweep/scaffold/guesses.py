@@ -8,6 +8,7 @@ from typing import Any
 
 from kubeflow_adapter import search
 from kubeflow_adapter.search import Space
+from kubeflow_adapter.values import natural
 
 # Ranks beyond those of `_IN_ORDER`.
 UNKNOWN_INPUT, LAST = 11, 12  # Its name means nothing to us, but the author made it an input. Or not even that.
@@ -76,6 +77,8 @@ def guess(name: str, value: Any, uses: Sequence[str] = (), is_whole: bool = True
     words = [word, *map(_snake_case, uses)]
     if any(re.search(_NEVER, re.sub(_OF_TREES, "", one)) for one in words) or re.search(_OF_MEASURING, " ".join(path)):
         return None
+    if isinstance(value, str) and type(natural(value)) in (int, float):  # A container's inputs are often all text.
+        value = natural(value)
     if isinstance(value, bool):
         return Guess(search.categorical(["true", "false"]), LAST + 1)
     known = (

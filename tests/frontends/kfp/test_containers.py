@@ -103,7 +103,7 @@ def test_a_trials_container_has_its_own_volumes_and_can_change_nothing_else(proj
         def p(rate: int = 1):
             rows = dsl.importer("rows", Dataset).output
             add = 'echo $0 >> /data/number; test ! -w $1; test -r $1; test ! -e {project.folder}/{PLAIN}'
-            tell = "echo accuracy=$(tr -d '[:space:]' < /data/number).$(wc -c < /data/large)"
+            tell = "echo accuracy=$(tr -d '[:space:]' < /data/number).$(find /data/many -type f | wc -l)"
             first, second = shell(n=rate, rows=rows, script=add), shell(n=0, rows=rows, script=tell)
             for task in (first, second.after(first)):
                 kubernetes.mount_pvc(task, "claim", "/data")
@@ -112,11 +112,11 @@ def test_a_trials_container_has_its_own_volumes_and_can_change_nothing_else(proj
     project.write("claim/number", "7\n")
     project.write("rows", "")
     (project / "rows").chmod(0o666)
-    with open(project / "claim/large", "wb") as file:
-        file.truncate(40_000_001)  # Too large to be copied.
+    for number in range(2500):
+        project.write(f"claim/many/{number}", "")
     project.experiment(choices("rate", 1, 2), metric="shell-2.accuracy")
     trials = project.sweep("--mount", "claim=claim", pipeline=PLAIN).json["trials"]
-    assert [trial["metrics"]["shell-2.accuracy"] for trial in trials] == [71.40000001, 72.40000001]
+    assert [trial["metrics"]["shell-2.accuracy"] for trial in trials] == [71.25, 72.25]
     assert (project / "claim/number").read_text() == "7\n"
 
 
@@ -144,6 +144,12 @@ def test_on_host_the_script_is_found_by_its_dockerfile_and_watched(project):
     project.write("images/trainer/fit.py", FIT.format(bonus=5))
     edited = project.run("--on-host", pipeline=PLAIN)
     assert (edited.computed, value_of(edited.steps["fit"], "score")) == ({"fit"}, 15)
+    project.edit("images/trainer/Dockerfile", "fit.py ./", ". .")
+    project.write("images/trainer/bonus", "7")
+    project.write("images/trainer/fit.py", FIT.format(bonus="int(open('bonus').read())"))
+    assert value_of(project.run("--on-host", pipeline=PLAIN).steps["fit"], "score") == 17
+    project.edit(PLAIN, "/app/fit.py", "/app/absent.py")
+    assert "runs /app/absent.py, which is not here" in project.refusal("run", PLAIN, "--on-host")
     project.edit(PLAIN, '["sh", ', '["no-such-shell", ')
     assert "runs no-such-shell, which this machine does not have" in project.refusal("run", PLAIN, "--on-host")
 

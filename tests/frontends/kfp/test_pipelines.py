@@ -512,3 +512,28 @@ def test_a_rollback_to_fewer_items_deploys_again_and_so_does_what_follows(light)
     assert light.run("--param", "xs=[1, 2, 3]", pipeline=PLAIN).computed == {"fit.2", "ship", "restart"}
     assert not light.run("--param", "xs=[1, 2, 3]", pipeline=PLAIN).computed
     assert (light.cli("rollback", PLAIN, "--json").computed, served(light)) == ({"ship", "restart"}, 3)
+
+
+def test_a_secrets_variable_and_a_parameter_with_a_secrets_name_count_and_are_written_nowhere(light):
+    plain.write(
+        light,
+        """
+        from kfp import kubernetes
+
+        @component
+        def log_in(api_key: str) -> int:
+            import os
+            print(api_key, os.environ["LOGIN"])
+            assert api_key != "wrong-key", os.environ["LOGIN"]
+            return len(api_key)
+
+        @dsl.pipeline
+        def p(api_key: str):
+            kubernetes.use_secret_as_env(log_in(api_key=api_key), "login", {"name": "LOGIN"})
+        """,
+    ).variables["LOGIN"] = "the-login"
+    for key in ("first-key", "the-second-key"):
+        assert value_of(light.run("--param", f"api_key={key}", pipeline=PLAIN).steps["log-in"]) == len(key)
+    said = light.run("--param", "api_key=wrong-key", pipeline=PLAIN, status=1).err.encode()
+    written = b"".join(file.read_bytes() for file in (light / ".kubeflow-adapter").rglob("*") if file.is_file())
+    assert [secret for secret in (b"first-key", b"second-key", b"the-login") if secret in said + written] == []

@@ -24,6 +24,7 @@ V1 = {"metrics": [{"name": "auc-score", "numberValue": "0.5", "format": "PERCENT
         ("out.json", '\ufeff{"metrics": {"auc": 0.5}}\r\n', {"auc": 0.5}),
         ("out/scores.json", '{"auc": 0.5, "logged": 0}', {"auc": 0.5}),
         ("out", "Report\n  Test accuracy: 0.75\nf1=1e-1\nrows: many\n", {"Test accuracy": 0.75, "f1": 0.1}),
+        ("out", '{"auc": "0.5", "day": "2024-01-01"}', {"auc": 0.5}),
         ("out", "0.25\n", {"out": 0.25}),
         ("out", "a,b\n1,2\n", {}),
         ("out", "[" * 100_000, {}),
@@ -36,7 +37,7 @@ def test_the_file_of_a_metrics_output_is_read_and_what_is_logged_wins(tmp_path, 
     (tmp_path / file).write_text(content)
     artifact = TaskArtifact("system.Metrics", f"{tmp_path}/out", {"logged": 1})
     result = TaskResult(Values({}, {"out": [artifact]}), folders=[str(tmp_path)])
-    assert scores.scores_in(result, {}) == expected | {"logged": 1}
+    assert scores.scores_in(result, {}, str) == expected | {"logged": 1}
 
 
 @pytest.mark.parametrize(
@@ -134,3 +135,24 @@ def test_a_filter_reads_a_childs_lines_as_they_come_so_that_a_trial_is_stopped_e
     write("(Val score): ([0-9.]+)")
     whole, stopped = light.sweep(pipeline=PLAIN).json["trials"]
     assert (whole["metrics"]["Val score"], stopped["state"]) == (5.2, "early_stopped")
+
+
+@pytest.mark.parametrize("watch", ["on", pytest.param("off", marks=pytest.mark.thorough)])
+def test_a_file_that_the_task_has_put_elsewhere_is_each_trials_own(light, watch):
+    plain.write(
+        light,
+        """
+        @component
+        def fit(level: int, report: Output[Metrics]):
+            import json, pathlib
+            report.uri = "metrics.json"
+            pathlib.Path(report.path).write_text(json.dumps({"score": level}))
+
+        @dsl.pipeline
+        def p(level: int = 99):
+            fit(level=level)
+        """,
+    ).variables["KUBEFLOW_ADAPTER_WATCH"] = watch
+    light.run(pipeline=PLAIN)
+    light.experiment(choices("level", 2, 5))
+    assert [trial["metrics"]["score"] for trial in light.sweep(pipeline=PLAIN).json["trials"]] == [2, 5]

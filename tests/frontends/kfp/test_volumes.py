@@ -22,7 +22,8 @@ TASKS = """
         found = sorted(os.listdir("/kfa-test/in"))
         os.makedirs("/kfa-test/in/rows")
         open("/kfa-test/in/rows/a", "w").write("10")
-        return f"/kfa-test/in/rows/a after {{found}}"
+        os.chdir("/kfa-test/in/rows")
+        return f"{{os.path.abspath(*os.listdir())}} after {{found}}"
 
     @component
     def fit(depth: int):
@@ -139,3 +140,30 @@ def test_the_workspace_is_such_a_folder_and_an_empty_dir_is_one_tasks_alone(ligh
     assert value_of(light.run(pipeline=PLAIN).steps["add-2"]) == "12"
     second = light.run("--param", "n=3", pipeline=PLAIN)
     assert (second.computed, value_of(second.steps["add-2"])) == ({"add-2"}, "13")
+
+
+@WATCHED
+def test_a_file_that_steps_side_by_side_each_wrote_is_not_read_as_if_it_were_whole(light, watch):
+    plain.write(
+        light,
+        """
+        from kfp import kubernetes
+
+        @component
+        def add(name: str, n: int):
+            print(n, file=open(f"/kfa-data/{name}".format(n), "a"))
+
+        @component
+        def total() -> int:
+            import pathlib
+            return sum(int(line) for file in pathlib.Path("/kfa-data").iterdir() for line in file.open())
+
+        @dsl.pipeline
+        def p(name: str):
+            claim = kubernetes.CreatePVC(pvc_name="made", access_modes=["ReadWriteMany"], size="1Gi")
+            both = [kubernetes.mount_pvc(add(name=name, n=n), "made", "/kfa-data").after(claim) for n in (1, 2)]
+            kubernetes.mount_pvc(total(), "made", "/kfa-data").after(*both)
+        """,
+    ).variables["KUBEFLOW_ADAPTER_WATCH"] = watch
+    assert value_of(light.run("--param", "name={}", pipeline=PLAIN).steps["total"]) == 3
+    assert "add and add-2 each wrote /kfa-data/all" in light.run("--param", "name=all", pipeline=PLAIN, status=2).err

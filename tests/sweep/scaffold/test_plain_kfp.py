@@ -64,6 +64,8 @@ GATE = 'with dsl.If(fitted.outputs["Output"] {} 0.5): ship()'
         ("model.metadata.update(features=3, r2=score)", "", "+r2"),
         ('found = {"rows": 3, "mae": error}\njson.dump(found, open(metrics.path, "w"))', "", "-mae"),
         ('print(f"Rows: {n}")\nprint(f"Test error: {e:.2f}")', "", "-Test error"),
+        ("accuracy = m.score(x_train, y_train)\n" + logging("accuracy", "f1"), "", "+f1"),
+        (logging("accuracy", "test_accuracy"), "", "+test_accuracy"),
         ("return mean_squared_error(a, b)", "", "-fit.Output"),
     ],
 )
@@ -104,6 +106,11 @@ def test_the_objective_is_the_gate_or_else_a_validation_score(drafted, body, res
             {},
             {"fit.Dense-1.units": ("32", "128"), "fit.EPOCHS": ("5", "20")},
         ),
+        (
+            "Adam(1e-3), Dropout(0.2), mean_pinball_loss(a, b, alpha=0.9)\nval_rows = DataLoader(rows, batch_size=8)",
+            {"depth": "4"},
+            {"fit.Adam.learning_rate": ("0.0001", "0.01"), "fit.Dropout.rate": ("0", "0.5"), "depth": ("2", "8")},
+        ),
         ("LogisticRegression(n_jobs=2).fit(x)", {}, {"fit.LogisticRegression.kwargs.C": ("0.01", "100")}),
     ],
 )
@@ -119,6 +126,7 @@ def test_it_searches_what_shapes_the_model_and_nothing_else(drafted, body, input
         (logging("rows", "train_loss") + "\nreturn len(x)", {"depth": 1}, "No step seems to give a validation score"),
         ('metrics.log_metric("loss", run.history["loss"][-1])\nreturn len(x)', {"depth": 1}, "No step seems"),
         (SCORED, {"url": "http://a", "seed": 1}, "Nothing was found that shapes the model"),
+        ("loss.backward()\n" + logging("final_loss") + "\nreturn len(x)", {"depth": 1}, "No step seems"),
         (logging("fitness"), {"depth": 1}, "Should fitness be low or high?"),
         (SCORED + "\nclient.upload_file(a)", {"depth": 1}, "--allow fit"),
     ],

@@ -31,6 +31,11 @@ class Dockerfile:
                 if not rest.startswith("..") and (source / rest).is_file():
                     yield source / rest
 
+    def working_folders(self, script: str) -> Iterator[Path]:
+        """The project's folder that is copied to where this script is run."""
+        if any(self.sources_of(script)):
+            yield from (source for source, target in self.copies if target == self.working_folder and source.is_dir())
+
     def folders_with(self, module: str) -> Iterator[Path]:
         """The project's folder that this module can be imported from."""
         for source, _ in self.copies:
@@ -48,6 +53,10 @@ def import_folder(folders: Sequence[str], image: str, module: str) -> str:
 
 def project_file(folders: Sequence[str], image: str, word: str) -> str:
     return _only(folders, image, lambda dockerfile: dockerfile.sources_of(word), word)
+
+
+def working_folder(folders: Sequence[str], image: str, script: str) -> str:
+    return _only(folders, image, lambda dockerfile: dockerfile.working_folders(script), script)
 
 
 def _only(folders: Sequence[str], image: str, look: Callable[[Dockerfile], Iterator[Path]], what: str) -> str:
@@ -96,7 +105,7 @@ def _read(file: Path, project: Path) -> Dockerfile:
             for source in next(filter(None, (_matches(context, pattern) for context in contexts)), []):
                 is_into = source.is_file() and (target.endswith(("/", "/.")) or len(words) > 2 or target == working)
                 copies.append((source, posixpath.normpath(f"{target}/{source.name}" if is_into else target)))
-    return Dockerfile(file, working, copies[::-1])  # A later one lies over an earlier one.
+    return Dockerfile(file, posixpath.normpath(working), copies[::-1])  # A later one lies over an earlier one.
 
 
 def _arguments_in(text: str) -> list[str]:

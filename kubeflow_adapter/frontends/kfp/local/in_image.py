@@ -56,19 +56,17 @@ class InImage:
             if os.path.exists(place):
                 binds[path_in_pod(uri)] = Bind(place, path_in_pod(uri), is_writable=uri in outputs)
         opened = [bind.source for bind in binds.values() if bind.is_writable]
-        copy = call.watch.working_copy()
-        binds |= {path: Bind(place, path, is_writable=True) for path, place in copy.volumes.items()}
-        binds |= {path: Bind(folder, path) for path, folder in copy.linked_folders.items()}
+        volumes = call.watch.working_copy().volumes
+        binds |= {path: Bind(place, path, is_writable=True) for path, place in volumes.places.items()}
         lent = [name for name in (*self.lent, *_from_secrets(call.task), *identity.VARIABLES) if name in os.environ]
         words = command_line.words_of(call, call.task.words, told, path_in_pod)
-        with _open_to_all([*opened, *copy.copied_volumes]):
+        with _open_to_all([*opened, *volumes.originals]):
             call.task.found_image.run(words, list(binds.values()), call.task.variables, lent)
 
 
 def _from_secrets(task: Task) -> list[str]:
     """The variables that a Secret or a ConfigMap would give. Here they come from the user's environment."""
-    sources = (*task.kubernetes.get("secretAsEnv", ()), *task.kubernetes.get("configMapAsEnv", ()))
-    return [pair["envVar"] for source in sources for pair in source.get("keyToEnv", ())]
+    return task.variables_from("secretAsEnv", "configMapAsEnv")
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from kubeflow_adapter.processes import commands
 from kubeflow_adapter.values import digest
 
 _SCRIPT = re.compile(r"(?<![\w./$}'\"-])[\w./-]+\.(?:py|sh|R|r)(?![\w./-])")
+_INTERPRETER = re.compile(r"(/.*/)?(python[\d.]*|(ba)?sh|Rscript)")
 _MODULE = re.compile(r"python[\d.]* (?:-\w )*-m (\w+)")
 
 
@@ -33,16 +34,28 @@ class OnHost:
         if "{{" not in words[0] and not shutil.which(words[0], path=variables["PATH"]):
             cause = f"{task.name} runs {words[0]}, which this machine does not have"
             raise BadInput(cause, fix="Install it, or leave out --on-host to run the task in its image.")
-        found = digest([word.replace(self.project[0], "") for word in (*words, variables.get("PYTHONPATH", ""))])
+        is_script = _INTERPRETER.fullmatch(words[0]) and words[1:] and _SCRIPT.fullmatch(words[1])
+        if is_script and not (os.path.exists(os.path.join(self._folder_for(task), words[1])) or task.kubernetes):
+            cause = f"{task.name} runs {words[1]}, which is not here, and which no Dockerfile of the project copies in"
+            raise BadInput(cause, fix="Work from the script's folder, or leave out --on-host.")
+        places = (*words, variables.get("PYTHONPATH", ""))
+        found = digest([place.replace(self.project[0], "") for place in places], self._folder_for(task))
         return {"where it runs": "locally, without its image", "image": digest(task.image), "command": found}
 
     def run(self, exchange: Exchange) -> None:
         with events.paused():
             words, variables = self._as_here(exchange.call.task)
+            folder = self._folder_for(exchange.call.task)
             variables = {**os.environ, **exchange.moved(variables), "PYTHONUNBUFFERED": "1"}
         exchange.mount()
         filled = command_line.words_of(exchange.call, words, exchange.executor_input(), exchange.path_of)
-        commands.run(exchange.moved(filled), variables)
+        commands.run(exchange.moved(filled), variables, folder)
+
+    def _folder_for(self, task: Task) -> str:
+        """The project's folder that is the image's working folder, if one is. It is relative, as a trial needs it."""
+        scripts = (script for word in task.words for script in _SCRIPT.findall(word))
+        folders = (dockerfiles.working_folder(self.project, task.image, script) for script in scripts)
+        return os.path.relpath(next(filter(None, folders), here := os.path.realpath(self.project[-1])), here)
 
     def _as_here(self, task: Task) -> tuple[list[str], dict[str, str]]:
         """Its words and its variables, with the project's own files for those that a Dockerfile copies in."""

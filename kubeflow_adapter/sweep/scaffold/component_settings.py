@@ -73,7 +73,7 @@ def literals_of(node: Node) -> dict[str, Guess]:
 
 def defaults_of(node: Node) -> dict[str, Space]:
     component = python_of(node)
-    if component is None or "SearchCV" in component.source:  # That sets the arguments itself.
+    if component is None or not trains(node) or "SearchCV" in component.source:  # That sets the arguments itself.
         return {}
     return {
         f"{node.id}.{name}.{ADDED}.{argument}": space

@@ -92,7 +92,8 @@ def _to_do(loaded: LoadedPipeline, objective: FirstObjective, space: FirstSpace)
         ]
         lacking = [name for name in dict.fromkeys(lacking) if name not in loaded.setup.parameters]
         how = f"Give {listing(lacking)} to `init` with --param, or add" if lacking else "Add"
-        yield f"Nothing was found that shapes the model. {how} a parameter to the Experiment."
+        elsewhere = " A setting in a script or a module must first become an input." * loaded.plan.dialect.runs_on_kfp
+        yield f"Nothing was found that shapes the model. {how} a parameter to the Experiment.{elsewhere}"
 
 
 def _comment(text: str) -> str:

@@ -21,7 +21,7 @@ from kubeflow_adapter.values import natural
 METRICS_TYPES = ("system.Metrics", "system.ClassificationMetrics")
 MAX_FILE_BYTES = 2**20
 
-_LABELLED = re.compile(r"(?m)^[ \t]*([A-Za-z][\w ()/@-]{0,60}?) ?[:=] *([+-]?\d*\.?\d+(?:[Ee][+-]?\d+)?)[ \t\r]*$")
+_LABELLED = re.compile(r"(?m)^[ \t]*([A-Za-z][\w ()/@-]{0,60}?) ?[:=] *([+-]?\d*\.?\d+(?:[Ee][+-]?\d+)?)[ \t]*$")
 _FOR_METRICS = re.compile(r"(?i)metric|score|accuracy|eval\w*_(report|result)")
 _MOST_FILES, _DEEPEST, _MOST_FOUND = 20, 3, MAX_NAMES // 2
 
@@ -78,7 +78,7 @@ def _number_of(entry: Mapping[str, Any]) -> float | None:
 
 def labelled_in(text: str) -> dict[str, float]:
     """The lines of a report that are no more than a name and a number, as in `Test accuracy: 0.9`."""
-    return {name: float(number) for name, number in _LABELLED.findall(text)}
+    return {name: float(number) for name, number in _LABELLED.findall("\n".join(text.splitlines()))}
 
 
 def _parsed(content: bytes, output: str) -> Any:

@@ -23,7 +23,7 @@ V1 = {"metrics": [{"name": "auc-score", "numberValue": "0.5", "format": "PERCENT
         ("out", json.dumps(V1), {"auc-score": 0.5}),
         ("out.json", '\ufeff{"metrics": {"auc": 0.5}}\r\n', {"auc": 0.5}),
         ("out/scores.json", '{"auc": 0.5, "logged": 0}', {"auc": 0.5}),
-        ("out", "Report\n  Test accuracy: 0.75\nf1=1e-1\nrows: many\n", {"Test accuracy": 0.75, "f1": 0.1}),
+        ("out", "Report\n  Test accuracy: 0.75\rf1=1e-1\r\nrows: many\n", {"Test accuracy": 0.75, "f1": 0.1}),
         ("out", '{"auc": "0.5", "day": "2024-01-01"}', {"auc": 0.5}),
         ("out", "0.25\n", {"out": 0.25}),
         ("out", "a,b\n1,2\n", {}),

@@ -26,7 +26,8 @@ from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.values import digest
 
 _OURS = f"3.{sys.version_info.minor}"
-_IN_AN_IMAGE = re.compile(r"py(?:thon)?[-:_]?3[._-]?([6-9]|[1-9][0-9])(?![0-9])")
+_OLD = ("3.7", "3.8")
+_IN_AN_IMAGE = re.compile(r"py(?:thon)?[-:_]?3[._-]?([7-9]|[1-9][0-9])(?![0-9])")
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,11 @@ class Environment:
         return self._finished()
 
     def make_from(self, python: str, component: PythonComponent) -> "Environment":
-        """It is lent our kfp, whose executor needs no other library."""
+        """From another Python. It is lent our kfp, whose executor needs no other library."""
         _run([python, "-m", "venv", "--clear", str(self.folder)], f"{python} could not make an environment")
-        needed = ['typing-extensions; python_version < "3.9"'] * (self.version in ("3.6", "3.7", "3.8"))
-        self._install(component.pip_options, [*component.packages, *needed])
+        self._install(component.pip_options, [*component.packages, *["typing-extensions"] * (self.version in _OLD)])
+        if self.version == "3.7":  # Too old for our kfp. pip finds the last that ran there, as it does in a pod.
+            self._install([*component.pip_options, "--no-deps"], ["kfp>=2"])
         kfp = importlib.util.find_spec("kfp")
         if kfp and kfp.origin and not (self._libraries / "kfp" / "__init__.py").exists():
             unneeded = shutil.ignore_patterns("__pycache__", "*_test.py")

@@ -95,7 +95,8 @@ def refuse(faults: Sequence[Fault], source: str) -> None:
 
 
 def _formats(experiment: Experiment) -> Iterator[Fault]:
-    for index, pattern in enumerate(experiment.objective.formats):
+    collector = experiment.spec.metrics_collector_spec
+    for index, pattern in enumerate(collector.formats() if collector else ()):
         path = f"spec.metricsCollectorSpec.source.filter.metricsFormat[{index}]"
         try:
             if re.compile(pattern).groups < 2:

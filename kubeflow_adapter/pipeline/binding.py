@@ -34,8 +34,6 @@ class Binding:
     nodes: Sequence[str] = ()
     path: Path = ()  # It is empty for a variable, which any number of nodes may use.
     choices: Sequence[str] = ()
-    variable: str = ""  # For one entry of a variable's dict, that variable and the keys that lead there.
-    keys: Path = ()
 
     def typed(self, value: Any) -> Any:
         """The value, converted to the type of its destination."""
@@ -44,6 +42,14 @@ class Binding:
         if self.choices and value not in self.choices:
             raise BadInput(f"The parameter {self.name} takes one of {listing(self.choices)}, not {value!r}.")
         return value
+
+
+@dataclass(frozen=True)
+class EntryBinding(Binding):
+    """For one entry of the dict that a variable holds."""
+
+    variable: str = ""
+    keys: Path = ()
 
 
 def variables_of(plan: Plan) -> dict[str, Binding]:
@@ -69,11 +75,11 @@ def tunables(plan: Plan) -> list[Binding]:
 def entries_of(variable: Binding, values: Mapping[str, Any]) -> list[Binding]:
     """A binding for each entry of a variable that holds a dict, or the JSON of one. `values` may give it."""
     whole = variable.typed(values[variable.name]) if variable.name in values else variable.default
-    found = []
+    found: list[Binding] = []
     for keys, leaf in _leaves(_as_dict(whole), (), with_nulls=True):
         target = ".".join(map(str, (variable.target, *keys)))
         kind = "any" if type(leaf) is int else type_of(leaf)  # KFP does not tell 1 from 1.0 there.
-        found.append(Binding(target, target, kind, leaf, variable.nodes, variable=variable.target, keys=keys))
+        found.append(EntryBinding(target, target, kind, leaf, variable.nodes, variable=variable.target, keys=keys))
     return found
 
 
@@ -132,7 +138,7 @@ def bind(
     def value_of(variable: Variable) -> Any:
         value = by_name.get(variable.name, variable.default)
         for binding, entry in given:
-            if binding.variable == variable.name:
+            if isinstance(binding, EntryBinding) and binding.variable == variable.name:
                 value = _with_entry(value, binding.keys, entry)
         if value is None and variable.is_optional:
             return None

@@ -8,7 +8,7 @@ from kubeflow_adapter import search
 from kubeflow_adapter.frontends.kfp.literals import ADDED, name_of
 from kubeflow_adapter.frontends.kfp.nodes import inputs_set_by, python_of
 from kubeflow_adapter.pipeline import Node
-from kubeflow_adapter.pipeline.binding import Binding
+from kubeflow_adapter.pipeline.binding import Binding, EntryBinding
 from kubeflow_adapter.search import Space
 from kubeflow_adapter.sweep.scaffold import guesses
 from kubeflow_adapter.sweep.scaffold.guesses import Guess
@@ -88,7 +88,7 @@ def defaults_of(node: Node) -> dict[str, Space]:
 def uses_of(node: Node, binding: Binding) -> list[str]:
     """The names under which the node gets an input, and passes it on."""
     component = python_of(node)
-    if component is None or binding.keys or len(binding.path) > 1:
+    if component is None or isinstance(binding, EntryBinding) or len(binding.path) > 1:
         return []
     names = list(map(str, binding.path)) or inputs_set_by(node, binding.target)
     return [*names, *(use for name in names for use in _uses(component.tree, name))]

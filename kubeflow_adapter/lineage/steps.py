@@ -60,6 +60,7 @@ def step_of(execution: Execution, links: Links, computed: Execution | None, reco
         watched_by=record.watched_by or original.watched_by,
         counts_for=record.counts_for,
         refused=record.refused,
+        incidental=record.incidental,
     )
 
 
@@ -98,9 +99,8 @@ def metrics_of_run(steps: Iterable[Step]) -> dict[str, Sequence[str]]:
     # A trial that was stopped early has only the curve of a step that comes before the one that counts.
     is_whole = all(step.state != FAILED for step in steps)
     for step in steps:
-        metrics = {
-            name: values for name, values in step.metrics.items() if step.counts_for.get(name, True) or not is_whole
-        }
+        logged = {name: values for name, values in step.metrics.items() if name not in step.incidental}
+        metrics = {name: values for name, values in logged.items() if step.counts_for.get(name, True) or not is_whole}
         metrics |= {name: step.metrics[own] for name, own in step.counts_for.items() if own in step.metrics}
         for name, values in metrics.items():
             by_node.setdefault((name, re.sub(r"(\.[0-9]+)+$", "", step.node)), []).append(values)

@@ -91,6 +91,7 @@ class Step(Answer):
     watched_by: str = ""
     counts_for: Mapping[str, str] = field(default_factory=dict)  # What it calls each of its trial's metrics, if any.
     refused: bool = False  # It failed because it was about to do what a trial must not.
+    incidental: Sequence[str] = ()  # Those of its metrics that a trial has only if its Experiment names them.
 
     @property
     def succeeded(self) -> bool:

@@ -58,6 +58,7 @@ class Produced:
     metrics: Mapping[str, str] = field(default_factory=dict)  # Read from its outputs, beside those that it reported.
     folders: Sequence[str] = ()  # Those that hold its outputs, where they may hold more than the artifacts' own paths.
     ran_as: Identity = field(default_factory=Identity)  # If it had a pod of its own.
+    incidental: Sequence[str] = ()  # Those of `metrics` that a trial has only if its Experiment names them.
 
 
 class FrontEnd(Measuring, Protocol):

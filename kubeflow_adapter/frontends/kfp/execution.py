@@ -69,8 +69,11 @@ def _produced(request: StepRequest, outcome: TaskResult) -> Produced:
         outputs[name] = [
             records.of_artifact(name, artifact, node.role is Role.COMPONENT, outcome.folders) for artifact in artifacts
         ]
-    reported = exact_texts(scores.scores_in(outcome, metrics, place_of)) if node.role is Role.COMPONENT else {}
+    if node.role is not Role.COMPONENT:
+        return Produced(outputs)
+    reported = scores.scores_in(outcome, metrics, place_of)
+    incidental = scores.incidental_in(outcome, reported)
     for line in outcome.printed:
         if only_printed := {name: value for name, value in line.items() if name not in reported}:
             report_metrics(only_printed)
-    return Produced(outputs, {}, reported, outcome.folders, outcome.ran_as)
+    return Produced(outputs, {}, exact_texts(reported | incidental), outcome.folders, outcome.ran_as, list(incidental))

@@ -23,7 +23,7 @@ MAX_FILE_BYTES = 2**20
 
 _LABELLED = re.compile(r"(?m)^[ \t]*([A-Za-z][\w ()/@-]{0,60}?) ?[:=] *([+-]?\d*\.?\d+(?:[Ee][+-]?\d+)?)[ \t]*$")
 _FOR_METRICS = re.compile(r"(?i)metric|score|accuracy|eval\w*_(report|result)")
-_MOST_FILES, _DEEPEST, _MOST_FOUND = 20, 3, MAX_NAMES // 2
+_MOST_FILES, _DEEPEST, _MOST_FOUND = 20, 3, MAX_NAMES // 3
 
 
 def outputs_for_metrics(task: Task) -> set[str]:
@@ -45,13 +45,24 @@ def scores_in(result: TaskResult, returned: Mapping[str, Any], place_of: Callabl
     logged = {name: v for _, one in artifacts if one.schema in METRICS_TYPES for name, v in one.metadata.items()}
     told = {name: value for name, value in {**returned, **logged}.items() if type(value) in (int, float)}
 
-    documents = [*result.values.parameters.values(), *(artifact.metadata for _, artifact in artifacts)]
+    documents = []
     for name, artifact in artifacts:
         if _is_for_metrics(name, artifact.schema):
-            documents += [_parsed(content, name) for content in _files_of(place_of(artifact.uri), result.folders)]
-    found = dict(pair for document in documents for pair in _numbers_in(document))
-    room = min(_MOST_FOUND, max(MAX_NAMES - len(told), 0))  # A table of numbers must not fail the step.
-    return dict(itertools.islice(found.items(), room)) | told
+            files = _files_of(place_of(artifact.uri), result.folders)
+            documents += [artifact.metadata, *(_parsed(content, name) for content in files)]
+    return _found_in(documents, told) | told
+
+
+def incidental_in(result: TaskResult, scores: Mapping[str, float]) -> dict[str, float]:
+    """The other numbers, in any metadata and in returned dicts. Most are sizes or settings, and one may be a score."""
+    metadata = (one.metadata for some in result.values.artifacts.values() for one in some)
+    return _found_in([*result.values.parameters.values(), *metadata], scores)
+
+
+def _found_in(documents: Sequence[Any], known: Mapping[str, float]) -> dict[str, float]:
+    found = {name: number for document in documents for name, number in _numbers_in(document) if name not in known}
+    room = min(_MOST_FOUND, max(MAX_NAMES - len(known), 0))  # A table of numbers must not fail the step.
+    return dict(itertools.islice(found.items(), room))
 
 
 def _numbers_in(value: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, float]]:

@@ -57,6 +57,7 @@ class Result:
     acted: bool = False
     took: Sequence[str] = ()
     traffic: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    incidental: Sequence[str] = ()
 
 
 class Attempt:
@@ -125,6 +126,7 @@ class Attempt:
         """Store that another execution's outputs and metrics are this one's too."""
         self.execution.metrics = computed.metrics
         known = {"computed_by": computed.id, "reason": reason, "why_source": computed.record.why_source}
+        known["incidental"] = computed.record.incidental
         return self._write(State.CACHED, outputs, [], **known, ended=time.time())
 
     def fail(self, error: str, metrics: Metrics, entries: Sequence[Context] = (), dead: bool = False) -> bool:

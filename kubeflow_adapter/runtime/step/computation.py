@@ -172,6 +172,7 @@ class Computation:
         before, watch = private_files.view_for(run, node), self._observation.watch
         watch.working_copy().take_changes()
         layers.tidy(self._view, before, watch.privacy.policy)
+        incidental = [name for name in produced.incidental if name not in self.reports.metrics]
         for name, text in produced.metrics.items():
             self.reports.metrics.setdefault(name, [text])
 
@@ -224,6 +225,7 @@ class Computation:
             acted=found.acted,
             took=found.took,
             traffic=traffic,
+            incidental=incidental,
         )
 
     def _handed_files(self, outputs: Artifacts) -> dict[str, str]:

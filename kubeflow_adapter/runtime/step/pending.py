@@ -295,6 +295,7 @@ class PendingStep:
             acted=result.acted,
             took=result.took,
             traffic=result.traffic,
+            incidental=result.incidental,
             db_manager=reports.db_manager,
             waited=attempt.record.waited + seconds_held_back,
         )

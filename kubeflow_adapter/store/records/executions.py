@@ -58,6 +58,7 @@ class StepRecord:
     day: str = ""  # When it ran, if it asks for the date.
     shared_file: str = ""  # One outside its outputs that a trial's step wrote, and then read.
     counts_for: Mapping[str, str] = field(default_factory=dict)
+    incidental: Sequence[str] = ()  # The metrics that were only found in metadata, or in a dict.
     refused: bool = False
     is_later: bool | None = None  # As its node was. Format 1 does not tell.
     may_deploy: bool = False  # It is marked, or it is later and follows the model.

@@ -56,7 +56,7 @@ STEPS = """
     def fit(rate: float, model: Output[Model]) -> dict:
         print("fitted=%.2f" % rate, "shown", rate)
         print("auc={}".format(rate))
-        model.metadata["auc"] = rate
+        model.metadata.update(auc=rate, layers=3)
         return {"returned": rate}
 
     @component
@@ -96,7 +96,7 @@ def test_a_sweep_gets_them_all_also_after_a_run_that_asked_for_none(light):
     light.experiment(choices("rate", 0.5, 0.75), metric="auc", objective=others)
     for trial, rate in zip(light.sweep(pipeline=PLAIN).json["trials"], (0.5, 0.75), strict=True):
         wanted = {"auc": rate, "fitted": rate, "returned": rate, "test.recall": 0.5}
-        assert wanted.items() <= trial["metrics"].items()
+        assert trial["metrics"] == wanted | {"f1": 0.5}
 
 
 def test_a_filter_reads_a_childs_lines_as_they_come_so_that_a_trial_is_stopped_early(light):

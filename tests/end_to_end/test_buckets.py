@@ -165,6 +165,7 @@ def test_a_killed_push_leaves_no_version_that_could_be_served(remote, bucket, re
     assert f"serving/{newest}/saved_model.pb" in bucket.keys("serving/")
 
 
+@pytest.mark.thorough
 def test_a_version_is_higher_than_all_others_and_abandoned_ones_go(bucket, relay, tmp_path, monkeypatch):
     for name in ("saved_model.pb", "score"):
         (tmp_path / "model").mkdir(exist_ok=True)
@@ -230,6 +231,7 @@ def test_spans_values_and_declared_files(empty, bucket, relay):
     assert empty.run(*root).computed == {"Count"}
 
 
+@pytest.mark.thorough
 def test_a_plain_kfp_pipeline_keeps_its_files_there(empty, bucket, relay):
     bucket.write("data/words.txt", "a b c")
     empty.variables = bucket.variables

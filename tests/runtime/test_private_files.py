@@ -289,6 +289,7 @@ def test_promote_gives_the_deploy_step_the_files_of_the_trial_and_gc_frees_the_o
     hand_over_and_promote(light)
 
 
+@pytest.mark.thorough
 def test_so_it_does_with_a_root_in_a_bucket(light, bucket):
     light.variables = dict(bucket.variables)
     hand_over_and_promote(light, "--root", f"{bucket.url}/root")

@@ -79,7 +79,7 @@ class Trace(Table):
 
     def lines(self) -> Iterator[str]:
         artifact = self.artifact
-        yield (f"{artifact.type} {artifact.id}  {short_path(artifact.path)}" + " (gone)" * artifact.gone)
+        yield f"{artifact.type} {artifact.id}  {short_path(artifact.path)}" + " (gone)" * artifact.gone
         if rollback := self.rollback:
             when = datetime.datetime.fromtimestamp(rollback.time).astimezone().isoformat(" ", "seconds")
             yield f"Rolled back by {rollback.user} at {when}, to what {rollback.to} had served"

@@ -25,7 +25,7 @@ def entries_of(task: Task) -> dict[str, str]:
     """The entries are stored, so whatever may hold a password is a digest."""
     container, settings = task.container, task.kubernetes
     entries = {
-        "image on KFP": str(container.get("image", "")),
+        "image on KFP": task.image,
         "command": digest(container.get("command", [])),
         "arguments": digest(container.get("args", [])),
         "interface": digest(task.component.get("inputDefinitions"), task.component.get("outputDefinitions")),
@@ -46,7 +46,7 @@ def entries_of(task: Task) -> dict[str, str]:
 
 def warnings_of(task: Task) -> list[str]:
     """What makes it a source. None names the task, so that tasks with the same image give the same warning."""
-    image = str(task.container.get("image", ""))
+    image = task.image
     if image in _CLAIM_ACTIONS:
         return []
     warnings = []
@@ -63,7 +63,7 @@ def warnings_of(task: Task) -> list[str]:
 
 
 def why_never_reused(task: Task) -> str:
-    if action := _CLAIM_ACTIONS.get(task.container.get("image", "")):
+    if action := _CLAIM_ACTIONS.get(task.image):
         return f"it {action} a volume claim"
     if task.kubernetes.get("pvcMount"):
         return "it mounts a volume claim, whose files cannot be checked"
@@ -73,7 +73,7 @@ def why_never_reused(task: Task) -> str:
 
 
 def deletes_claim(task: Task) -> bool:
-    return _CLAIM_ACTIONS.get(task.container.get("image", "")) == "deletes"
+    return _CLAIM_ACTIONS.get(task.image) == "deletes"
 
 
 def may_fetch(call: TaskCall) -> bool:

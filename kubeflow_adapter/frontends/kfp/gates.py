@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from kubeflow_adapter.frontends.kfp import expressions as e
 from kubeflow_adapter.frontends.kfp.metric_names import logged_by
-from kubeflow_adapter.frontends.kfp.python import PythonComponent
+from kubeflow_adapter.frontends.kfp.nodes import python_of
 from kubeflow_adapter.pipeline import Node
 
 
@@ -42,7 +42,7 @@ def _outputs_gating(node: Node) -> Iterator[tuple[tuple[str, str], bool | None]]
 
 def _compared_in(node: Node) -> dict[str, bool | None]:
     """The variables and the keys that its source holds against a limit. The source does not tell which side is good."""
-    component = PythonComponent.of(node.definition.task)
+    component = python_of(node)
     comparisons = (part for part in ast.walk(component.tree) if isinstance(part, ast.Compare)) if component else ()
     ordered = (part for part in comparisons if isinstance(part.ops[0], ast.Gt | ast.GtE | ast.Lt | ast.LtE))
     parts = (inner for part in ordered for inner in ast.walk(part))

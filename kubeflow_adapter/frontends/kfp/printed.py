@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from kubeflow_adapter.frontends.kfp.literals import name_of
 from kubeflow_adapter.pipeline.plan import Printed
 from kubeflow_adapter.processes.commands import pass_on
 from kubeflow_adapter.processes.signals import Stopped
@@ -39,7 +40,7 @@ def wanted_in(line: str, printed: Printed) -> dict[str, float]:
 def lines_of(tree: ast.AST, to_files: bool = False) -> Iterator[tuple[str, list[ast.expr]]]:
     """What a source visibly prints or logs, or else writes to files, with the values that go into each line."""
     for call in (part for part in ast.walk(tree) if isinstance(part, ast.Call)):
-        name = call.func.id if isinstance(call.func, ast.Name) else getattr(call.func, "attr", "")
+        name = name_of(call)
         files = [keyword.value for keyword in call.keywords if keyword.arg == "file"] + [call.func] * ("write" in name)
         is_to_file = any("sys.std" not in ast.unparse(file) for file in files)
         if name in _PRINTERS and call.args and is_to_file == to_files:

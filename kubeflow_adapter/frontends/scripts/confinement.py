@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from kubeflow_adapter.cache.watching import callers, seccomp
+from kubeflow_adapter.cache.watching.accesses import WRITES
 from kubeflow_adapter.files.in_memory import MemoryFiles, replaced
 from kubeflow_adapter.frontends.stand_in import StandIn
 
 _MOST_SLEEPS = 100
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
 _REACHES = ("socket.connect", "socket.sendto", "socket.sendmsg", "socket.getaddrinfo", "socket.gethostbyname")
 _CHANGES = ("remove", "rmdir", "mkdir", "rename", "link", "symlink", "truncate", "chmod", "chown", "utime")
@@ -57,7 +57,7 @@ def confine(
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(arguments[0], int):
-            if arguments[2] & _WRITING:
+            if arguments[2] & WRITES:
                 refuse("changes a file")
             reading(os.path.abspath(os.fsdecode(arguments[0])))
         elif event in _REFUSED or (event == "sqlite3.connect" and arguments[0] != ":memory:"):
@@ -78,7 +78,7 @@ def _pretences(
     folders, sleeps = set(), iter(range(_MOST_SLEEPS))
 
     def open_(path: Any, flags: int, *more: Any, **options: Any) -> int:
-        return os.dup(nowhere) if flags & _WRITING else plain_open(path, flags, *more, **options)
+        return os.dup(nowhere) if flags & WRITES else plain_open(path, flags, *more, **options)
 
     def stat(path: Any, **options: Any) -> os.stat_result:
         place = "" if isinstance(path, int) else os.path.abspath(os.fsdecode(path))

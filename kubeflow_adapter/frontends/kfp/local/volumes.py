@@ -75,7 +75,7 @@ class Volumes:
 
     def _folder_of(self, task: Task, wanted: _Wanted, name: str) -> str:
         if name in self._given:
-            if not os.path.isdir(folder := os.path.expanduser(self._given[name])):
+            if not os.path.isdir(folder := self._given[name]):
                 raise BadInput(f"--mount gives {folder} for {name}, which is no folder. Check the path.")
             return os.path.realpath(folder)
         others = (other for some in self._wanted.values() for other in some if other.name == wanted.name)

@@ -10,7 +10,8 @@ os.environ |= {"NO_GCE_CHECK": "true", "GLOG_minloglevel": "3", "TF_CPP_MIN_LOG_
 
 import psutil
 
-from benchmarks import growth, plain_kfp, pods, report, search, sweeps, watching
+from benchmarks import growth, plain_kfp, pods, report, sweeps, watching
+from benchmarks.search import end_to_end, on_tables
 from kubeflow_adapter.code_digest import libraries
 
 BENCHMARKS = {
@@ -30,7 +31,10 @@ BENCHMARKS = {
     "questions": growth.questions,
     "store": growth.store,
     "resolver": growth.resolver,
-    "search": search.search,
+    "search": on_tables.search,
+    "front": on_tables.front,
+    "suggestion": on_tables.suggestion,
+    "search-sweep": end_to_end.sweep,
     "gc": growth.cleanup,
     "workers": sweeps.workers,
 }

@@ -146,10 +146,9 @@ class LocalDagRunner:
         if run_id is not None and not (0 < len(run_id) <= MAX_RUN_ID and run_id.isprintable()):
             raise BadInput(f"A run id is 1 to {MAX_RUN_ID} printable characters. Choose another.")
         identity = getattr(setup.store, "identity", None) or Identity.from_environment()
-        setup, warnings = tuned(setup, best_of, namespace)
+        setup, warnings = tuned(setup, best_of, namespace, anyway or isolated)
         if identity.trial_name:
-            assignment = Assignment.from_environment()
-            setup = setup.scored_by(assignment.objective, assignment.parameters)
+            setup = setup.for_trial(Assignment.from_environment())
         with frontends.load(setup) as loaded:
             forced = {loaded.plan.node(node).id for node in ([force] if isinstance(force, str) else force)}
             prepared = loaded.prepare(rules_for(identity, isolated))

@@ -39,7 +39,7 @@ environment = together(
         "--env-file", type=PATH, multiple=True, metavar="FILE", help="Variables from a file. --env wins over it."
     ),
 )
-anyway = click.option("--anyway", is_flag=True, help="Serve a model that was rolled back, or that scores worse.")
+anyway = click.option("--anyway", is_flag=True, help="Serve a model that was rolled back, is worse or is unconfirmed.")
 force = click.option("--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored.")
 enable_cache = click.option(
     "--cache", "enable_cache", is_flag=True, help="Turn the cache on for a pipeline that leaves it off."

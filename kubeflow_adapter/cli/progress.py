@@ -55,7 +55,7 @@ class SweepProgress(Watcher):
         self.computed = self.reused = 0
         self._remember_store = remember_store
         self._running: dict[str, tuple[str, float]] = {}
-        self._metric, self._done, self._total = "", 0, "?"
+        self._metric, self._done, self._total, self._noun = "", 0, "?", "trials"
         self._live: Any = None
         self._sources: set[str] = set()
 
@@ -126,6 +126,16 @@ class SweepProgress(Watcher):
         self._done += 1
         self._say(trial_line(trial, self._metric))
 
+    def confirming(self, total: int) -> None:
+        self._done, self._total, self._noun = 0, str(total), "repeats"
+        self._say(f"Confirming: the best trials and today's values run on fresh seeds, in up to {total} repeats.")
+
+    def repeat_ended(self, repeat: Trial, of: str | None, seed: int) -> None:
+        self._running.pop(repeat.name, None)
+        self._done += 1
+        values = of or "today's values"
+        self._say(f"{values} on seed {seed}: {trial_line(repeat, self._metric)}")
+
     def said(self, line: str) -> None:
         self._say(line)
 
@@ -142,7 +152,7 @@ class SweepProgress(Watcher):
         from rich.console import Group
         from rich.text import Text
 
-        heading = f"{self._done} of {self._total} trials; {text.tally(self.computed, self.reused)}"
+        heading = f"{self._done} of {self._total} {self._noun}; {text.tally(self.computed, self.reused)}"
         self._spinner.update(text=Text(heading if self._metric else "Loading the pipeline", style="bold"))
         now, running = time.monotonic(), list(self._running.items())
         rows = (f"  {name}  {doing}  {now - since:.0f} s" for name, (doing, since) in running)

@@ -179,10 +179,12 @@ def show_sweep(
     store = ["--store", text.short_path(repr(Location.of(given["store"])))] if given["store"] else []
     # The steps of trials on a cluster are not seen from here.
     counts = "" if more else f" {text.tally(progress.computed, progress.reused)}."
+    promoting = shlex.join(["kubeflow-adapter", "promote", pipeline, result.experiment, *store, *more])
+    is_doubted = result.confirmation and not result.confirmation.winner
     lines = [
         *result.lines(models=False),
         f"Ended because {result.ended_because}.{counts}",
-        f"Next: {shlex.join(['kubeflow-adapter', 'promote', pipeline, result.experiment, *store, *more])}",
+        f"To serve the best trial all the same: {promoting} --anyway" if is_doubted else f"Next: {promoting}",
     ]
     output.answer(given["as_json"], result.to_json(), lines)
 

@@ -1,4 +1,4 @@
-"""The fields that we add to Katib's Experiment: conditions, constraints, starting values and ASHA."""
+"""The fields that we add to Katib's Experiment: conditions, constraints, trade-offs, `confirm`, starts and ASHA."""
 
 import graphlib
 from collections.abc import Iterator, Mapping
@@ -8,6 +8,8 @@ from kubeflow_adapter.experiment import rules, space
 from kubeflow_adapter.experiment.spec import Experiment, Fault, Parameter, number_advice
 
 _MOST_STARTS = 1000
+_MOST_TRADE_OFFS = 4
+_CONFIRM_RANGES = {"top": (1, 20), "repeats": (2, 100)}
 _INSTEAD = "Katib cannot do that. Remove it, or use --scheduler kubernetes."
 
 
@@ -15,6 +17,8 @@ def faults(experiment: Experiment) -> Iterator[Fault]:
     """For a sweep that our own loop runs."""
     parameters = experiment.spec.parameters
     yield from _constraints(experiment)
+    yield from _trade_offs(experiment)
+    yield from _confirm(experiment)
     yield from _watched_metric(experiment)
     if any(next(rules.parameter_faults("", parameter, on_grid=False), None) for parameter in parameters):
         return  # The rest compares values with spaces, which must be sound first.
@@ -29,6 +33,8 @@ def beyond_katib(experiment: Experiment) -> Iterator[Fault]:
     spec, stopping = experiment.spec, experiment.spec.early_stopping
     used: dict[str, object] = {
         "spec.objective.constraints": spec.objective.constraints,
+        "spec.objective.tradeOffs": spec.objective.trade_offs,
+        "spec.confirm": spec.confirm,
         "spec.startWith": spec.start_with,
     }
     used |= {f"spec.parameters[{index}].when": parameter.when for index, parameter in enumerate(spec.parameters)}
@@ -57,6 +63,33 @@ def _constraints(experiment: Experiment) -> Iterator[Fault]:
             yield Fault(f"{path}.min", f"is above max ({least} > {most}). Swap them.")
     for twice in rules.repeated(constraint.name for constraint in constraints):
         yield Fault("spec.objective.constraints", f"has two for {twice}. Give one, with both min and max.")
+
+
+def _trade_offs(experiment: Experiment) -> Iterator[Fault]:
+    objective, path = experiment.spec.objective, "spec.objective.tradeOffs"
+    for index, trade_off in enumerate(objective.trade_offs):
+        if not trade_off.name:
+            yield Fault(f"{path}[{index}].name", "is missing. Name the metric, such as size_mb.")
+        elif trade_off.name == objective.objective_metric_name:
+            yield Fault(f"{path}[{index}].name", "is the objective itself. Name another metric.")
+        yield from rules.choice(f"{path}[{index}].type", trade_off.type, ["maximize", "minimize"])
+    for twice in rules.repeated(trade_off.name for trade_off in objective.trade_offs):
+        yield Fault(path, f"has two for {twice}. Keep one.")
+    if len(objective.trade_offs) > _MOST_TRADE_OFFS:
+        yield Fault(path, f"has more than the limit of {_MOST_TRADE_OFFS}. Make the others constraints.")
+
+
+def _confirm(experiment: Experiment) -> Iterator[Fault]:
+    if (confirm := experiment.spec.confirm) is None:
+        return
+    for field, (least, most) in _CONFIRM_RANGES.items():
+        if not least <= getattr(confirm, field) <= most:
+            yield Fault(f"spec.confirm.{field}", f"must be from {least} to {most}, not {getattr(confirm, field)}.")
+    if any(parameter.name == confirm.vary for parameter in experiment.spec.parameters if parameter.name):
+        problem = (
+            f"is {confirm.vary}, which is searched. A search for the best seed finds only luck, so remove it there."
+        )
+        yield Fault("spec.confirm.vary", problem)
 
 
 def _watched_metric(experiment: Experiment) -> Iterator[Fault]:

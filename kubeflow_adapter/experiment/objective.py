@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -22,6 +23,7 @@ class Objective:
     Attributes:
         constraints: For a metric, the least and the most that the best trial may have. Either may be None.
         formats: The patterns that read printed metrics, if the Experiment has a StdOut collector or a filter.
+        trade_offs: Further objectives, each with its type. They break ties, and span the Pareto front.
     """
 
     metric: str
@@ -31,14 +33,16 @@ class Objective:
     strategies: Mapping[str, str] = field(default_factory=dict)
     constraints: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     formats: Sequence[str] = ()
+    trade_offs: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def metrics(self) -> list[str]:
-        return list(dict.fromkeys([self.metric, *self.additional, *self.constraints]))
+        return list(dict.fromkeys([self.metric, *self.trade_offs, *self.additional, *self.constraints]))
 
     def stored(self) -> dict[str, Any]:
         """A field that format 1 lacks is left out unless it is set, so that a manifest stays as it was."""
-        return {name: value for name, value in asdict(self).items() if value or name not in ("constraints", "formats")}
+        added = ("constraints", "formats", "trade_offs")
+        return {name: value for name, value in asdict(self).items() if value or name not in added}
 
     def violations(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """For each constraint that is not met, how far off the metric is, as a share of the limit.
@@ -87,8 +91,36 @@ class Objective:
         """The value, turned so that more is better."""
         return value if self.type == "maximize" else -value
 
+    def trade_off_scores(self, metrics: Mapping[str, float]) -> tuple[float, ...]:
+        """Each turned so that more is better. One that was not reported as a number is the worst there is."""
+        signs = ((name, 1 if kind == "maximize" else -1) for name, kind in self.trade_offs.items())
+        scores = (sign * metrics.get(name, math.nan) for name, sign in signs)
+        return tuple(score if math.isfinite(score) else -math.inf for score in scores)
+
     def reached_by(self, value: float) -> bool:
         return self.goal is not None and self.score(value) >= self.score(self.goal)
+
+
+def unbeaten(points: Sequence[Sequence[float]]) -> list[int]:
+    """The places of those that no other point beats on one axis without losing on another. More is better."""
+    front: list[int] = []
+    for place in sorted(range(len(points)), key=lambda place: [-score for score in points[place]]):
+        rivals = (points[other] for other in front if points[other] != points[place])
+        if not any(all(map(operator.ge, rival, points[place])) for rival in rivals):
+            front.append(place)
+    return front
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """What makes a trial one of the runs that confirm a sweep's winner."""
+
+    of: str  # The trial whose values it has. It is empty for today's values.
+    seed: int
+    vary: (
+        str  # The parameter that takes the seed. If it is empty, the `steps` are computed with their generators seeded.
+    )
+    steps: Sequence[str]  # Those that the searched parameters reach.
 
 
 @dataclass(frozen=True)
@@ -103,17 +135,19 @@ class Assignment:
     early_stopping: bool = False  # Whether Katib needs each value as soon as it is reported.
     suggestion_service: str = ""  # Its address tells one Experiment from the next that the same manifest makes.
     stopping: Mapping[str, Any] | None = None  # Under our own loop, the fields of the trial's `StoppingRule`.
+    repeat: Repeat | None = None
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Assignment":
         try:
             written = json.loads(environ.get(EXPERIMENT_VARIABLE) or "{}")
-            objective = written.pop("objective", None)
+            objective, repeat = written.pop("objective", None), written.pop("repeat", None)
             names = enumerate(written.pop("parameters", []))
             return from_fields(
                 cls,
                 written,
                 objective=Objective(**objective) if objective else None,
+                repeat=from_fields(Repeat, repeat) if repeat else None,
                 parameters={name: environ[PARAMETER_VARIABLE.format(index)] for index, name in names},
             )
         except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -124,12 +158,17 @@ class Assignment:
     def environment(self) -> dict[str, str]:
         # Katib substitutes values without escaping them, so each has a variable of its own.
         values = enumerate(self.parameters.values())
-        written = {name: value for name, value in asdict(self).items() if value or name != "stopping"}
+        written = {name: value for name, value in asdict(self).items() if value or name not in ("stopping", "repeat")}
         written |= {"parameters": list(self.parameters), "objective": self.objective and self.objective.stored()}
         return {
             EXPERIMENT_VARIABLE: to_json(written),
             **{PARAMETER_VARIABLE.format(index): value for index, value in values},
         }
+
+    def seed_of(self, node_id: str) -> int | None:
+        """For a step that a repeat has to compute anew, though none of its values has changed."""
+        repeat = self.repeat
+        return repeat.seed if repeat and not repeat.vary and node_id in repeat.steps else None
 
     def typed_parameters(self) -> dict[str, Scalar]:
         return {name: natural(text) for name, text in self.parameters.items()}

@@ -14,6 +14,7 @@ from kubeflow_adapter.experiment.spec import AlgorithmSpec, Experiment, Fault, P
 MAX_NAME = 40
 MAX_PARAMETERS = 200
 MAX_GRID = 1_000_000
+PIPELINE_BAYES = ("pipeline-bayes", "pipeline-tpe")  # Two names of one algorithm.
 
 Rule = Callable[[Experiment], Iterable[Fault]]
 _Check = tuple[str, Callable[[str], bool]]
@@ -62,7 +63,7 @@ SETTINGS: Mapping[str, Mapping[str, _Check]] = {
 }
 _WATCHED = {"metric": ("the name of a metric", bool), "type": _one_of("maximize", "minimize")}
 OWN_SETTINGS: Mapping[str, Mapping[str, _Check]] = {
-    "pipeline-tpe": SETTINGS["multivariate-tpe"],
+    **dict.fromkeys(PIPELINE_BAYES, SETTINGS["multivariate-tpe"]),
     "asha": _WATCHED | {"min_resource": _whole(1), "reduction_factor": _whole(2)},
     "medianstop": _WATCHED,
 }

@@ -115,6 +115,28 @@ def fitted(parameter: Parameter, text: str) -> str | None:
     return None if parameter.parameter_type == "int" and number % 1 else as_value(parameter, number)
 
 
+def closest_point(experiment: Experiment, values: Values) -> Values:
+    """The point of the space that is most like these values. Where they give no hint, it lies in the middle."""
+    parameters = experiment.spec.parameters
+    found = only_active(experiment, {p.name: _closest(p, values.get(p.name, "None")) for p in parameters})
+    return {p.name: found[p.name] for p in parameters if p.name in found}
+
+
+def _closest(parameter: Parameter, text: str) -> str:
+    space, number = parameter.feasible_space, _number(text)
+    if parameter.is_range:
+        low, high = decimal.Decimal(space.min), decimal.Decimal(space.max)
+        middle = (low * high).sqrt() if space.distribution.startswith("log") else (low + high) / 2
+        return snapped(parameter, middle if number is None else min(max(decimal.Decimal(text), low), high))
+
+    def distance(choice: str) -> float:
+        own = _number(choice)
+        return abs(own - number) if own is not None and number is not None else math.inf
+
+    alike = (choice for choice in space.values if natural(choice) == natural(text))
+    return next(alike, min(space.values, key=distance))
+
+
 def is_point(parameter: Parameter, text: str) -> bool:
     """Like `fitted`, and it must also lie on one of the steps."""
     value = fitted(parameter, text)

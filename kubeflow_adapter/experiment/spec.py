@@ -55,6 +55,11 @@ class Constraint(_Model):
     max: Text = ""
 
 
+class TradeOff(_Model):
+    name: Text = ""
+    type: Text = ""
+
+
 class ObjectiveSpec(_Model):
     type: Text = ""
     goal: Annotated[pydantic.FiniteFloat, _NO_BOOLEAN] | None = None
@@ -62,6 +67,13 @@ class ObjectiveSpec(_Model):
     additional_metric_names: list[Text] = []
     metric_strategies: list[Setting] = []
     constraints: list[Constraint] = []
+    trade_offs: list[TradeOff] = []
+
+
+class Confirm(_Model):
+    vary: Text = ""
+    top: Count = 3
+    repeats: Count = 8
 
 
 class AlgorithmSpec(_Model):
@@ -135,6 +147,7 @@ class Spec(_Model):
     parameters: list[Parameter] = []
     start_with: list[dict[str, Text]] = []
     early_stopping: AlgorithmSpec | None = None
+    confirm: Confirm | None = None
     max_trial_count: Count | None = None
     parallel_trial_count: Count | None = None
     max_failed_trial_count: Count | None = None
@@ -142,6 +155,13 @@ class Spec(_Model):
     metrics_collector_spec: MetricsCollector | None = None
     nas_config: Free | None = None
     resume_policy: Text = ""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: Any) -> Any:
+        """Each field of `confirm` is optional, so its name alone turns it on."""
+        is_bare = isinstance(given, dict) and given.get("confirm", "") is None
+        return super()._without_blanks({**given, "confirm": {}} if is_bare else given)  # type: ignore[operator]
 
 
 class Metadata(_Model):
@@ -168,7 +188,8 @@ class Experiment(_Model):
         limits = {c.name: [float(end) if end else None for end in (c.min, c.max)] for c in given.constraints}
         named = (given.objective_metric_name, given.type, given.goal, given.additional_metric_names)
         collector = self.spec.metrics_collector_spec
-        return Objective(*named, strategies, limits, collector.formats() if collector else ())
+        trade_offs = {trade_off.name: trade_off.type for trade_off in given.trade_offs}
+        return Objective(*named, strategies, limits, collector.formats() if collector else (), trade_offs)
 
     def question(self) -> dict[str, dict[str, str]]:
         """The objective and the search space, by name. Trials that answer other questions cannot be compared."""
@@ -179,6 +200,7 @@ class Experiment(_Model):
         asked = {"metric": objective.metric, "type": objective.type, "goal": as_text(objective.goal)}
         asked |= {f"strategy of {name}": objective.strategies.get(name) or usual or "" for name in declared}
         asked |= {f"constraint on {name}": as_text(ends) for name, ends in objective.constraints.items()}
+        asked |= {f"trade-off with {name}": direction for name, direction in objective.trade_offs.items()}
         return {
             "objective": asked,
             "search space": {p.name: _space_text(p) + _when_text(p) for p in self.spec.parameters},
@@ -245,7 +267,7 @@ def _fault(problem: ErrorDetails) -> Fault:
     if problem["type"] == "extra_forbidden":
         if str(last).isdigit():
             return Fault(path, "is no field. It looks like the end of a number: write a decimal point, and no comma.")
-        return Fault(path, f"is no field of Katib's. {suggest(str(last), _fields_at(parents), 'Fields here')}")
+        return Fault(path, f"is no field of an Experiment. {suggest(str(last), _fields_at(parents), 'Fields here')}")
     wanted = {"int": "a whole number", "float": "a number", "finite": "a number", "bool": "true or false"}
     wanted |= {"string": "one value", "list": "a list"}
     kind = problem["type"].partition("_")[0]

@@ -34,7 +34,7 @@ def bindings(factory: Any) -> dict[str, Binding]:
         hint = _annotation(factory, parameter)
         kind = next((known for known, plain in TYPES.items() if hint in (plain, typing.Optional[plain])), "any")  # noqa: UP045
         default = parameter.default if isinstance(parameter.default, str | int | float) else None
-        found[name] = Binding(name, name, kind, default)
+        found[name] = Binding(name, name, kind, default, is_required=parameter.default is parameter.empty)
     return found
 
 

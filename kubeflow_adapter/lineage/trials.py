@@ -1,7 +1,7 @@
 """Experiments and trials, read from the store alone."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from kubeflow_adapter import results
@@ -9,7 +9,7 @@ from kubeflow_adapter.cache import heartbeat, key
 from kubeflow_adapter.errors import BadInput, NotFound, listing, suggest
 from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run, read_steps
-from kubeflow_adapter.results import Comparison, Metrics, Step, Sweep, Trial
+from kubeflow_adapter.results import Comparison, Confirmation, Metrics, Step, Sweep, Trial
 from kubeflow_adapter.store import Context, Outcome, StoredExperiment, StoredTrial, names, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.runs import RunRecord
@@ -20,6 +20,7 @@ Named = TypeVar("Named", StoredExperiment, StoredTrial)
 
 _SILENCE = "it has shown no sign of life for {}. It was killed, or lost its node, or cannot reach the store"
 _STALE = "the best trial, {}, was made by earlier code, so today's code may score otherwise with its parameters"
+_UNCONFIRMED = "its winner is not confirmed yet. If the sweep is not running, run it again to go on"
 
 
 def experiments_named(store: Store, name: str) -> list[StoredExperiment]:
@@ -93,17 +94,30 @@ def read_sweep(store: Store, experiment: StoredExperiment) -> Sweep:
     warnings = [_STALE.format(trial.name) for trial in trials if trial.name == best and trial.earlier_code]
     if best is None and any(trial.unmet and trial.state == results.SUCCEEDED for trial in trials):
         warnings.append(f"no trial meets the constraints on {listing(objective.constraints if objective else ())}")
+    confirming, today = (
+        store.note(notes.confirmation(experiment.id)) or {},
+        store.note(notes.todays_values(experiment.id)),
+    )
+    warnings += [_UNCONFIRMED] * ("due" in confirming)
+    as_today = {c.given_name for c in contexts if today and not c.earlier_code and has_values(c.parameters, today)}
     return Sweep(
         experiment=name,
-        best=best,
-        trials=trials,
+        best=None,
+        trials=[],
         objective=objective,
         namespace=experiment.namespace,
         instance=experiment.instance,
         created=experiment.created,
         ended_because=store.note(notes.ending(experiment.id)) or None,
         warnings=[*warnings_of(store, experiment), *warnings],
-    )
+        today=next((trial.name for trial in results.ranked(trials, objective) if trial.name in as_today), None),
+        confirmation=Confirmation.from_json(confirming["result"]) if "result" in confirming else None,
+    ).with_trials(trials)
+
+
+def has_values(parameters: Mapping[str, str], values: Mapping[str, str]) -> bool:
+    """Whether each of a trial's `parameters` is as in `values`, however it is written."""
+    return bool(parameters) and all(n in values and natural(t) == natural(values[n]) for n, t in parameters.items())
 
 
 def read_trial(

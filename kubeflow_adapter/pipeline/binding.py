@@ -34,6 +34,7 @@ class Binding:
     nodes: Sequence[str] = ()
     path: Path = ()  # It is empty for a variable, which any number of nodes may use.
     choices: Sequence[str] = ()
+    is_required: bool = False  # Whether the pipeline cannot run unless it is given a value.
 
     def typed(self, value: Any) -> Any:
         """The value, converted to the type of its destination."""
@@ -57,7 +58,8 @@ def variables_of(plan: Plan) -> dict[str, Binding]:
     for node in plan.nodes:
         for variable in node.variables:
             known = found.get(variable.name, Binding(variable.name, variable.name, variable.type, variable.default))
-            found[variable.name] = dataclasses.replace(known, nodes=list(dict.fromkeys([*known.nodes, node.id])))
+            nodes, is_required = [*known.nodes, node.id], variable.default is None and not variable.is_optional
+            found[variable.name] = dataclasses.replace(known, nodes=list(dict.fromkeys(nodes)), is_required=is_required)
     return found | {v.name: Binding(v.name, v.name, v.type, v.default) for v in plan.inputs if v.name not in found}
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.experiment.objective import Assignment, Objective
 from kubeflow_adapter.pipeline import arguments as conversions, env as environments
 from kubeflow_adapter.pipeline.reference import Pickled, is_file, reference_to, split
 from kubeflow_adapter.store.location import Location
@@ -56,6 +56,7 @@ class Setup:
         on_host: Run the commands of container components on this machine, without their images.
         mounts: By the name of an existing claim, a Secret or a ConfigMap, the folder that stands in for it.
         formats: How the Experiment's collector reads printed metrics. A sweep sets it.
+        reached: The steps that the Experiment's parameters reach. A repeat sets it, since it may give them no values.
     """
 
     pipeline: Any
@@ -81,6 +82,7 @@ class Setup:
     on_host: bool = False
     mounts: Mapping[str, str | os.PathLike[str]] = field(default_factory=dict)
     formats: Sequence[str] = ()
+    reached: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.enable_cache and not self.cache:
@@ -130,6 +132,10 @@ class Setup:
     def scored_by(self, objective: Objective | None, searched: Iterable[str]) -> "Setup":
         metrics, formats = (objective.metrics, objective.formats) if objective else ([], [])
         return dataclasses.replace(self, metrics=metrics, formats=formats, searched=list(searched))
+
+    def for_trial(self, assignment: Assignment) -> "Setup":
+        scored = self.scored_by(assignment.objective, assignment.parameters)
+        return dataclasses.replace(scored, reached=assignment.repeat.steps if assignment.repeat else ())
 
     def store_location(self, own_store: Any) -> Location:
         """The store to use, given the one that the pipeline itself names, if any."""

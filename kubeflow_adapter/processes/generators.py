@@ -59,6 +59,18 @@ class SeedWatch:
             _set_spare(self._spare)
 
 
+def seed_all(seed: int) -> None:
+    """A library that the step has yet to import seeds itself by chance."""
+    import numpy.random
+
+    random.seed(seed)
+    numpy.random.seed(seed)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.random.set_seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
 def reseed() -> None:
     random.seed()
     if numpy := sys.modules.get("numpy.random"):

@@ -7,7 +7,7 @@ from kubeflow_adapter import results
 from kubeflow_adapter.errors import BadInput, NotFound, suggest
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import latest_attempts
-from kubeflow_adapter.production.best_of import best_trial, check_clear_winner, setup_of_trial
+from kubeflow_adapter.production.best_of import best_trial, check_clear_winner, setup_of_trial, why_unconfirmed
 from kubeflow_adapter.runtime.provenance import RecordedSetup
 from kubeflow_adapter.store import Context, StoredExperiment, StoredTrial, names
 from kubeflow_adapter.store.client import Store
@@ -30,7 +30,7 @@ class Candidate:
 def choose(
     store: Store, experiment: StoredExperiment | None, name: str | None, namespace: str | None = None
 ) -> Candidate:
-    """The trial or the run of this name, or else the experiment's best trial."""
+    """The trial or the run of this name, or else the experiment's winner."""
     if name is None:
         assert experiment is not None
         best = best_trial(store, experiment)
@@ -68,7 +68,17 @@ def check_succeeded(store: Store, candidate: Candidate, but_for: Collection[str]
         raise BadInput(f"{candidate.name} is {state}, so it cannot be promoted. Choose one that succeeded.")
 
 
+def check_confirmed(store: Store, candidate: Candidate, is_chosen: bool) -> None:
+    experiment = store.experiment_of(candidate.trial) if candidate.trial else None
+    if experiment and candidate.trial and (doubt := why_unconfirmed(store, experiment, candidate.trial, is_chosen)):
+        raise BadInput(doubt, fix=f"To serve {candidate.name} all the same, add --anyway.")
+
+
 def of_trial(store: Store, trial: StoredTrial) -> Candidate:
+    if trial.repeat:
+        fix = f"Promote {trial.repeat.of}." if trial.repeat.of else "To serve those, use `run`."
+        values = trial.repeat.of or "today's values"
+        raise BadInput(f"{trial.given_name} only repeats {values} on another seed", fix=fix)
     experiment = store.experiment_of(trial)
     recorded = setup_of_trial(store, experiment, trial) if experiment else None
     return Candidate(trial.given_name, trial, recorded, trial.parameters)

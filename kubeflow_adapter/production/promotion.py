@@ -48,7 +48,7 @@ def promote(
     on_host: bool = False,
     mounts: Mapping[str, str | os.PathLike[str]] | None = None,
 ) -> RunResult:
-    """Serve the model of the best trial, or of a named trial or run, and make it the baseline.
+    """Serve the model of the confirmed or the best trial, or of a named trial or run, and make it the baseline.
 
     Its outputs are taken by id, so the model that is pushed is the one that was measured, whatever has been edited
     since. If it is served already, nothing happens.
@@ -63,7 +63,7 @@ def promote(
         trial: The trial or the run to promote, in place of the best.
         namespace: It is needed only if several namespaces have an experiment of that name.
         observer: Hears of each step.
-        anyway: Serve a model that was rolled back, or that scores worse than the served one.
+        anyway: Serve a model that was rolled back, scores worse than the served one, or was not confirmed.
 
     Raises:
         BadInput: Nothing was run.
@@ -96,6 +96,8 @@ def promote_trial(
         return candidates.choose(store, context, trial, namespace)
 
     store, chosen = in_store_of(given, find)
+    if not terms.anyway:
+        candidates.check_confirmed(store, chosen, terms.is_chosen)
     run_id = next_run_id(store, chosen)
     with _noting_refusal(store, run_id), loaded_for(store, chosen, given, store.executions_in(chosen.context)) as ready:
         candidates.check_succeeded(store, chosen, but_for=[node.id for node in ready.plan.nodes if node.is_later])

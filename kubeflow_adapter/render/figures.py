@@ -8,7 +8,7 @@ from typing import Any
 
 from kubeflow_adapter import results
 from kubeflow_adapter.render import plotting
-from kubeflow_adapter.render.importance import importances
+from kubeflow_adapter.render.importance import importance_of
 from kubeflow_adapter.render.plotting import BLUE, GREY, MARKS, PALE, Figure, label
 from kubeflow_adapter.results import Metrics, Step, Sweep
 
@@ -33,8 +33,11 @@ class Figures:
         ended = (n for n, trial in enumerate(sweep.trials) if trial.state not in (results.RUNNING, results.SILENT))
         self._lost = [number for number in ended if number not in self._values]
         names = dict.fromkeys(name for n in (*self._values, *self._lost) for name in self._trials[n].parameters)
-        self._shares = importances(sweep)
-        kept = sorted(names, key=lambda name: -self._shares.get(name, 0))[:MOST_PARAMETERS]
+        found = importance_of(sweep)
+        self._shares, self.why_no_importance = found.shares, found.why_none
+        kept = sorted(names, key=lambda name: -self._shares[name].value if name in self._shares else 0)[
+            :MOST_PARAMETERS
+        ]
         self._parameters = [name for name in names if name in kept]
 
     def over_time(self) -> list[Figure]:
@@ -102,17 +105,21 @@ class Figures:
         return [figure]
 
     def importance(self) -> list[Figure]:
-        shares = sorted((self._shares[name], name) for name in self._parameters if name in self._shares)
-        bars = {"type": "bar", "orientation": "h", "marker": {"color": BLUE}, "width": 0.22, "hoverinfo": "text"}
-        bars |= {"x": [share for share, _ in shares], "y": list(range(len(shares)))}
-        bars |= {"hovertext": [f"{label(name)}: {share:.1%}" for share, name in shares]}
+        named = ((self._shares[name], name) for name in self._parameters if name in self._shares)
+        shares = sorted(named, key=lambda pair: pair[0].value)
+        texts = [f"<b>{share.value:.0%}</b> ({share.low:.0%} to {share.high:.0%})" for share, _ in shares]
+        bars = {"type": "bar", "orientation": "h", "width": 0.22, "hoverinfo": "text"}
+        bars |= {"x": [share.value for share, _ in shares], "y": list(range(len(shares)))}
+        bars |= {"hovertext": [f"{label(name)}: {text}" for (_, name), text in zip(shares, texts, strict=True)]}
+        whiskers = {"array": [s.high - s.value for s, _ in shares], "arrayminus": [s.value - s.low for s, _ in shares]}
+        bars |= {"error_x": whiskers | {"color": "#1b2230", "thickness": 1.5, "width": 4}, "marker": {"color": PALE}}
         labels = [
-            {"x": 0, "y": y + 0.11, "text": f"{plotting.wrapped(name)}: <b>{share:.0%}</b>", "showarrow": False}
+            {"x": 0, "y": y + 0.11, "text": f"{plotting.wrapped(name)}:<br>{texts[y]}", "showarrow": False}
             | {"xanchor": "left", "yanchor": "bottom", "align": "left"}
-            for y, (share, name) in enumerate(shares)
+            for y, (_, name) in enumerate(shares)
         ]
         figure = plotting.figure(
-            [bars], "share of the importance", "", annotations=labels, height=max(320, 60 * len(shares))
+            [bars], "share of the importance", "", annotations=labels, height=max(320, 84 * len(shares))
         )
         in_percent = {"range": [0, 1], "tickformat": ".0%", "ticklabeloverflow": "allow"}
         figure["layout"]["xaxis"] |= in_percent | {"fixedrange": True}

@@ -1,67 +1,106 @@
-"""How much each parameter matters, by Optuna's PED-ANOVA."""
+"""How much each parameter matters: its share of the variation in a model of the score, if that model can be trusted.
 
-import math
-import warnings
-from collections.abc import Sequence
+The model is fitted to many resamplings of the trials. How well each predicts the trials that it has not seen decides
+whether anything is shown, and how far their answers differ gives the uncertainty.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+import numpy
+import threadpoolctl
 
 from kubeflow_adapter import results
+from kubeflow_adapter.experiment.gaussian_process import Array, GaussianProcess
 from kubeflow_adapter.render.plotting import scale_of
 from kubeflow_adapter.results import Sweep
 
-_FEWEST_TRIALS = 4
-# Optuna's own tenth is one or two trials of a small sweep. Any parameter with many values then seems to matter.
-_BEST_SHARE = 1 / 3
-_MOST_LEVELS = 10  # A number that takes no more values than this is treated as a choice among them.
+_FEWEST_TRIALS, _FEWEST_FOR_EACH = 12, 5  # In all, and for each parameter.
+_MOST_TRIALS = 150
+_RESAMPLINGS, _POINTS = 20, 200
+_LEAST_EXPLAINED = 0.5
+_MOST_LEVELS = 10  # A number that takes no more values than this is looked at only there, and not between them.
 
 
-def importances(sweep: Sweep) -> dict[str, float]:
-    """Shares that add up to 1. It is empty if the trials are too few, or all alike."""
-    # A trial that was stopped early tells where the bad values are, though its own score does not compare.
-    merits = [
-        (trial, (trial.state == results.SUCCEEDED, score))
-        for trial in sweep.trials
-        if trial.state in (results.SUCCEEDED, results.EARLY_STOPPED)
-        and (score := results.score_of(trial, sweep.objective)) is not None
-    ]
-    ranks = {merit: rank for rank, merit in enumerate(sorted({merit for _, merit in merits}))}
-    names = dict.fromkeys(name for trial, _ in merits for name in trial.parameters)
-    taken = {name: [trial.parameters[name] for trial, _ in merits if name in trial.parameters] for name in names}
-    spaces = {name: _space_of(values) for name, values in taken.items() if len(set(values)) > 1}
-    if len(merits) < _FEWEST_TRIALS or len(ranks) < 2 or not spaces:
-        return {}
-    study = _new_study()
-    for trial, merit in merits:
-        own = {name: value for name, value in trial.parameters.items() if name in spaces}
-        study.add_trial(
-            optuna.trial.create_trial(params=own, distributions={n: spaces[n] for n in own}, value=ranks[merit])
+@dataclass(frozen=True)
+class Share:
+    """The true one most likely lies between `low` and `high`."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Importance:
+    shares: Mapping[str, Share] = field(default_factory=dict)  # They add up to 1.
+    why_none: str = ""
+
+
+def importance_of(sweep: Sweep) -> Importance:
+    """A trial that was stopped early has no score that compares, and nor has one of earlier code."""
+    ended = (t for t in sweep.trials if t.state == results.SUCCEEDED and not t.earlier_code)
+    scored = [trial for trial in ended if results.score_of(trial, sweep.objective) is not None]
+    names = dict.fromkeys(name for trial in scored for name in trial.parameters)
+    taken = {name: [trial.parameters.get(name) for trial in scored] for name in names}
+    columns = {name: _Column(values) for name, values in taken.items() if len(set(values)) > 1}
+    if len(scored) < (needed := max(_FEWEST_TRIALS, _FEWEST_FOR_EACH * len(columns))):
+        return Importance(
+            why_none=f"There are too few trials to tell: {len(scored)} have a score, and it takes {needed}."
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        found = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=_BEST_SHARE).evaluate(study)
-    total = sum(found.values())
-    return {name: share / total for name, share in found.items()} if total > 1e-9 else {}
+    assert sweep.objective is not None
+    scores = _places([trial.metrics[sweep.objective.metric] for trial in scored])
+    if not (columns and scores.any()):
+        return Importance(why_none="The trials are all alike, so nothing shows what matters.")
+    with threadpoolctl.threadpool_limits(1):
+        effects, explained = _effects(list(columns.values()), scores)
+    if not explained >= _LEAST_EXPLAINED:
+        cause = "their values do not predict their scores. They may differ mostly by noise"
+        return Importance(why_none=f"There are too few trials to tell: so far, {cause}.")
+    shares = effects / effects.sum(axis=1, keepdims=True)
+    middle, margin = shares.mean(axis=0), 2 * shares.std(axis=0) + 1 / len(scored)
+    found = zip(middle, (middle - margin).clip(0, 1), (middle + margin).clip(0, 1), strict=True)
+    return Importance({name: Share(*map(float, own)) for name, own in zip(columns, found, strict=True)})
 
 
-def _new_study() -> optuna.Study:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)  # It would announce the study.
-    try:
-        return optuna.create_study(direction="maximize")
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+def _effects(columns: Sequence["_Column"], scores: Array) -> tuple[Array, float]:
+    """Each parameter's total effect in each resampling, and the share of the variance that was predicted unseen."""
+    chance, points = numpy.random.default_rng(0), numpy.hstack([column.features for column in columns])
+    owners = numpy.repeat(range(len(columns)), [column.features.shape[1] for column in columns])
+    effects, predictions = [], numpy.ma.masked_all((_RESAMPLINGS, len(scores)))
+    for predicted in predictions:
+        is_seen = chance.permutation(len(scores)) < min(len(scores) * 3 // 4, _MOST_TRIALS)
+        model = GaussianProcess(points[is_seen], scores[is_seen], owners)
+        predicted[~is_seen] = model.mean(points[~is_seen])
+        first, second = (numpy.hstack([column.drawn(chance) for column in columns]) for _ in range(2))
+        changed = (model.mean(numpy.where(owners == own, second, first)) for own in range(len(columns)))
+        base = model.mean(first)
+        effects.append([numpy.mean((other - base) ** 2) + 1e-12 for other in changed])  # Jansen's estimator.
+    return numpy.array(effects), float(1 - ((predictions.mean(axis=0) - scores) ** 2).mean() / scores.var())
 
 
-def _space_of(values: Sequence[Any]) -> BaseDistribution:
+class _Column:
     """The store does not have the search space of every experiment, so it is read from the values."""
-    scale, distinct = scale_of(values), list(dict.fromkeys(values))
-    if (
-        scale == "category"
-        or len(distinct) <= min(_MOST_LEVELS, len(values) / 2)
-        or math.isinf(max(values) - min(values))
-    ):
-        return CategoricalDistribution(distinct)
-    return FloatDistribution(min(values), max(values), log=scale == "log")
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        given = [value for value in values if value is not None]
+        is_set = numpy.array([value is not None for value in values])
+        if scale_of(given) == "category":
+            self.features = numpy.array([[value == level for level in dict.fromkeys(values)] for value in values]) * 0.5
+        else:
+            self.features = numpy.column_stack([numpy.zeros(len(values)), is_set * 0.5])[:, : 1 if is_set.all() else 2]
+            self.features[is_set, 0] = _places(given) - 0.5
+        self._levels = numpy.unique(self.features, axis=0)
+
+    def drawn(self, chance: numpy.random.Generator) -> Array:
+        """Evenly, though the search has dwelt on the good values."""
+        if self._levels.shape[1] == 1 and len(self._levels) > _MOST_LEVELS:
+            return chance.random((_POINTS, 1)) - 0.5
+        return chance.choice(self._levels, _POINTS)
+
+
+def _places(numbers: Sequence[float]) -> Array:
+    """From 0 to 1, on the scale that the report's plots give them."""
+    scaled = numpy.log(numpy.array(numbers, float)) if scale_of(numbers) == "log" else numpy.array(numbers, float) / 2
+    return (scaled - scaled.min()) / (numpy.ptp(scaled) or 1)

@@ -54,16 +54,18 @@ def page(store: Store, experiment: StoredExperiment) -> str:
     }
     numbers = {trial.name: number for number, trial in enumerate(sweep.trials)}
     ranked = [(numbers[trial.name], trial) for trial in sweep.ranked()]
-    command = _PromoteCommand.of(store, experiment, sweep)
+    command, winner = _PromoteCommand.of(store, experiment, sweep), sweep.winner
     data = {
         "plots": plots,
         "trials": [_details(trial, steps, command) for trial, steps in zip(sweep.trials, whole, strict=True)],
-        "first": ranked[0][0] if ranked else None,
+        "first": numbers[winner.name] if winner else ranked[0][0] if ranked else None,
         "objective": {
             "metric": metrics[0] if metrics else "",
             "sign": sweep.objective.score(1) if sweep.objective else None,
         },
         "constraints": sweep.objective.constraints if sweep.objective else {},
+        "tradeOffs": list(sweep.objective.trade_offs.items()) if sweep.objective else [],
+        "front": [numbers[name] for name in sweep.front],
         "metrics": [_metric(sweep, name) for name in sweep.metric_names()],
         "marks": plotting.MARKS,
         "blank": plotting.figure([], "", "", showlegend=True),
@@ -74,8 +76,9 @@ def page(store: Store, experiment: StoredExperiment) -> str:
         metrics=metrics,
         labels=list(map(sweep.objective.label, metrics)) if sweep.objective else metrics,
         parameters=list(dict.fromkeys(name for trial in sweep.trials for name in trial.parameters)),
-        promote=command.for_trial(sweep.best_trial) if command and sweep.best_trial else None,
-        pushed=[a.pushed_to for s in whole[numbers[sweep.best]] for a in s.made() if a.pushed_to] if sweep.best else [],
+        promote=command.for_trial(winner) if command and winner else None,
+        pushed=[a.pushed_to for s in whole[numbers[winner.name]] for a in s.made() if a.pushed_to] if winner else [],
+        why_no_importance=figures.why_no_importance,
         graph=graph_of(whole),
         plots=plots,
         data=data,
@@ -169,6 +172,7 @@ class _PromoteCommand:
         if pods := setup.get("job"):
             (container,) = pods["pod"]["spec"]["template"]["spec"]["containers"]  # Only the primary one is stored.
             words += ["--image", container["image"]]
+        words += ["--anyway"] * bool(sweep.confirmation and not sweep.confirmation.winner)
         # The pipeline's own paths, such as where it pushes to, may start from the folder that the sweep ran in.
         move = f"cd {shlex.quote(folder)} && " if (folder := setup.get("working_folder")) else ""
         # Their values were never stored, so the shell supplies them.

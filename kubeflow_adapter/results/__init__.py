@@ -2,6 +2,7 @@
 
 from kubeflow_adapter.results.answer import Answer
 from kubeflow_adapter.results.cleanups import Cleanup, Garbage
+from kubeflow_adapter.results.confirmations import Challenger, Confirmation
 from kubeflow_adapter.results.explanations import Comparison, Impact, Why
 from kubeflow_adapter.results.exports import Export, ExportedRun, ModelVersion
 from kubeflow_adapter.results.steps import (
@@ -24,6 +25,7 @@ from kubeflow_adapter.results.sweeps import (
     Sweep,
     Trial,
     best_of,
+    eligible,
     ranked,
     score_of,
 )

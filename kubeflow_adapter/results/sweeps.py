@@ -1,11 +1,14 @@
 """The result of a sweep and of each of its trials, and how trials are ranked."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.errors import listing
+from kubeflow_adapter.experiment.objective import Objective, unbeaten
 from kubeflow_adapter.results.answer import Answer, Table
+from kubeflow_adapter.results.confirmations import Confirmation
 from kubeflow_adapter.results.steps import FAILED, logs_of
 from kubeflow_adapter.results.text import (
     for_notebook,
@@ -66,7 +69,15 @@ class Trial(Answer):
 
 @dataclass(frozen=True)
 class Sweep(Table):
-    """An experiment and its trials, in the order that they began."""
+    """An experiment and its trials, in the order that they began.
+
+    Attributes:
+        best: The trial with the best score in the search.
+        tied: The other trials that have that very score.
+        front: With trade-offs, the trials that no other beats in one objective without losing in another.
+        today: The trial that had today's values, if any did.
+        confirmation: What `confirm` found. None without it, and until it has ended.
+    """
 
     experiment: str
     best: str | None
@@ -77,19 +88,61 @@ class Sweep(Table):
     created: float = 0
     ended_because: str | None = None
     warnings: Sequence[str] = ()
+    tied: Sequence[str] = ()
+    front: Sequence[str] = ()
+    today: str | None = None
+    confirmation: Confirmation | None = None
 
     @property
     def best_trial(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.name == self.best), None)
 
+    @property
+    def winner(self) -> Trial | None:
+        """The trial that `promote` takes: the confirmed one, or else the best."""
+        confirmed = self.confirmation and self.confirmation.winner
+        return next((trial for trial in self.trials if trial.name == confirmed), self.best_trial)
+
+    def with_trials(self, trials: Sequence[Trial]) -> "Sweep":
+        """The same with these trials, and with the `best`, the `tied` and the `front` among them."""
+        leaders, objective = eligible(trials, self.objective), self.objective
+        if not (leaders and objective):
+            return dataclasses.replace(self, trials=trials, best=None, tied=[], front=[])
+        best, *others = leaders = [trial for trial in leaders if trial.earlier_code == leaders[0].earlier_code]
+        tied = [trial.name for trial in others if score_of(trial, objective) == score_of(best, objective)]
+        front = unbeaten([_scores(trial, objective) for trial in leaders]) if objective.trade_offs else []
+        names = [leaders[place].name for place in front]
+        return dataclasses.replace(self, trials=trials, best=best.name, tied=tied, front=names)
+
+    def marks_of(self, trial: Trial) -> list[str]:
+        """What a table says of a trial beside its state."""
+        marks = {
+            "today's values": trial.name == self.today,
+            "confirmed": self.confirmation is not None and trial.name == self.confirmation.winner,
+            "front": trial.name in self.front,
+            "earlier code": trial.earlier_code,
+        }
+        return [*(mark for mark, holds in marks.items() if holds), *(f"{name} out of bounds" for name in trial.unmet)]
+
+    def standing(self) -> Iterator[str]:
+        """How far the best score can be trusted, as far as the search alone tells."""
+        leaders = eligible(self.trials, self.objective)
+        if not (leaders and self.objective):
+            return
+        metric = self.objective.metric
+        if self.tied:
+            yield f"{self.best} ties with {listing(self.tied, 5)} in {metric}."
+        if today := next((trial for trial in self.trials if trial.name == self.today), None):
+            yield f"Today's values ({today.name}) {_place_of(today, leaders, self.objective)}."
+        if len(leaders) > 1 and not self.confirmation:
+            yield f"The best of {len(leaders)} scores is optimistic, since luck is part of it. `confirm` tests it anew."
+
     def ranked(self) -> list[Trial]:
         return ranked(self.trials, self.objective)
 
     def metric_names(self) -> list[str]:
-        """The objective's first, then the additional ones, then the rest by name."""
-        declared = (
-            [self.objective.metric, *self.objective.additional, *self.objective.constraints] if self.objective else []
-        )
+        """The objective's first, then the others that the Experiment names, then the rest by name."""
+        declared = self.objective.metrics if self.objective else []
         return list(dict.fromkeys([*declared, *sorted({name for trial in self.trials for name in trial.metrics})]))
 
     def to_csv(self) -> str:
@@ -97,10 +150,11 @@ class Sweep(Table):
         parameters = list(dict.fromkeys(name for trial in trials for name in trial.parameters))
         metrics = self.metric_names()
         named = [*(f"metrics.{name}" for name in metrics), *(f"parameters.{name}" for name in parameters)]
-        rows: list[list[object]] = [["name", "state", *named, *_CSV_COLUMNS]]
+        rows: list[list[object]] = [["name", "state", *named, *_CSV_COLUMNS, *["front"] * bool(self.front)]]
         for trial in trials:
             values = [*map(trial.metrics.get, metrics), *map(trial.parameters.get, parameters)]
-            rows.append([trial.name, trial.state, *values, *(getattr(trial, name) for name in _CSV_COLUMNS)])
+            rest = [*(getattr(trial, name) for name in _CSV_COLUMNS), *[trial.name in self.front] * bool(self.front)]
+            rows.append([trial.name, trial.state, *values, *rest])
         return to_csv(rows)
 
     def lines(self, models: bool = True) -> Iterator[str]:
@@ -115,6 +169,9 @@ class Sweep(Table):
             yield f"Best: {best.name}" + (", promoted" if best.promoted else "")
             if best.model:
                 yield f"Model: {best.model}" + (" (gone)" if best.gone else "")
+        yield from self.standing()
+        if self.confirmation:
+            yield from ("", *self.confirmation.lines())
 
     def _rows(self) -> Sequence[object]:
         return self.ranked()
@@ -132,16 +189,37 @@ def score_of(trial: Trial, objective: Objective | None) -> float | None:
 def ranked(trials: Sequence[Trial], objective: Objective | None) -> list[Trial]:
     """Best first. Those that ran to their end and meet the constraints lead, as does the earlier of two equals.
 
-    Those of earlier code come after those of today's, whose scores they may not compare with.
+    Those of earlier code come after those of today's, whose scores they may not compare with. Trade-offs break ties.
     """
     scores = {trial.name: score_of(trial, objective) for trial in trials}
     flaws = {t.name: (t.state != SUCCEEDED, bool(t.unmet), scores[t.name] is None, t.earlier_code) for t in trials}
-    return sorted(trials, key=lambda trial: (flaws[trial.name], -(scores[trial.name] or 0)))
+    return sorted(trials, key=lambda trial: (flaws[trial.name], [-score for score in _scores(trial, objective)]))
+
+
+def eligible(trials: Sequence[Trial], objective: Objective | None) -> list[Trial]:
+    """Those that could be the best, best first."""
+    scored = (t for t in ranked(trials, objective) if t.state == SUCCEEDED and score_of(t, objective) is not None)
+    return [trial for trial in scored if not trial.unmet]
 
 
 def best_of(trials: Sequence[Trial], objective: Objective | None) -> str | None:
-    winners = (t for t in ranked(trials, objective) if t.state == SUCCEEDED and score_of(t, objective) is not None)
-    return next((trial.name for trial in winners if not trial.unmet), None)
+    return next((trial.name for trial in eligible(trials, objective)), None)
+
+
+def _scores(trial: Trial, objective: Objective | None) -> tuple[float, ...]:
+    further = objective.trade_off_scores(metrics_for_people(trial)) if objective else ()
+    return score_of(trial, objective) or 0, *further
+
+
+def _place_of(trial: Trial, leaders: Sequence[Trial], objective: Objective) -> str:
+    if trial not in leaders:
+        return f"are outside the constraint on {listing(trial.unmet)}" if trial.unmet else "have no result"
+    own, best = (one.metrics[objective.metric] for one in (trial, leaders[0]))
+    ahead = sum(objective.score(other.metrics[objective.metric]) > objective.score(own) for other in leaders)
+    place = (
+        f"{ahead} of {len(leaders)} trials did better, by up to {abs(best - own):.3g}" if ahead else "none did better"
+    )
+    return f"gave {objective.metric}={shown(own)}: {place}"
 
 
 def trial_line(trial: Trial, metric: str, namespace: str | None = None) -> str:
@@ -163,9 +241,7 @@ def metrics_for_people(trial: Trial) -> Mapping[str, float]:
 
 def sweep_rows(sweep: Sweep, models: bool) -> list[list[object]]:
     trials, objective = sweep.ranked(), sweep.objective
-    metrics = sweep.metric_names()[
-        : len({objective.metric, *objective.additional, *objective.constraints}) if objective else _MOST_COLUMNS
-    ]
+    metrics = objective.metrics if objective else sweep.metric_names()[:_MOST_COLUMNS]
     parameters = list(dict.fromkeys(name for trial in trials for name in trial.parameters))
     labels = map(objective.label, metrics) if objective else metrics
     rows: list[list[object]] = [["", "trial", "state", *labels, *parameters, "saved", "model"]]
@@ -173,9 +249,9 @@ def sweep_rows(sweep: Sweep, models: bool) -> list[list[object]]:
         numbers = [metrics_for_people(trial).get(name, "-") for name in metrics]
         values = [trial.parameters.get(name, "-") for name in parameters]
         rest = [duration(trial.saved_seconds), "(gone)" if trial.gone else short_path(trial.model or "-")]
-        marks = (["earlier code"] if trial.earlier_code else []) + [f"{name} out of bounds" for name in trial.unmet]
-        state = trial.state + (f" ({', '.join(marks)})" if marks else "")
-        rows.append(["*" if trial.name == sweep.best else "", trial.name, state, *numbers, *values, *rest])
+        state = trial.state + (f" ({', '.join(marks)})" if (marks := sweep.marks_of(trial)) else "")
+        sign = "*" if trial.name == sweep.best else "=" if trial.name in sweep.tied else ""
+        rows.append([sign, trial.name, state, *numbers, *values, *rest])
     return rows if models else [row[:-1] for row in rows]
 
 
@@ -195,4 +271,5 @@ def sweep_table(sweep: Sweep, title: str) -> str:
     failed = (trial for trial in sweep.trials if trial.state in (FAILED, SILENT))
     notes = [*(trial_line(trial, "", sweep.namespace) for trial in failed), *warning_lines(sweep.warnings)]
     ending = [f"Ended because {sweep.ended_because}."] if sweep.ended_because else []
-    return html_table(title, sweep_rows(sweep, models=False), [*notes, *ending])
+    verdict = [*sweep.standing(), sweep.confirmation.explanation if sweep.confirmation else ""] if ending else []
+    return html_table(title, sweep_rows(sweep, models=False), [*notes, *ending, *verdict])

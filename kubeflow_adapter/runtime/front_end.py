@@ -47,6 +47,7 @@ class StepRequest:
     input_types: Mapping[int, RecordType]
     store: Store | Location  # Few steps need it, so a step's own process is given only where it is.
     watch: Watch | None = None  # It is for the engine, which watches what `execute` reads and runs.
+    seed: int | None = None  # For its random generators, in place of the states that loading left.
 
 
 @dataclass(frozen=True)

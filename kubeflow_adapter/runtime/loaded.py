@@ -19,7 +19,7 @@ from kubeflow_adapter.pipeline.binding import Binding, bind, bindings_for, with_
 from kubeflow_adapter.pipeline.scoring import Scoring
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.processes import flags, log_filter
-from kubeflow_adapter.processes.generators import Generators, SeedWatch
+from kubeflow_adapter.processes.generators import Generators, SeedWatch, seed_all
 from kubeflow_adapter.runtime.front_end import Loader, StepRequest
 from kubeflow_adapter.runtime.rules import ISOLATED, TRIAL, Rules
 from kubeflow_adapter.store.location import Location
@@ -89,6 +89,7 @@ class LoadedPipeline:
     Attributes:
         setup: Its `parameters` include the searched values. Its `arguments` are all that the factory was given.
         arguments: Those that the factory accepts.
+        fixed_arguments: Those that it is given when no parameter sets any.
         own: The values that the pipeline's file gives it.
     """
 
@@ -96,7 +97,7 @@ class LoadedPipeline:
         self, setup: Setup, searched: Mapping[str, str], loader: Loader, sources: Sources, watch: SeedWatch
     ) -> None:
         setup = dataclasses.replace(setup, parameters={**setup.parameters, **searched})
-        self.loader, self._watch = loader, watch
+        self.loader, self._watch, self.fixed_arguments = loader, watch, setup.arguments
         step.obstacle()  # This refuses a setting that is wrong, before anything has run.
         self.surroundings_before = Surroundings()
         self.digested: list[Node] = []  # The nodes whose code has been imported, in that order.
@@ -182,6 +183,8 @@ class LoadedPipeline:
     def reached(self) -> set[str]:
         """The nodes that the searched parameters go into."""
         setup, everywhere = self.setup, [node.id for node in self.plan.nodes]
+        if setup.reached:
+            return set(everywhere).intersection(setup.reached)
         searched = [name for name in setup.searched if name in setup.parameters]
         reached = {node for binding in self.bindings(searched) if binding.name in searched for node in binding.nodes}
         for argument in (binding.name for binding in self.argument_bindings if binding.name in searched):
@@ -227,6 +230,8 @@ class LoadedPipeline:
     def running(self, request: StepRequest) -> Iterator[StepRequest]:
         """Give a step its generators, and watch what it reads and runs. Gives the request to execute."""
         self.generators_for(request.node).restore()
+        if request.seed is not None:  # The steps of a loop must not all draw the same numbers.
+            seed_all(int(digest(request.seed, request.node.id)[:7], 16))
         assert request.watch is not None
         node, copy = request.node, request.watch.working_copy()
         if node.is_unwatched:

@@ -216,6 +216,16 @@ def tried_first(experiment_id: int) -> Subject:
     return ["tried first", experiment_id]
 
 
+def todays_values(experiment_id: int) -> Subject:
+    """As text, the value that each searched parameter has when it is not searched, as far as that is known."""
+    return ["today", experiment_id]
+
+
+def confirmation(experiment_id: int) -> Subject:
+    """The `result` of `confirm`, or the round in which it is `due` and whether it `has_begun`. Empty without it."""
+    return ["confirmation", experiment_id]
+
+
 def ending(experiment_id: int) -> Subject:
     """Why a local sweep ended. It is empty while the sweep runs, or if it was stopped."""
     return ["ending", experiment_id]

@@ -90,8 +90,9 @@ class Tables:
     def experiment_of(self, trial: Context) -> StoredExperiment | None:
         return next(iter(self._read(self.backend.contexts_around(StoredExperiment, trial))), None)
 
-    def trials_of(self, experiment: Context) -> list[StoredTrial]:
-        return self._read(self.backend.members(StoredTrial, experiment.id))
+    def trials_of(self, experiment: Context, with_repeats: bool = False) -> list[StoredTrial]:
+        members = self._read(self.backend.members(StoredTrial, experiment.id))
+        return [trial for trial in members if with_repeats or not trial.repeat]
 
     # Executions.
 

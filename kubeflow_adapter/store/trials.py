@@ -42,6 +42,8 @@ def ensure_groups(store: Store, identity: Identity, assignment: Assignment) -> G
         new = StoredTrial()
         new.given_name, new.experiment = identity.trial_name, external_id(subject[:-1]) if experiment else ""
         new.parameters, new.objective = dict(assignment.parameters), assignment.objective
+        if assignment.repeat:
+            new.repeat = assignment.repeat
         trial = store.ensure_context(names.TRIAL, identity.trial_name, subject, new)
     if experiment and store.experiment_of(trial) is None:
         store.add_trial(experiment, trial)

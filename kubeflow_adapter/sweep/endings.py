@@ -118,5 +118,6 @@ def _costs(trial: StoredTrial, steps: Sequence[Step]) -> dict[str, Any]:
     seconds = {step.node: round(step.saved_seconds or step.seconds, 3) for step in done}
     if done and all(step.attempt == 1 for step in done):  # Otherwise the trial was resumed, maybe days later.
         first = min(step.started for step in done)
-        seconds[""] = round(min(max(first - trial.created, 0), _LONGEST_START), 3)
+        looking_up = sum(step.seconds for step in done if step.state == results.REUSED)
+        seconds[""] = round(min(max(first - trial.created, 0), _LONGEST_START) + looking_up, 3)
     return {"seconds": seconds, "stored": [step.node for step in done if step.succeeded]}

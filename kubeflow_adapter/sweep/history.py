@@ -30,8 +30,8 @@ class History:
         self.tried: list[Tried] = []  # Every trial, in the order that they began.
         self.stopping = EarlyStopping(experiment)
         self.warnings: dict[str, None] = {}  # What the trials have shown to be wrong with the Experiment.
-        self.cut_off: Trial | None = None  # A trial that lost its store or its disk. No trial should start after that.
-        self.refusal = ""  # Why a trial was stopped from doing harm. Nor should any start after that.
+        self._cut_off: Trial | None = None  # A trial that lost its store or its disk. No trial should start after that.
+        self._refusal = ""  # Why a trial was stopped from doing harm. Nor should any start after that.
         self._failures, self._has_seen_objective = 0, False
         self._goal_reached_by: str | None = None
         self._lacked_objective: Trial | None = None
@@ -52,26 +52,38 @@ class History:
         self._has_seen_objective |= metric in trial.metrics
         if trial.state == results.FAILED:
             self._failures += 1
-            self.refusal = self.refusal or context.refusal
-            self.cut_off = trial if context.was_cut_off else self.cut_off
+            self.heed(trial, context)
             if context.outcome and context.outcome.lacked_objective:
                 self._lacked_objective = trial
         elif trial.state == results.SUCCEEDED and self.tried[number].score is not None and not trial.earlier_code:
             if self._objective.reached_by(trial.metrics[metric]) and not trial.unmet:
                 self._goal_reached_by = self._goal_reached_by or trial.name
             self.stopping.learn(curve)
-            lacking = (name for name in trial.unmet if name not in trial.metrics)
-            unreported = (f"{name} has a constraint, and a trial did not report it" for name in lacking)
+            roles = dict.fromkeys(self._objective.trade_offs, "is a trade-off")
+            roles |= dict.fromkeys(trial.unmet, "has a constraint")
+            lacking = (name for name in roles if name not in trial.metrics)
+            unreported = (f"{name} {roles[name]}, and a trial did not report it" for name in lacking)
             self.warnings |= dict.fromkeys(filter(None, [self.stopping.warning_about(curve), *unreported]))
         return trial
 
+    def heed(self, trial: Trial, context: StoredTrial) -> None:
+        """Take in whatever says that no more may start, even from a repeat."""
+        if trial.state == results.FAILED:
+            self._refusal = self._refusal or context.refusal
+            self._cut_off = trial if context.was_cut_off else self._cut_off
+
+    def reason_to_halt(self) -> Ending | None:
+        if self._refusal:
+            return Ending(self._refusal.rstrip("."), is_failure=True, is_refusal=True)
+        if self._cut_off:
+            cause = f"{self._cut_off.name} lost its store or its disk ({str(self._cut_off.error).rstrip('.')})"
+            return Ending(f"{cause}. Mend that, and run the command again to resume", is_failure=True)
+        return None
+
     def reason_to_end(self) -> Ending | None:
         spec, lacking = self._experiment.spec, self._lacked_objective
-        if self.refusal:
-            return Ending(self.refusal.rstrip("."), is_failure=True, is_refusal=True)
-        if self.cut_off:
-            cause = f"{self.cut_off.name} lost its store or its disk ({str(self.cut_off.error).rstrip('.')})"
-            return Ending(f"{cause}. Mend that, and run the command again to resume", is_failure=True)
+        if halt := self.reason_to_halt():
+            return halt
         if self._goal_reached_by:
             return Ending(f"{self._goal_reached_by} reached the goal")
         if lacking and not self._has_seen_objective:
@@ -86,13 +98,16 @@ class History:
 
     def _as_tried(self, values: Values, trial: Trial, context: StoredTrial, curve: list[str]) -> Tried:
         outcome, watched = context.outcome or Outcome(), self.stopping.watched
+        if trial.earlier_code and trial.state == results.FAILED:
+            return Tried(values, is_void=True)
         stored = () if trial.gone or trial.earlier_code else outcome.stored
         if trial.state == results.SUCCEEDED:
             violation = sum(self._objective.violations(trial.metrics_at_best).values())
             score = results.score_of(trial, self._objective)
-            return Tried(values, score, violation=violation, seconds=outcome.seconds, stored=stored)
+            metrics = trial.metrics_at_best
+            return Tried(values, score, violation=violation, metrics=metrics, seconds=outcome.seconds, stored=stored)
         if trial.state == results.EARLY_STOPPED and watched and curve:
             last = watched.score(curve[-1])
             stopped_at = (len(curve), -math.inf if math.isnan(last) else last)
             return Tried(values, stopped_at=stopped_at, seconds=outcome.seconds, stored=stored)
-        return Tried(values)
+        return Tried(values, stored=stored)

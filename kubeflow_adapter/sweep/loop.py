@@ -2,16 +2,17 @@
 
 import math
 import secrets
+import statistics
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 
 from kubeflow_adapter import results
 from kubeflow_adapter.errors import Harmful
 from kubeflow_adapter.experiment import space
-from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.experiment.objective import Assignment, Repeat
 from kubeflow_adapter.experiment.space import Values
-from kubeflow_adapter.experiment.spec import Experiment
+from kubeflow_adapter.experiment.spec import Confirm, Experiment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.results import Step, Sweep, Trial
@@ -19,7 +20,9 @@ from kubeflow_adapter.store import StoredTrial, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.trials import add_warning, ensure_trial
 from kubeflow_adapter.sweep import endings, samplers
+from kubeflow_adapter.sweep.confirming import Repeats
 from kubeflow_adapter.sweep.history import Ending, History
+from kubeflow_adapter.sweep.preview.today import Today
 from kubeflow_adapter.sweep.samplers.tried import Reach
 from kubeflow_adapter.sweep.starter import Activity, Event, TrialExited, TrialStarter
 from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
@@ -47,11 +50,12 @@ class LoopPlan:
     starts_new: bool = True  # False if it is only to finish the trials that it has.
     ends_at: float | None = None  # The time limit, in seconds since the epoch.
     deadline: float | None = None  # The seconds that each trial may take, unless the starter sees to that.
+    today: Today = field(default_factory=Today)
 
 
 @dataclass
 class _Active:
-    number: int  # Its place among the experiment's trials.
+    number: int  # Its place among the experiment's trials. A repeat has none, and gets -1.
     context: StoredTrial
     starts: int = 0
     stop_at: float = math.inf
@@ -73,6 +77,9 @@ class SweepLoop:
         self._tried_first, self._warned = list(loop_plan.tried_first), 0
         self._times_computed = dict.fromkeys(loop_plan.shared, 0)
         self.earlier: list[Trial] = []  # The trials that had ended before this loop was made.
+        self._repeats: Repeats | None = None
+        self._began, self._confirmation = time.time(), store.note(notes.confirmation(self._context.id)) or {}
+        self._is_search_over = self._is_confirming and loop_plan.ends_at is not None
         running = starter.running()
         for trial in store.trials_of(self._context):
             self._take_in(trial, running)
@@ -88,17 +95,16 @@ class SweepLoop:
 
     def run(self) -> Sweep:
         """Raises `SweepFailed` if no trial gave a result, or too many failed."""
-        store = self._store
+        store, confirm = self._store, self._experiment.spec.confirm
         store.revise_note(notes.ending(self._context.id), "")
-        while True:
-            while len(self._active) < parallelism(self._experiment) and (trial := self._next_trial()):
-                self._start(trial)
-            if not self._active:
-                break
-            if news := self._starter.next_event(self._stop_overdue()):
-                self._hear(*news)
+        if "result" not in self._confirmation:
+            self._note_confirmation(has_begun=self._is_confirming)
+        self._keep_running(self._next_trial)
         is_grid = self._experiment.spec.algorithm.algorithm_name == "grid"
         ending = self._reason_to_end() or Ending("the grid is complete" if is_grid else "every point has been tried")
+        if confirm and not ending.is_failure and (sweep := trials.read_sweep(store, self._context)).best:
+            self._confirm(confirm, sweep)
+            ending = self._history.reason_to_halt() or ending
         store.revise_note(notes.ending(self._context.id), ending.because)
         sweep = trials.read_sweep(store, self._context)
         if ending.is_refusal:
@@ -108,6 +114,53 @@ class SweepLoop:
         if sweep.best is None:
             raise SweepFailed(sweep, self._why_none_is_best(sweep))
         return sweep
+
+    def _keep_running(self, next_trial: Callable[[], _Active | None]) -> None:
+        while True:
+            while len(self._active) < parallelism(self._experiment) and (trial := next_trial()):
+                self._start(trial)
+            if not self._active:
+                return
+            if news := self._starter.next_event(self._stop_overdue()):
+                self._hear(*news)
+
+    def _confirm(self, confirm: Confirm, sweep: Sweep) -> None:
+        repeats = self._repeats = Repeats(
+            self._store, self._experiment, confirm, sweep, self._plan.today, self._context
+        )
+        to_run = self._repeats_to_run(repeats)
+        self._keep_running(lambda: None if self._must_halt else next(to_run, None))
+        if verdict := repeats.verdict():
+            self._store.revise_note(notes.confirmation(self._context.id), {"result": asdict(verdict)})
+
+    def _repeats_to_run(self, repeats: Repeats) -> Iterator[_Active]:
+        running = self._starter.running()
+        if left := repeats.take_in(lambda stored: stored.given_name in running or endings.is_unfinished(stored)):
+            self._note_confirmation(has_begun=True)
+            self._watcher.confirming(left)
+        for repeat, values, stored in repeats:
+            yield _Active(-1, stored or self._new_trial(values, repeat))
+
+    @property
+    def _is_confirming(self) -> bool:
+        """Whether an earlier loop had ended the search. With only a time limit, nothing else would tell."""
+        began_in = self._confirmation.get("due") if self._confirmation.get("has_begun") else None
+        return self._experiment.spec.confirm is not None and began_in == self._context.round_number
+
+    def _note_confirmation(self, has_begun: bool) -> None:
+        """From here on, any earlier verdict is void."""
+        due = {"due": self._context.round_number, "has_begun": has_begun} if self._experiment.spec.confirm else {}
+        if due != self._confirmation:
+            self._store.revise_note(notes.confirmation(self._context.id), due)
+            self._confirmation = due
+
+    def _seconds_to_confirm(self) -> float:
+        """What the search leaves of a time limit: as much as the repeats may take, but at most half."""
+        confirm, seconds = self._experiment.spec.confirm, [t.seconds for t in self._history.tried[-50:] if t.seconds]
+        if not (confirm and seconds and self._plan.ends_at):
+            return 0
+        repeats = (confirm.top + 1) * confirm.repeats * statistics.fmean(sum(own.values()) for own in seconds)
+        return min(repeats / parallelism(self._experiment), (self._plan.ends_at - self._began) / 2)
 
     def _why_none_is_best(self, sweep: Sweep) -> str:
         if any(trial.unmet for trial in sweep.trials):
@@ -135,22 +188,32 @@ class SweepLoop:
     def _is_time_up(self) -> bool:
         return time.time() >= (self._plan.ends_at or math.inf)
 
+    @property
+    def _must_halt(self) -> bool:
+        return self._is_time_up or self._history.reason_to_halt() is not None
+
     def _reason_to_end(self) -> Ending | None:
         ending = self._history.reason_to_end()
         if self._is_time_up and not (ending and ending.is_failure):
             return Ending("it reached its time limit")
+        self._is_search_over |= time.time() + self._seconds_to_confirm() >= (self._plan.ends_at or math.inf)
+        if not ending and self._is_search_over:
+            return Ending("it kept the rest of its time limit for `confirm`")
         if not (self._plan.starts_new or (ending and ending.is_failure)):
             return Ending("no failed trial is left to run again")
         return ending
 
     def _next_trial(self) -> _Active | None:
-        if self._unfinished and not (self._history.cut_off or self._history.refusal or self._is_time_up):
+        if self._unfinished and not self._must_halt:
             return self._unfinished.pop(0)
         if self._reason_to_end() or (values := self._next_values()) is None:
             return None
-        name = f"{self._experiment.metadata.name}-{''.join(secrets.choice(_NAME_ALPHABET) for _ in range(8))}"
-        context = ensure_trial(self._store, self._identity(name), self._assignment(values))
-        return _Active(self._history.add(values), context)
+        return _Active(self._history.add(values), self._new_trial(values))
+
+    def _new_trial(self, values: Values, repeat: Repeat | None = None) -> StoredTrial:
+        letters = "".join(secrets.choice(_NAME_ALPHABET) for _ in range(8))
+        name = f"{self._experiment.metadata.name}{'-repeat' * bool(repeat)}-{letters}"
+        return ensure_trial(self._store, self._identity(name), self._assignment(values, repeat))
 
     def _next_values(self) -> Values | None:
         while self._tried_first:
@@ -163,24 +226,23 @@ class SweepLoop:
         metadata = self._experiment.metadata
         return Identity(namespace=metadata.namespace or None, trial_name=trial, experiment_name=metadata.name)
 
-    def _assignment(self, values: Values) -> Assignment:
-        instance = self._context.instance
-        experiment = self._experiment
-        rule = self._history.stopping.rule()
-        stopping = asdict(rule) if rule else None
-        return Assignment(
-            instance, experiment.digest(), experiment.objective, values, {"kind": "None"}, stopping=stopping
-        )
+    def _assignment(self, values: Values, repeat: Repeat | None) -> Assignment:
+        experiment, rule = self._experiment, None if repeat else self._history.stopping.rule()
+        asked = (self._context.instance, experiment.digest(), experiment.objective, values, {"kind": "None"})
+        return Assignment(*asked, stopping=asdict(rule) if rule else None, repeat=repeat)
 
     def _start(self, trial: _Active) -> None:
-        name, values = trial.context.given_name, trial.context.parameters
+        name, values, repeat = trial.context.given_name, trial.context.parameters, trial.context.repeat
+        if not repeat:
+            self._note_confirmation(has_begun=False)
         self._active[name] = trial
         trial.starts += 1
         trial.stop_at = min(
             trial.stop_at, self._plan.ends_at or math.inf, time.time() + (self._plan.deadline or math.inf)
         )
-        self._starter.start(self._identity(name), self._assignment(values))
-        self._watcher.trial_began(name, values)
+        self._starter.start(self._identity(name), self._assignment(values, repeat))
+        if not repeat:
+            self._watcher.trial_began(name, values)
 
     def _stop_overdue(self) -> float | None:
         """Returns the seconds until it has to be called again, if ever."""
@@ -204,7 +266,7 @@ class SweepLoop:
             self._finish(name, self._active.pop(name), event)
 
     def _check_shared(self, step: Step) -> None:
-        if step.node in self._times_computed and step.state == results.EXECUTED:
+        if self._repeats is None and step.node in self._times_computed and step.state == results.EXECUTED:
             self._times_computed[step.node] += 1
             if self._times_computed[step.node] == 2:
                 self._watcher.warn(f"all trials were to share {step.node}, and it was computed again: {step.reason}")
@@ -221,7 +283,13 @@ class SweepLoop:
             return
         else:
             endings.record_crash(store, trial.context, cause or exited.error, exited.log, exited.was_cut_off)
-        self._watcher.trial_ended(self._history.count(trial.number, store.trial(trial.context.id)))
+        ended = store.trial(trial.context.id)
+        if self._repeats is not None and ended.repeat:
+            repeat = self._repeats.count(ended)
+            self._history.heed(repeat, ended)
+            self._watcher.repeat_ended(repeat, ended.repeat.of or None, ended.repeat.seed)
+            return
+        self._watcher.trial_ended(self._history.count(trial.number, ended))
         for warning in list(self._history.warnings)[self._warned :]:
             self._warned += 1
             self._watcher.warn(warning)

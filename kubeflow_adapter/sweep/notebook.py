@@ -19,7 +19,7 @@ _MOST_ENDED_ROWS = 10
 
 class NotebookProgress(Watcher):
     def __init__(self) -> None:
-        self._sweep, self._total = Sweep("", None, []), ""
+        self._sweep, self._total, self._repeats_left = Sweep("", None, []), "", 0
         self._ended: list[Trial] = []
         self._running: dict[str, Trial] = {}  # The state of each is what it is doing.
         self._warnings: list[str] = []
@@ -44,7 +44,7 @@ class NotebookProgress(Watcher):
         self._show()
 
     def trial_is(self, name: str, node: str, doing: str) -> None:
-        self._running[name] = dataclasses.replace(self._running[name], state=f"{node}: {doing}")
+        self._running[name] = dataclasses.replace(self._running.get(name, Trial(name, "")), state=f"{node}: {doing}")
         self._show()
 
     def step_ended(self, name: str, step: Step) -> None:
@@ -56,6 +56,14 @@ class NotebookProgress(Watcher):
         self._ended.append(trial)
         self._show()
 
+    def confirming(self, total: int) -> None:
+        self._repeats_left = total
+
+    def repeat_ended(self, repeat: Trial, of: str | None, seed: int) -> None:
+        self._running.pop(repeat.name, None)
+        self._repeats_left -= 1
+        self._show()
+
     def warn(self, message: str) -> None:
         self._warnings.append(message)
         self._show()
@@ -63,7 +71,7 @@ class NotebookProgress(Watcher):
     def _show(self) -> None:
         objective = self._sweep.objective
         shown = [*results.ranked(self._ended, objective)[:_MOST_ENDED_ROWS], *self._running.values()]
-        best = results.best_of(self._ended, objective)
-        sweep = dataclasses.replace(self._sweep, best=best, trials=shown, warnings=self._warnings)
+        sweep = dataclasses.replace(self._sweep.with_trials(self._ended), trials=shown, warnings=self._warnings)
         heading = f"{sweep.experiment}: {len(self._ended)}{self._total} trials; {text.tally(*self._steps.values())}"
+        heading += f"; up to {self._repeats_left} repeats to go" * bool(self._repeats_left)
         self._display.update({"text/html": sweep_table(sweep, heading), "text/plain": heading}, raw=True)

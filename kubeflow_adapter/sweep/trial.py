@@ -17,6 +17,7 @@ from kubeflow_adapter.runtime.rules import rules_for
 from kubeflow_adapter.runtime.run import Observer, Run, trial_run_id
 from kubeflow_adapter.store import StoredTrial, notes
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.sweep.preview.today import defaults_of
 
 
 @contextlib.contextmanager
@@ -35,7 +36,7 @@ def opened(
         clean_server: As for `step_executor`.
     """
     identity, assignment = Identity.from_environment(), Assignment.from_environment()
-    setup = setup.scored_by(assignment.objective, assignment.parameters)
+    setup = setup.for_trial(assignment)
     with frontends.load(setup, files, assignment.parameters) as loaded:
         prepared = loaded.prepare(rules_for(identity))
         with step_executor(loaded, clean_server) as executor:
@@ -51,6 +52,9 @@ def opened(
             assert run.trial is not None
             record_running(store, run.trial, texts)
             _record_setup(run, pods)
+            if store.note(subject := notes.todays_values(run.sweep_context.id)) is None:
+                searched = (b for b in (*prepared.bindings, *loaded.argument_bindings) if b.name in setup.searched)
+                store.write_note(subject, defaults_of(loaded, searched))  # Under Katib, no loop of ours has done so.
             with run.showing_life():
                 yield run, prepared.left_out
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from kubeflow_adapter.cluster.settings import ALL_STEPS, KATIB, Cluster
 from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.experiment.rules import PIPELINE_BAYES
 from kubeflow_adapter.experiment.spec import API_VERSION
 from kubeflow_adapter.pipeline.setup import PipelineLike, Setup
 from kubeflow_adapter.results import Sweep
@@ -16,7 +17,7 @@ from kubeflow_adapter.sweep.local import run_sweep
 from kubeflow_adapter.sweep.watcher import Watcher
 from kubeflow_adapter.values import Duration, as_text
 
-_SEEDED_BY_KATIB = ("pipeline-tpe", "random", "tpe", "multivariate-tpe", "cmaes", "sobol", "bayesianoptimization")
+_SEEDED_BY_KATIB = (*PIPELINE_BAYES, "random", "tpe", "multivariate-tpe", "cmaes", "sobol", "bayesianoptimization")
 _SPACE_FIELDS = ("min", "max", "step", "list", "distribution")
 
 
@@ -69,6 +70,8 @@ def tune(
     allow: Sequence[str] = (),
     on_host: bool = False,
     mounts: Mapping[str, str | os.PathLike[str]] | None = None,
+    trade_offs: Mapping[str, str] | Sequence[Mapping[str, str]] = (),
+    confirm: Mapping[str, Any] | bool | None = None,
 ) -> Sweep:
     """Tune a pipeline, and return its trials. Called again, it resumes.
 
@@ -89,11 +92,13 @@ def tune(
         objective_goal: The sweep ends once a trial reaches this value.
         additional_metric_names: Other metrics to show, and to send to Katib.
         metric_strategies: For a metric that is reported many times, which value counts: `min`, `max` or `latest`.
-        algorithm_name: pipeline-tpe, random, grid, tpe, multivariate-tpe, cmaes or sobol. Under Katib, any of its own.
+        algorithm_name: pipeline-bayes, random, grid, tpe, multivariate-tpe, cmaes or sobol. Under Katib, any of its.
         algorithm_settings: Katib's settings for that algorithm, such as `{"n_startup_trials": 5}`.
         early_stopping: Its settings, such as `{"metric": "val_loss", "type": "minimize"}`. `{}` gives the defaults.
         early_stopping_algorithm: `asha`, or `medianstop`, which is the default if there are settings.
         constraints: What the best trial must meet, such as `{"size_mb": {"max": 5}}`.
+        trade_offs: Further objectives, such as `{"size_mb": "minimize"}`, or as an Experiment lists them.
+        confirm: Run the best trials and today's values again on fresh seeds: True, or such as `{"vary": "seed"}`.
         start_with: Values to try first. Any that are left out are drawn at random.
         time_limit: Such as `2h`. The running trials are then stopped, and the sweep ends normally.
         trial_active_deadline_seconds: End a trial that runs for longer than this.
@@ -152,7 +157,7 @@ def tune(
         raise BadInput("constraints must give each metric its limits, as in {'size_mb': {'max': 5}}.")
     if not all(isinstance(values, Mapping) for values in start_with):
         raise BadInput("start_with must be a list of dicts, as in [{'optimizer': 'sgd'}].")
-    spec = {
+    spec: dict[str, Any] = {
         "objective": {
             "type": objective_type,
             "goal": objective_goal,
@@ -160,6 +165,7 @@ def tune(
             "additionalMetricNames": _names(additional_metric_names),
             "metricStrategies": _settings(metric_strategies),
             "constraints": [{"name": metric, **limits} for metric, limits in (constraints or {}).items()],
+            "tradeOffs": _trade_offs(trade_offs),
         },
         "algorithm": {"algorithmName": algorithm_name, "algorithmSettings": _settings(settings)},
         "parameters": [{"name": n, **space} for n, space in searched.items()],
@@ -168,6 +174,8 @@ def tune(
         "parallelTrialCount": min(3, max_trial_count or 3) if parallel_trial_count is None else parallel_trial_count,
         "maxFailedTrialCount": max_failed_trial_count,
     }
+    if confirm is not None and confirm is not False:
+        spec["confirm"] = {} if confirm is True else dict(confirm) if isinstance(confirm, Mapping) else confirm
     if early_stopping is not None or early_stopping_algorithm:
         stopper = early_stopping_algorithm or "medianstop"
         spec["earlyStopping"] = {"algorithmName": stopper, "algorithmSettings": _settings(early_stopping)}
@@ -237,6 +245,12 @@ def _collector(config: Mapping[str, Any], watcher: Watcher) -> dict[str, Any]:
 def _warn_of(arguments: Mapping[str, object], why: str, watcher: Watcher) -> None:
     for name in (name for name, is_given in arguments.items() if is_given):
         watcher.warn(f"{name} {why}, so it is ignored")
+
+
+def _trade_offs(given: Mapping[str, str] | Sequence[Mapping[str, str]]) -> object:
+    if isinstance(given, Mapping):
+        return [{"name": name, "type": direction} for name, direction in given.items()]
+    return list(given) if isinstance(given, tuple) else given
 
 
 def _names(given: Sequence[str]) -> list[str]:

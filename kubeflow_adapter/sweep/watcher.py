@@ -43,6 +43,12 @@ class Watcher:
     def trial_ended(self, trial: Trial) -> None:
         """A `trial` has ended, well or badly."""
 
+    def confirming(self, total: int) -> None:
+        """The search is over, and up to this `total` of repeats follow. Their steps are told of as a trial's are."""
+
+    def repeat_ended(self, repeat: Trial, of: str | None, seed: int) -> None:
+        """A `repeat` has ended, with the values `of` a trial or else today's, on this `seed`."""
+
     def said(self, line: str) -> None:
         """A `line` from the log of a loop that runs on a cluster, which tells of its trials in this way."""
 

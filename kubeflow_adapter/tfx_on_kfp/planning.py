@@ -51,10 +51,11 @@ def tasks_of(
 
         plan, handler_id, status_parameters = _with_exit_handler(cast(TfxFrontEnd, loaded.front_end), exit_handler)
         bindings = loaded.bindings([*setup.parameters, *searched])
-        left_out = loaded.prepare(TRIAL).left_out if setup.until and searched else ORDINARY.left_out(plan, setup.until)
+        is_trial = bool(searched or setup.reached)
+        left_out = loaded.prepare(TRIAL).left_out if setup.until and is_trial else ORDINARY.left_out(plan, setup.until)
         wanted = [node.id for node in plan.nodes if node.id not in left_out or node.id == handler_id]
         plan = loaded.with_code(plan, wanted)
-        in_trials = TRIAL.left_out(loaded.scored(plan), setup.until) if searched else plan.held_back()
+        in_trials = TRIAL.left_out(loaded.scored(plan), setup.until) if is_trial else plan.held_back()
         loaded.check(binding for binding in bindings if binding.name in (*setup.parameters, *setup.bind, *searched))
     reachability.check_root(plan.root, setup.env)
     mounts = list(cluster.volumes.values())

@@ -28,14 +28,18 @@ class Losers:
         all_ended, foreign = set[int](), set[str]()
         for experiment in store.experiments():
             foreign.update(_originals_root(store, experiment))
-            ended = {c.given_name: c for c in store.trials_of(experiment) if _has_ended(c)}
+            ended = {c.given_name: c for c in store.trials_of(experiment, with_repeats=True) if _has_ended(c)}
             all_ended |= {context.id for context in ended.values()}
             if objective := next(filter(None, [experiment.objective, *(c.objective for c in ended.values())]), None):
                 ranked = results.ranked([trials.read_trial(store, c, "", objective) for c in ended.values()], objective)
                 by_code = collections.defaultdict(list)  # The scores of different code may not compare.
-                for trial in (trial for trial in ranked if trial.state == results.SUCCEEDED):
+                for trial in (
+                    trial for trial in ranked if trial.state == results.SUCCEEDED and not ended[trial.name].repeat
+                ):
                     by_code[ended[trial.name].earlier_code].append(trial.name)
                 best = {name for some in by_code.values() for name in some[:keep_best]}
+                if keep_best:
+                    best |= _worth_promoting(trials.read_sweep(store, experiment))
                 old = (trial for trial in ranked if cutoff is None or (trial.ended or trial.started) < cutoff)
                 losers |= {ended[t.name].id: ended[t.name] for t in old if t.name not in best and not t.promoted}
         return cls(losers, all_ended, foreign)
@@ -53,6 +57,11 @@ class Losers:
 
     def unflagged(self, trial_ids: Iterable[int]) -> list[int]:
         return [i for i in trial_ids if i in self.contexts and not self.contexts[i].is_gone]
+
+
+def _worth_promoting(sweep: results.Sweep) -> set[str]:
+    """The confirmed winner and the trials on the front need not have the best scores."""
+    return {*sweep.front, *([sweep.winner.name] if sweep.winner else [])}
 
 
 def _has_ended(trial: StoredTrial) -> bool:

@@ -63,6 +63,8 @@ def of_sweep(sweep: Sweep, key: str) -> RunContents:
         best_trial=sweep.best,
         best_objective=best.metrics[objective.metric] if best and objective else None,
         ended_because=sweep.ended_because,
+        verdict=sweep.confirmation and sweep.confirmation.verdict,
+        confirmed_trial=sweep.confirmation and sweep.confirmation.winner,
     )
     return RunContents(
         name=f"{sweep.experiment}@{sweep.instance}" if sweep.instance else sweep.experiment,
@@ -113,6 +115,7 @@ def _tags_of(trial: Trial, sweep: Sweep, attempts: Sequence[Step]) -> dict[str, 
         model=trial.model,
         unmet=", ".join(trial.unmet),
         best=trial.name == sweep.best or None,
+        front=trial.name in sweep.front or None,
         promoted=trial.promoted or None,
         earlier_code=trial.earlier_code or None,
         gone=trial.gone or None,

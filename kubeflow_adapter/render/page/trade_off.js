@@ -4,9 +4,10 @@ const LESS_IS_BETTER = /loss|err|size|bytes|_[kmg]b|time|latency|_ms|seconds|cos
 
 const limitsOf = (name) => (Object.hasOwn(data.constraints, name) ? data.constraints[name] : [null, null]);
 
-// A constraint says which way is better. Otherwise it is a guess from the name, which the reader can change.
+// A trade-off or a constraint says which way is better. Otherwise it is a guess from the name, which the reader can change.
 function likelyDirection(name) {
-  const [least, most] = limitsOf(name);
+  const [declared, [least, most]] = [new Map(data.tradeOffs).get(name), limitsOf(name)];
+  if (declared) return declared === "maximize" ? 1 : -1;
   if ((least === null) !== (most === null)) return most === null ? 1 : -1;
   return LESS_IS_BETTER.test(name) ? -1 : 1;
 }
@@ -40,9 +41,13 @@ function tradeOff(other, direction) {
     customdata: some.map(({ number }) => number), name, mode: "markers", marker: { symbol, color, size: trials.length < 100 ? 8 : 5, opacity: 0.75 },
   });
   const finished = points.filter(({ trial }) => trial.state === "succeeded");
+  const onFront = points.filter(({ number }) => data.front.includes(number));
+  // With trade-offs, the line joins the sweep's own front, which leaves out what cannot be promoted.
+  const rivals = new Map(data.tradeOffs).has(against.name) ? onFront : finished;
   const traces = [
-    trace(paretoFront(finished, direction), { name: "Pareto front", mode: "lines", line: { color: "#547fc0", shape: "hv" }, hoverinfo: "skip" }),
-    marks(finished.filter(({ trial }) => trial.isEligible), "succeeded", ...data.marks.succeeded),
+    trace(paretoFront(rivals, direction), { name: "Pareto front", mode: "lines", line: { color: "#547fc0", shape: "hv" }, hoverinfo: "skip" }),
+    marks(finished.filter(({ trial }) => trial.isEligible).filter((point) => !onFront.includes(point)), "succeeded", ...data.marks.succeeded),
+    marks(onFront, "on the front", "diamond", "#0b7a55"),
     marks(finished.filter(({ trial }) => !trial.isEligible), "out of bounds", "circle-open", data.marks.succeeded[1]),
     ...Object.entries(data.marks).filter(([state]) => state !== "succeeded")
       .map(([state, mark]) => marks(points.filter(({ trial }) => trial.state === state), state.replace("_", " "), ...mark)),

@@ -70,7 +70,8 @@ class Computation:
         types = run.store.types_of(all_of(self._inputs))
         watch = self._observation.watch
         inputs = {name: [a.with_texts(redaction.revealed) for a in members] for name, members in self._inputs.items()}
-        request = StepRequest(node, run.run_id, self._execution_id, self._folder_name, inputs, types, run.store, watch)
+        given = (inputs, types, run.store, watch, run.assignment.seed_of(run.plan.node_id_of(node.id)))
+        request = StepRequest(node, run.run_id, self._execution_id, self._folder_name, *given)
         assert run.executor is not None
         # An Importer runs none of the user's code, so it needs no process.
         if node.role is Role.IMPORTER:

@@ -88,6 +88,8 @@ class PendingStep:
         self._data = data_of(run, self._node, chosen, run.facts)
         # The key has the node as it was written. Which data was frozen shows in the digests of that data.
         parts = parts_of(run.plan, run.setup, node, chosen, self._data)
+        if (seed := run.assignment.seed_of(run.plan.node_id_of(node.id))) is not None:
+            parts = {**parts, "parameters": {**parts["parameters"], "the seed of its generators": str(seed)}}
         self._parts = _told_apart(run, node, {**parts, **shared_volumes.key_parts_of(run, node)})
         self._key = key.of(run.store.homes.as_first(self._parts))
         self._is_forced = run.plan.node_id_of(node.id) in run.force

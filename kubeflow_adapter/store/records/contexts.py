@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.experiment.objective import Objective, Repeat
 from kubeflow_adapter.store.records.base import Record, Stored, as_json, as_mapping, fields_of, flag, text
 from kubeflow_adapter.values import from_fields, to_json
 
@@ -72,6 +72,11 @@ class StoredTrial(_OfSweep):
         "outcome",
         lambda written: from_fields(Outcome, json.loads(written)) if written else None,
         lambda outcome: fields_of(outcome) if outcome else "",
+    )
+    repeat = Stored[Repeat | None](
+        "repeat",
+        lambda written: from_fields(Repeat, json.loads(written)) if written else None,
+        lambda repeat: fields_of(repeat) if repeat else "",
     )
     promoted_by = text("promoted")  # The id of the run that last promoted it, or rolled back to it.
     earlier_code = text("earlier_code")  # The round in which its code was replaced, if any. Format 1 has "true".

@@ -9,6 +9,8 @@ from kubeflow_adapter import frontends
 from kubeflow_adapter.cache import lock
 from kubeflow_adapter.cache.index import Holder
 from kubeflow_adapter.errors import BadInput, NotFound
+from kubeflow_adapter.experiment import space
+from kubeflow_adapter.experiment.rules import PIPELINE_BAYES
 from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.setup import Setup
@@ -55,15 +57,20 @@ def opened_sweep(
             seed, searched = _seed(options.seed, experiment, opened.began_with["seed"]), experiment.spec.parameters
             # Values that are left out are drawn by the experiment's own seed, so they are the same when it resumes.
             given = enumerate(experiment.spec.start_with, opened.began_with["seed"])
+            tried_first = [*(Asker(searched).completed(*entry) for entry in given), *opened.tried_first]
+            if experiment.spec.algorithm.algorithm_name in PIPELINE_BAYES:
+                tried_first.append(space.closest_point(experiment, preview.today.values))
+            store.revise_note(notes.todays_values(opened.context.id), preview.today.values)
             loop_plan = LoopPlan(
                 context_id=opened.context.id,
                 seed=seed,
                 reach={step: names or [p.name for p in searched] for step, names in preview.per_trial.items()},
                 shared=preview.shared,
-                tried_first=[*(Asker(searched).completed(*entry) for entry in given), *opened.tried_first],
+                tried_first=tried_first,
                 starts_new=options.continue_ or not options.retry_failed,
                 ends_at=ends_at,
                 deadline=options.deadline,
+                today=preview.today,
             )
             yield store, ready, loop_plan
 

@@ -90,13 +90,14 @@ class Opened:
         self._check_comparable(changed, "continue")
         changed = [change for change in changed if change.part not in _QUESTION]
         changed += Facts.of(store, self.context).changes_to(self.ready.inspection.loaded_files)
-        ended = {c.id for c in store.trials_of(self.context) if c.outcome and not c.earlier_code}
+        ended = {c.id for c in store.trials_of(self.context, with_repeats=True) if c.outcome and not c.earlier_code}
         stale = dict.fromkeys(ended, changed) if changed else self._trials_whose_files_changed(ended)
         following = self.context.round_number + 1
         if stale:
             marked = store.contexts(StoredTrial, stale)
             for trial in marked:
                 trial.earlier_code = str(following)
+            store.revise_note(notes.confirmation(self.context.id), {})
             store.update(marked)
             cause = key.summary(next(iter(stale.values())))
             watcher.warn(f"its trials so far are marked as made by earlier code: {cause}")
@@ -123,8 +124,8 @@ class Opened:
 
     def reopen_failed(self) -> None:
         """From here on they count as unfinished, so a loop that is killed and resumed retries each only once."""
-        for trial in self.store.trials_of(self.context):
-            fits = space.within_space(self.experiment, trial.parameters)
+        for trial in self.store.trials_of(self.context, with_repeats=True):
+            fits = not trial.earlier_code if trial.repeat else space.within_space(self.experiment, trial.parameters)
             if fits and trial.state == results.FAILED:
                 for kfp_run_id in {e.kfp_run_id for e in self.store.executions_in(trial)} - {""}:
                     self.store.revise_note(notes.kfp_run_terminated(kfp_run_id), True)  # So its Job retries that run.

@@ -1,12 +1,13 @@
 """Look a sweep over before anything is spent: what binds where, what is shared, and what it starts from."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kubeflow_adapter import redaction
 from kubeflow_adapter.cache import key
 from kubeflow_adapter.cache.key_parts import parts_of
 from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.experiment.rules import PIPELINE_BAYES
 from kubeflow_adapter.experiment.space import Values, examples_of, is_continuous, sample
 from kubeflow_adapter.experiment.spec import Experiment, Parameter
 from kubeflow_adapter.identity import Identity
@@ -25,6 +26,7 @@ from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep.preview import format_1
 from kubeflow_adapter.sweep.preview.objective_check import check_givers, check_objective, check_reach
 from kubeflow_adapter.sweep.preview.reloading import Variation
+from kubeflow_adapter.sweep.preview.today import Today, check_vary, today_of
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Preview(Answer):
     on_promote: Mapping[str, str]  # Left out of trials, each with the reason.
     ignored: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    today: Today = field(default_factory=Today)
 
     def lines(self) -> Iterator[str]:
         sections = {
@@ -90,7 +93,8 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, variation: Variation
             f"{plan.name} has {setting.format(False)}, so its trials would share nothing. "
             f"Turn the cache on with --cache or {setting.format(True)}, or accept that with --no-cache."
         )
-    doubts = check_objective(loaded.front_end, plan, experiment.objective.metric)
+    objectives = [experiment.objective.metric, *experiment.objective.trade_offs]
+    doubts = [doubt for metric in objectives for doubt in check_objective(loaded.front_end, plan, metric)]
     if all(binding.name in variation.reach or binding.name not in searched for binding in loaded.argument_bindings):
         check_givers(plan)
     publishing.refuse_publishers(prepared.running)
@@ -110,6 +114,8 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, variation: Variation
                 f"{node} differs each time that the pipeline loads ({key.summary(changes)}), so trials could not "
                 "share it. Give that a fixed value, or accept it with --no-cache."
             )
+    today = today_of(loaded, experiment, bindings, prepared.running, set().union(*reach.values()))
+    check_vary(loaded, plan, experiment, today, running)
     return Preview(
         experiment=experiment.metadata.name,
         parameters=[Bound(b.name, b.target, b.type, b.nodes, b in arguments, plan.dialect.variable) for b in bindings],
@@ -120,8 +126,9 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, variation: Variation
             *loaded.own.lines,
             *variation.warnings,
             *doubts,
-            *check_reach(plan, experiment.objective.metric, reach),
+            *check_reach(plan, objectives, reach),
         ],
+        today=today,
     )
 
 
@@ -132,9 +139,9 @@ def unshared_by_search(experiment: Experiment, shown: Preview) -> list[str]:
     early = [
         step for step, names in shown.per_trial.items() if len(names) < len(searched) and continuous.intersection(names)
     ]
-    if not early or experiment.spec.algorithm.algorithm_name == "pipeline-tpe":
+    if not early or experiment.spec.algorithm.algorithm_name in PIPELINE_BAYES:
         return []
-    return [f"no two trials will share {listing(early)}, whose parameters are continuous. Use pipeline-tpe to share it"]
+    return [f"no two trials will share {listing(early)}, whose parameters are continuous. pipeline-bayes shares it"]
 
 
 def _reach(plan: Plan, left_out: Mapping[str, str], parameter: Parameter, bindings: Sequence[Binding]) -> set[str]:

@@ -1,6 +1,6 @@
 """Find out before any trial runs that none will give the objective, or that a parameter cannot change it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from kubeflow_adapter.errors import BadInput, did_you_mean, listing
 from kubeflow_adapter.pipeline import Plan, Role, scoring
@@ -42,11 +42,11 @@ def check_objective(front_end: FrontEnd, plan: Plan, metric: str) -> list[str]:
     raise BadInput(f"No trial could give the objective {metric}. {cause}. {fix}")
 
 
-def check_reach(plan: Plan, metric: str, reach: Mapping[str, set[str]]) -> list[str]:
-    """A warning for each parameter whose `reach` has no step that gives the objective. It may change another metric."""
-    givers = plan.givers[metric]
+def check_reach(plan: Plan, objectives: Sequence[str], reach: Mapping[str, set[str]]) -> list[str]:
+    """A warning for each parameter whose `reach` has no step that gives an objective. It may change another metric."""
+    givers = list(dict.fromkeys(node for metric in objectives for node in plan.givers[metric]))
     return [
-        f"{name} cannot change {metric}, since nothing that it reaches leads to {listing(givers)}"
+        f"{name} cannot change {' or '.join(objectives)}, since nothing that it reaches leads to {listing(givers)}"
         for name, steps in reach.items()
         if steps.isdisjoint(givers)
     ]

@@ -161,12 +161,10 @@ def _with_own_loop(
 
 
 def _with_katibs_algorithm(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    if workloads.mapping_at(document, "spec", "algorithm").get("algorithmName") != "pipeline-tpe":
+    if (name := workloads.mapping_at(document, "spec", "algorithm").get("algorithmName")) not in rules.PIPELINE_BAYES:
         return document, []
     algorithm = {**document["spec"]["algorithm"], "algorithmName": "multivariate-tpe"}
-    warning = (
-        "Katib has no pipeline-tpe, so we wrote multivariate-tpe, which shares less. --scheduler kubernetes has it"
-    )
+    warning = f"Katib has no {name}, so we wrote multivariate-tpe, which shares less. --scheduler kubernetes has it"
     return {**document, "spec": {**document["spec"], "algorithm": algorithm}}, [warning]
 
 

@@ -47,6 +47,8 @@ def promote_in_job(
     chosen, recorded = candidates.choose(store, context, trial), RecordedSetup.of(store, context)
     if chosen.trial:
         candidates.check_succeeded(store, chosen, but_for={})
+    if not anyway:
+        candidates.check_confirmed(store, chosen, trial is not None)
     if recorded is None or (pods := recorded.pods) is None:
         raise BadInput(f"{experiment} was not made by `manifest` or `submit`, so it has no pod settings. Drop --image.")
     reachability.check_root(str(recorded.setup.root), setup.env)

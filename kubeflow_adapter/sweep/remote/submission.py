@@ -107,7 +107,7 @@ def submit(
         ending = {"type": "Failed", "message": f"{stuck} It goes on if you mend that. To remove it, run: {remove}"}
     because = ending.get("message") or ending.get("reason") or f"Katib says {ending['type']}"
     done = list(seen.values())
-    sweep = dataclasses.replace(sweep, best=results.best_of(done, objective), trials=done, ended_because=because)
+    sweep = dataclasses.replace(sweep, objective=objective, ended_because=because).with_trials(done)
     if ending["type"] == "Failed" or sweep.best is None:
         raise SweepFailed(
             sweep, because if ending["type"] == "Failed" else f"no trial gave a number for {objective.metric}"

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from kubeflow_adapter.experiment import extensions, rules, space
 from kubeflow_adapter.experiment.space import Values
 from kubeflow_adapter.experiment.spec import Experiment, Fault
+from kubeflow_adapter.sweep.samplers.bayes import PipelineBayes
 from kubeflow_adapter.sweep.samplers.optuna_study import Asker, quiet_optuna, takes
-from kubeflow_adapter.sweep.samplers.pipeline_tpe import PipelineTpe
 from kubeflow_adapter.sweep.samplers.tpe import Tpe, seed_for
 from kubeflow_adapter.sweep.samplers.tried import Reach, Tried
 
@@ -99,7 +99,7 @@ ALGORITHMS = {
     "grid": Algorithm(Grid),
     "tpe": Algorithm(Tpe, _TPE_SETTINGS),
     "multivariate-tpe": Algorithm(Tpe, _TPE_SETTINGS),
-    "pipeline-tpe": Algorithm(PipelineTpe, _TPE_SETTINGS),
+    **dict.fromkeys(rules.PIPELINE_BAYES, Algorithm(PipelineBayes, ["n_startup_trials"])),
     "cmaes": Algorithm(Stateful, ["sigma"]),
     "sobol": Algorithm(Stateful),
 }
@@ -142,7 +142,7 @@ def has_an_end(experiment: Experiment) -> Iterator[Fault]:
 def uses_up_its_space(experiment: Experiment) -> bool:
     name, parameters = experiment.spec.algorithm.algorithm_name, experiment.spec.parameters
     is_finite = all(p.parameter_type != "double" or p.feasible_space.step for p in parameters)
-    return name == "grid" or (name == "pipeline-tpe" and is_finite)
+    return name == "grid" or (name in rules.PIPELINE_BAYES and is_finite)
 
 
 def unused_settings(experiment: Experiment) -> list[str]:
@@ -155,4 +155,6 @@ def unused_settings(experiment: Experiment) -> list[str]:
     if stopping := spec.early_stopping:
         known = {**rules.SETTINGS.get(stopping.algorithm_name, {}), **rules.OWN_SETTINGS[stopping.algorithm_name]}
         unused += [(stopping.algorithm_name, setting) for setting in stopping.settings if setting not in known]
-    return [f"{owner} has no setting {setting} here, so it is ignored" for owner, setting in unused]
+    is_blind = name == "cmaes" and spec.objective.trade_offs
+    blind = ["cmaes follows only the main objective. pipeline-bayes explores the front"] * bool(is_blind)
+    return [f"{owner} has no setting {setting} here, so it is ignored" for owner, setting in unused] + blind

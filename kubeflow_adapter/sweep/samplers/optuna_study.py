@@ -50,16 +50,14 @@ class Asker:
         with quiet_optuna() as optuna:
             return self.values_of(optuna.create_study(sampler=optuna.samplers.RandomSampler(seed)).ask(), fixed)
 
-    def by_tpe(
-        self, seed: int, data_points: Iterable[DataPoint], fixed: Values = MappingProxyType({}), **options: Any
-    ) -> Values:
+    def by_tpe(self, seed: int, data_points: Iterable[DataPoint], **options: Any) -> Values:
         if options.get("multivariate") and any(parameter.when for parameter in self._ordered):
             options["group"] = True  # Otherwise it would model together only the parameters that every trial has.
         with quiet_optuna() as optuna:
             sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True, **options)
             study = optuna.create_study(direction="maximize", sampler=sampler)
             study.add_trials(self._as_trial(values, merit) for values, merit in data_points)
-            return self.values_of(study.ask(), fixed)
+            return self.values_of(study.ask())
 
     def values_of(self, asked: "optuna.Trial", fixed: Values = MappingProxyType({})) -> Values:
         """Only the parameters whose conditions hold are asked for, and none of the `fixed` ones."""
@@ -77,18 +75,6 @@ class Asker:
         fitting = ((parameter, space.fitted(parameter, text)) for parameter, text in known)
         fixed = {p.name: space.snapped(p, decimal.Decimal(t) if p.is_range else t) for p, t in fitting if t is not None}
         return self.at_random(seed % 2**32, fixed)
-
-    def part_way(self, seed: int, start: Values, end: Values, share: float) -> Values:
-        """The point that lies this share of the way from `start` to `end`. Its choices are those of `end`."""
-        moved = dict(end)
-        for name, text in end.items():
-            parameter = self._by_name[name]
-            if parameter.is_range and start.get(name, text) != text:
-                here, there = float(start[name]), float(text)
-                is_log = parameter.feasible_space.distribution in ("logUniform", "logNormal")
-                number = here * (there / here) ** share if is_log else here + (there - here) * share
-                moved[name] = space.snapped(parameter, decimal.Decimal(number))
-        return self.at_random(seed, moved)  # The new numbers may meet other conditions.
 
     def _ask(self, asked: "optuna.Trial", parameter: Parameter) -> str:
         name, known = parameter.name, self._distributions[parameter.name]

@@ -13,11 +13,11 @@ from kubeflow_adapter.values import digest
 class Tpe:
     def __init__(self, experiment: Experiment, seed: int, reach: Reach) -> None:
         self._asker, self._seed = Asker(experiment.spec.parameters), seed
-        self._options = options_of(experiment.spec.algorithm)
+        self._options, self._objective = _options_of(experiment.spec.algorithm), experiment.objective
 
     def next(self, tried: Sequence[Tried]) -> Values:
-        known = worth_learning_from(tried)
-        data_points = zip((trial.values for trial in known), merits(known), strict=True)
+        known = [trial for trial in worth_learning_from(tried, self._objective) if trial.running or trial.standing]
+        data_points = zip((trial.values for trial in known), merits(known, self._objective), strict=True)
         return self._asker.by_tpe(seed_for(self._seed, len(tried)), data_points, **self._options)
 
 
@@ -26,7 +26,7 @@ def seed_for(*numbers: int) -> int:
     return int(digest(*numbers)[:8], 16)
 
 
-def options_of(algorithm: AlgorithmSpec) -> dict[str, Any]:
+def _options_of(algorithm: AlgorithmSpec) -> dict[str, Any]:
     options: dict[str, Any] = {"multivariate": algorithm.algorithm_name != "tpe"}
     for name, text in algorithm.settings.items():
         if name == "gamma" and takes("TPESampler", name):

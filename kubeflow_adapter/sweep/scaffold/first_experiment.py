@@ -9,7 +9,10 @@ from kubeflow_adapter.errors import listing
 from kubeflow_adapter.experiment.rules import MAX_NAME
 from kubeflow_adapter.experiment.spec import API_VERSION
 from kubeflow_adapter.files import documents
+from kubeflow_adapter.pipeline import Node
+from kubeflow_adapter.pipeline.arguments import as_typed
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
+from kubeflow_adapter.sweep.preview.today import seeds_of
 from kubeflow_adapter.sweep.scaffold.first_objective import FirstObjective, first_objective
 from kubeflow_adapter.sweep.scaffold.first_space import FirstSpace, first_space
 from kubeflow_adapter.values import as_text
@@ -32,7 +35,8 @@ def first_experiment(loaded: LoadedPipeline) -> Draft:
     running = [node for node in plan.nodes if node.id not in skipped]
     objective = first_objective(loaded, running)
     needed = plan.with_ancestors(objective.givers or (node.id for node in running))
-    space = first_space(loaded, [node for node in running if node.id in needed])
+    scored = [node for node in running if node.id in needed]
+    space = first_space(loaded, scored)
     name = re.sub(r"^[^a-z]+|-+$", "", re.sub(r"[^a-z0-9]+", "-", plan.name.lower())[:MAX_NAME].strip("-")) or "sweep"
     lines = [
         *(_comment(f"Note that {line}.") for line in loaded.own.lines),
@@ -43,9 +47,10 @@ def first_experiment(loaded: LoadedPipeline) -> Draft:
         "spec:",
         *(f"  {line}" for line in _objective(objective)),
         "  algorithm:",
-        "    algorithmName: pipeline-tpe",
+        "    algorithmName: pipeline-bayes",
         "  maxTrialCount: 20",
         "  parallelTrialCount: 2",
+        *(f"  {line}" for line in _confirm(loaded, scored, space)),
         "  parameters:",
         *(f"    {line}" for line in _parameters(space)),
     ]
@@ -62,6 +67,20 @@ def _objective(objective: FirstObjective) -> Iterator[str]:
     if objective.format:
         yield "metricsCollectorSpec:  # The score is only printed. This finds its name and its value."
         yield f"  source: {{filter: {{metricsFormat: [{json.dumps(objective.format)}]}}}}"
+
+
+def _confirm(loaded: LoadedPipeline, scored: Sequence[Node], space: FirstSpace) -> Iterator[str]:
+    """It needs today's values. Those that have come from `--param` are kept as the first start."""
+    searched, given = [candidate.name for candidate in space.searched], loaded.setup.parameters
+    if not (seeds := [name for name in seeds_of(loaded, scored) if name not in searched]):
+        return
+    start = {name: as_typed(given[name]) for name in searched if name in given}
+    yield _comment(
+        "After the search, the best trials and today's values run again on fresh seeds. Katib cannot do that."
+    )
+    yield f"confirm: {{vary: {json.dumps(seeds[0])}}}"
+    if start:
+        yield f"startWith: [{json.dumps(start)}]"
 
 
 def _parameters(space: FirstSpace) -> Iterator[str]:

@@ -12,7 +12,7 @@ from kubeflow_adapter.cluster.waiting import Stuck, Unfinished, wait_for
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.experiment.objective import Objective
-from kubeflow_adapter.results import Sweep, Trial
+from kubeflow_adapter.results import Confirmation, Sweep, Trial
 from kubeflow_adapter.sweep.remote.scheduler.loop_config import COMMAND, OWNER_LABEL, RESULT_PREFIX
 from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
 from kubeflow_adapter.values import from_fields
@@ -75,4 +75,5 @@ def _sweep_from(document: dict[str, Any]) -> Sweep:
         return from_fields(Trial, fields)
 
     trials, objective = list(map(trial_from, document["trials"])), from_fields(Objective, document["objective"])
-    return from_fields(Sweep, {**document, "trials": trials, "objective": objective})
+    confirmation = Confirmation.from_json(verdict) if (verdict := document.get("confirmation")) else None
+    return from_fields(Sweep, document, trials=trials, objective=objective, confirmation=confirmation)

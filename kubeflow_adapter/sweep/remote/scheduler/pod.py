@@ -20,6 +20,7 @@ from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep.loop import LoopPlan, SweepLoop
 from kubeflow_adapter.sweep.options import SweepOptions
 from kubeflow_adapter.sweep.preview import Preview
+from kubeflow_adapter.sweep.preview.today import Today
 from kubeflow_adapter.sweep.remote.scheduler.jobs import JobTrials, OwnedJobs
 from kubeflow_adapter.sweep.remote.scheduler.loop_config import LoopConfig
 from kubeflow_adapter.sweep.watcher import Watcher
@@ -35,7 +36,7 @@ def run_loop(watcher: Watcher) -> Sweep:
         watcher.warn(warning)
     if found["error"]:
         raise BadInput(found["error"])
-    loop_plan = LoopPlan(**found["course"])
+    loop_plan = LoopPlan(**found["course"] | {"today": Today(**found["course"]["today"])})
     with lock.held(store, notes.sweep_lock(loop_plan.context_id), lambda holder: watcher.warn(f"waiting for {holder}")):
         starter = JobTrials(owned, config, store, kubernetes.namespace)
         trials = SweepLoop(store, experiment, loop_plan, starter, watcher)

@@ -1,0 +1,2 @@
+def sweep(a, b):
+    ""

@@ -1,0 +1,1 @@
+"""How much compute our search saves, on real tasks."""

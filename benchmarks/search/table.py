@@ -13,8 +13,8 @@ from typing import Any
 import numpy
 
 FOLDER = Path(__file__).parent / "tables"
-TUNED_ON = ("digits", "diamonds", "patches", "bikes")
-HELD_OUT = ("languages", "leaves", "visits", "photo")
+TUNED_ON = ("digits", "diamonds", "patches", "bikes", "visits", "photo")
+HELD_OUT = ("languages", "leaves", "caravans", "volumes", "clusters", "wages")
 _OVERHEAD = 0.02  # What any trial pays to start, as a share of a mean trial's steps.
 
 Values = Mapping[str, Any]

@@ -13,9 +13,9 @@ import numpy
 Array: TypeAlias = numpy.ndarray
 
 # Log-normal priors, each as its median and the deviation of its logarithm. With few trials they decide the fit.
-# The benchmark's first four tasks chose them.
-_LENGTH, _APART, _TOGETHER, _NOISE = (0.4, 0.45), (2.0, 0.5), (0.7, 0.7), (0.004, 2.0)
-_OWN_LENGTH = 0.33  # Of a column's own effect.
+# They were tuned on half of the benchmark's tasks.
+_LENGTH, _APART, _TOGETHER, _NOISE = (0.32, 0.45), (1.3, 0.6), (0.8, 0.7), (0.004, 2.0)
+_OWN_LENGTH = 0.42  # Of a column's own effect.
 _KNOTS = numpy.linspace(-0.5, 0.5, 11)
 _LEAST_NOISE = 1e-6
 _FITTING_STEPS = 14

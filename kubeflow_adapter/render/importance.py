@@ -44,7 +44,7 @@ def importance_of(sweep: Sweep) -> Importance:
     scored = [trial for trial in ended if results.score_of(trial, sweep.objective) is not None]
     names = dict.fromkeys(name for trial in scored for name in trial.parameters)
     taken = {name: [trial.parameters.get(name) for trial in scored] for name in names}
-    columns = {name: _Column(values) for name, values in taken.items() if len(set(values)) > 1}
+    columns = {name: _Column(values) for name, values in taken.items() if len(set(values) - {None}) > 1}
     if len(scored) < (needed := max(_FEWEST_TRIALS, _FEWEST_FOR_EACH * len(columns))):
         return Importance(
             why_none=f"There are too few trials to tell: {len(scored)} have a score, and it takes {needed}."
@@ -54,30 +54,36 @@ def importance_of(sweep: Sweep) -> Importance:
     if not (columns and scores.any()):
         return Importance(why_none="The trials are all alike, so nothing shows what matters.")
     with threadpoolctl.threadpool_limits(1):
-        effects, explained = _effects(list(columns.values()), scores)
-    if not explained >= _LEAST_EXPLAINED:
-        cause = "their values do not predict their scores. They may differ mostly by noise"
+        effects, explained, unexplored = _effects(list(columns.values()), scores)
+    if not min(explained, 1 - unexplored) >= _LEAST_EXPLAINED:
+        cause = "their values predict their scores poorly, as noise or a narrow search would have it"
         return Importance(why_none=f"There are too few trials to tell: so far, {cause}.")
     shares = effects / effects.sum(axis=1, keepdims=True)
-    middle, margin = shares.mean(axis=0), 2 * shares.std(axis=0) + 1 / len(scored)
+    # Resamplings that share three quarters of their trials differ less than sweeps would, by the jackknife's factor.
+    middle, margin = shares.mean(axis=0), 1.64 * 3**0.5 * shares.std(axis=0) + unexplored / 2
     found = zip(middle, (middle - margin).clip(0, 1), (middle + margin).clip(0, 1), strict=True)
     return Importance({name: Share(*map(float, own)) for name, own in zip(columns, found, strict=True)})
 
 
-def _effects(columns: Sequence["_Column"], scores: Array) -> tuple[Array, float]:
-    """Each parameter's total effect in each resampling, and the share of the variance that was predicted unseen."""
+def _effects(columns: Sequence["_Column"], scores: Array) -> tuple[Array, float, float]:
+    """Each parameter's total effect in each resampling, and two shares of the variance.
+
+    The first is predicted for unseen trials. The second is what the model does not know, over the whole space.
+    """
     chance, points = numpy.random.default_rng(0), numpy.hstack([column.features for column in columns])
     owners = numpy.repeat(range(len(columns)), [column.features.shape[1] for column in columns])
-    effects, predictions = [], numpy.ma.masked_all((_RESAMPLINGS, len(scores)))
+    effects, unknown, predictions = [], [], numpy.ma.masked_all((_RESAMPLINGS, len(scores)))
     for predicted in predictions:
         is_seen = chance.permutation(len(scores)) < min(len(scores) * 3 // 4, _MOST_TRIALS)
         model = GaussianProcess(points[is_seen], scores[is_seen], owners)
         predicted[~is_seen] = model.mean(points[~is_seen])
         first, second = (numpy.hstack([column.drawn(chance) for column in columns]) for _ in range(2))
         changed = (model.mean(numpy.where(owners == own, second, first)) for own in range(len(columns)))
-        base = model.mean(first)
+        base, deviation = model.predict(first)
+        unknown.append(numpy.mean(deviation**2) / (numpy.mean(deviation**2) + base.var()))
         effects.append([numpy.mean((other - base) ** 2) + 1e-12 for other in changed])  # Jansen's estimator.
-    return numpy.array(effects), float(1 - ((predictions.mean(axis=0) - scores) ** 2).mean() / scores.var())
+    explained = 1 - ((predictions.mean(axis=0) - scores) ** 2).mean() / scores.var()
+    return numpy.array(effects), float(explained), float(numpy.mean(unknown))
 
 
 class _Column:
@@ -87,11 +93,11 @@ class _Column:
         given = [value for value in values if value is not None]
         is_set = numpy.array([value is not None for value in values])
         if scale_of(given) == "category":
-            self.features = numpy.array([[value == level for level in dict.fromkeys(values)] for value in values]) * 0.5
+            own = numpy.array([[value == level for level in dict.fromkeys(given)] for value in given]) * 0.5
         else:
-            self.features = numpy.column_stack([numpy.zeros(len(values)), is_set * 0.5])[:, : 1 if is_set.all() else 2]
-            self.features[is_set, 0] = _places(given) - 0.5
-        self._levels = numpy.unique(self.features, axis=0)
+            own = _places(given)[:, None] - 0.5
+        self.features, self._levels = numpy.zeros((len(values), own.shape[1])), numpy.unique(own, axis=0)
+        self.features[is_set] = own
 
     def drawn(self, chance: numpy.random.Generator) -> Array:
         """Evenly, though the search has dwelt on the good values."""

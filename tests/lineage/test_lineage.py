@@ -163,8 +163,7 @@ def test_no_question_loads_tensorflow(swept):
 
 
 def test_the_report_loads_no_tensorflow(swept):
-    # Optuna's package of importances imports scikit-learn where that is installed, and so pandas.
-    assert heavy_libraries_loaded_by([["report", "tuning"]], swept.folder) <= {"pandas"}
+    assert heavy_libraries_loaded_by([["report", "tuning"]], swept.folder) == set()
 
 
 def heavy_libraries_loaded_by(questions, folder):

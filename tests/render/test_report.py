@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import math
-import random
 import re
 import subprocess
 from xml.etree import ElementTree
@@ -14,7 +13,6 @@ import pytest
 from kubeflow_adapter import Lineage
 from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.render.figures import Figures
-from kubeflow_adapter.render.importance import importances
 from kubeflow_adapter.results import Sweep, Trial
 from tests.support import browser, servers, sweeps
 from tests.support.sweeps import Recorder
@@ -69,36 +67,6 @@ def test_a_thousand_trials_draw_and_stay_under_ten_megabytes(tmp_path):
     assert path.stat().st_size < 10**7
 
 
-def sweep_of(rows, direction="maximize"):
-    trials = [Trial(str(n), "succeeded", given, {"score": score}) for n, (given, score) in enumerate(rows)]
-    return Sweep("e", None, trials, Objective("score", direction))
-
-
-@pytest.mark.parametrize(("direction", "sign"), [("maximize", -1), ("minimize", 1)])
-@pytest.mark.parametrize("seed", range(5))
-def test_importance_ranks_the_parameters_of_a_known_function(direction, sign, seed):
-    draw = random.Random(seed)
-    points = [{"weak": draw.uniform(-1, 1), "strong": draw.uniform(-1, 1), "idle": draw.random()} for _ in range(300)]
-    shares = importances(sweep_of([(p, sign * (9 * p["strong"] ** 2 + 2 * p["weak"] ** 2)) for p in points], direction))
-    assert sum(shares.values()) == pytest.approx(1)
-    assert shares["strong"] > shares["weak"] > shares["idle"]
-    assert shares["idle"] < 0.1
-
-
-@pytest.mark.parametrize(("reals", "seeds"), [(2, 3), (2, 6), (3, 4), (4, 10)])
-def test_on_a_small_grid_a_parameter_without_effect_ranks_last(reals, seeds):
-    draw = random.Random(0)
-    points = [{"real": real, "seed": seed} for real in range(reals) for seed in range(seeds)]
-    shares = importances(sweep_of([(point, point["real"] + draw.random() / 1000) for point in points]))
-    assert shares["real"] > 0.6
-
-
-def test_importance_needs_trials_that_differ_and_bears_extreme_results():
-    assert importances(sweep_of([({"x": n}, 5.0) for n in range(8)])) == {}
-    assert importances(sweep_of([({"x": 1}, 5.0), ({"x": 2}, 6.0)])) == {}
-    assert importances(sweep_of([({"x": kind, "fixed": 1}, {"a": 1, "b": 1e308}[kind]) for kind in "aabb"])) == {"x": 1}
-
-
 def test_a_step_that_was_stopped_early_is_not_shown_as_a_failure(tmp_path):
     recorder = Recorder(tmp_path)
     recorder.trial("done", {"rate": 1}, 123456, 123457, 123461)
@@ -110,6 +78,11 @@ def test_a_step_that_was_stopped_early_is_not_shown_as_a_failure(tmp_path):
         assert browser.texts(page, "#steps td")[1] == "early stopped"
         assert page.locator("#curves .point").count() == 1  # Its curve is one report long.
         assert page.evaluate("document.querySelector('#curves .plot').data[0].y") == [123456, 123457, 123461, None]
+
+
+def sweep_of(rows):
+    trials = [Trial(str(n), "succeeded", given, {"score": score}) for n, (given, score) in enumerate(rows)]
+    return Sweep("e", None, trials, Objective("score"))
 
 
 def test_parallel_coordinates_invent_no_value_and_tell_close_ones_apart():

@@ -1,5 +1,3 @@
-import collections
-import dataclasses
 import math
 import statistics
 
@@ -8,9 +6,7 @@ import pytest
 
 from kubeflow_adapter import search
 from kubeflow_adapter.experiment import rules
-from kubeflow_adapter.experiment.spec import Parameter
 from kubeflow_adapter.sweep.samplers import ALGORITHMS, runs_here, sampler_for, unused_settings
-from kubeflow_adapter.sweep.samplers.optuna_study import Asker
 from kubeflow_adapter.sweep.samplers.tpe import seed_for
 from kubeflow_adapter.sweep.samplers.tried import Tried
 from tests.support.workspace import experiment
@@ -52,7 +48,7 @@ def test_a_grid_gives_each_point_once_and_resumes():
     assert suggestions("grid", ["stepped", "whole"], 99, tried=tried[:3]) == tried
 
 
-@pytest.mark.parametrize("algorithm", ["tpe", "multivariate-tpe", "cmaes"])
+@pytest.mark.parametrize("algorithm", ["tpe", "multivariate-tpe", "cmaes", "pipeline-bayes"])
 def test_learning_algorithms_move_toward_higher_scores(algorithm):
     tried = suggestions(algorithm, ["stepped", "logged"], 60, score=lambda values: math.log10(float(values["logged"])))
     assert statistics.median(trial.score for trial in tried[40:]) > -1.5  # By chance it would be -3.
@@ -67,8 +63,8 @@ def test_settings_reach_optuna():
     assert with_startup(3)[3:] != with_startup(50)[3:]
 
 
-def sampler_of(algorithm, spaces, reach=(), seed=0):
-    document = experiment(*({"name": name, **space} for name, space in spaces.items()), algorithm=algorithm)
+def sampler_of(algorithm, spaces, reach=(), seed=0, **spec):
+    document = experiment(*({"name": name, **space} for name, space in spaces.items()), algorithm=algorithm, **spec)
     return sampler_for(rules.checked(document, "test", runs_here), seed, dict(reach))
 
 
@@ -99,7 +95,7 @@ def test_a_parameter_has_a_value_exactly_when_its_condition_holds(algorithm):
     tried = [trial.values for trial in searched(sampler_of(algorithm, CONDITIONAL), 25)]
     assert all(("momentum" in values) == (values["optimizer"] == "sgd") for values in tried)
     assert all(("nesterov" in values) == (values.get("momentum") == "0.9") for values in tried)
-    if algorithm in ("grid", "pipeline-tpe"):
+    if algorithm in ("grid", *rules.PIPELINE_BAYES):
         assert len(tried) == len({frozenset(values.items()) for values in tried}) == 8
 
 
@@ -123,33 +119,6 @@ def costing(*seconds):
     return outcome
 
 
-def test_pipeline_tpe_changes_each_of_three_stages_more_often_the_less_that_costs():
-    tried = searched(sampler_of("pipeline-tpe", THREE, CHAIN), 70, costing(90, 9, 1))
-    prepared, embedded, trained = (len({tuple(t.values[n] for n in names) for t in tried}) for names in CHAIN.values())
-    assert 2 <= prepared <= 7 < embedded <= 30 < trained == 70
-    assert max(trial.score for trial in tried) > max(trial.score for trial in tried[:5])
-
-
-def test_part_way_follows_each_scale_and_the_conditions_of_where_it_lands():
-    spaces = {
-        "rate": search.double(1e-4, 1, distribution="logUniform"),
-        "depth": search.int(0, 10),
-        "kind": search.categorical(["a", "b"]),
-        "extra": search.when({"depth": [10]}, search.double(0, 1)),
-    }
-    asker = Asker([Parameter.model_validate({"name": name, **space}) for name, space in spaces.items()])
-    start = {"rate": "0.0001", "depth": "2", "kind": "a"}
-    end = {"rate": "1.0", "depth": "10", "kind": "b", "extra": "0.5"}
-    assert asker.part_way(0, start, end, 0.5) == {"rate": "0.01", "depth": "6", "kind": "b"}
-
-
-def test_with_cheap_early_steps_pipeline_tpe_is_tpe():
-    ours, theirs = (
-        searched(sampler_of(name, THREE, CHAIN), 20, costing(1, 1, 20)) for name in ("pipeline-tpe", "multivariate-tpe")
-    )
-    assert ours == theirs
-
-
 def test_our_multivariate_tpe_suggests_what_optunas_does_from_the_same_seeds():
     outcome, study = costing(1, 1, 20), optuna.create_study(direction="maximize")
     for number, ours in enumerate(searched(sampler_of("multivariate-tpe", THREE), 30, outcome)):
@@ -157,21 +126,6 @@ def test_our_multivariate_tpe_suggests_what_optunas_does_from_the_same_seeds():
         asked = study.ask()
         assert {name: repr(asked.suggest_float(name, 0, 1)) for name in THREE} == ours.values
         study.tell(asked, ours.score)
-
-
-def test_pipeline_tpe_builds_only_on_results_that_are_stored_so_no_slot_waits():
-    sampler = sampler_of("pipeline-tpe", THREE, CHAIN)
-    tried = [Tried(sampler.next([]), running=True)]
-    for _ in range(3):
-        tried.append(Tried(sampler.next(tried), running=True))
-    assert len({trial.values["a"] for trial in tried}) == 4
-    tried[0] = Tried(tried[0].values, **costing(90, 9, 1)(tried[0].values))
-    for _ in range(8):
-        tried.append(Tried(sampler.next(tried), running=True))
-    shared = collections.Counter(trial.values["a"] for trial in tried)
-    assert [value for value, count in shared.items() if count > 1] == [tried[0].values["a"]]
-    gone = [dataclasses.replace(tried[0], stored=())]
-    assert sampler.next(gone)["a"] != tried[0].values["a"]
 
 
 @pytest.mark.parametrize(
@@ -188,6 +142,23 @@ def test_pipeline_tpe_builds_only_on_results_that_are_stored_so_no_slot_waits():
         ({"objective": {"constraints": [{"name": "size"}]}}, r"constraints\[0\]: needs min, max or both"),
         ({"objective": {"constraints": [{"name": "size", "max": "1,5"}]}}, r"constraints\[0\].max: .* no comma"),
         ({"objective": {"constraints": [{"name": "s", "min": 2, "max": 1}]}}, r"constraints\[0\].min: is above max"),
+        ({"objective": {"tradeoffs": []}}, r"objective.tradeoffs: .* Did you mean tradeOffs"),
+        ({"objective": {"tradeOffs": [{"name": "size"}]}}, r"tradeOffs\[0\].type: is missing"),
+        ({"objective": {"tradeOffs": [{"name": "s", "type": "minimise"}]}}, r"\[0\].type: .* Did you mean minimize"),
+        ({"objective": {"tradeOffs": [{"name": "s", "typ": "minimize"}]}}, r"\[0\].typ: .* Did you mean type"),
+        ({"objective": {"tradeOffs": [{"type": "minimize"}]}}, r"tradeOffs\[0\].name: is missing"),
+        ({"objective": {"tradeOffs": [{"name": "score", "type": "minimize"}]}}, "is the objective itself"),
+        ({"objective": {"tradeOffs": [{"name": "s", "type": "minimize"}] * 2}}, "has two for s"),
+        ({"objective": {"tradeOffs": [{"name": n, "type": "minimize"} for n in "abcde"]}}, "the limit of 4"),
+        ({"objective": {"tradeOffs": ["size"]}}, r"tradeOffs\[0\]: must be a mapping"),
+        ({"confirms": {}}, "spec.confirms: .* Did you mean confirm"),
+        ({"confirm": True}, "spec.confirm: must be a mapping"),
+        ({"confirm": {"repeat": 8}}, "confirm.repeat: .* Did you mean repeats"),
+        ({"confirm": {"repeats": 1}}, "confirm.repeats: must be from 2 to 100"),
+        ({"confirm": {"repeats": 2.5}}, "confirm.repeats: must be a whole number"),
+        ({"confirm": {"top": 0}}, "confirm.top: must be from 1 to 20"),
+        ({"confirm": {"vary": ["seed"]}}, "confirm.vary: must be one value"),
+        ({"confirm": {"vary": "layers"}}, "confirm.vary: is layers, which is searched"),
         (
             {"earlyStopping": {"algorithmName": "asha", "algorithmSettings": [{"name": "metric", "value": "loss"}]}},
             "lacks its type",

@@ -1,4 +1,4 @@
-"""Whole sweeps with pipeline-tpe, ASHA, conditions, constraints and limits on time."""
+"""Whole sweeps with pipeline-bayes, ASHA, conditions, constraints and limits on time."""
 
 import pytest
 import yaml
@@ -75,7 +75,7 @@ def test_one_trial_in_three_goes_on_from_a_rung():
     ]
 
 
-def test_pipeline_tpe_shares_a_costly_step_whose_parameter_is_continuous(empty):
+def test_pipeline_bayes_shares_a_costly_step_whose_parameter_is_continuous(empty):
     empty.pipeline("""
         import time
 
@@ -94,7 +94,7 @@ def test_pipeline_tpe_shares_a_costly_step_whose_parameter_is_continuous(empty):
     spaces = [{"name": name, **search.double(0, 1)} for name in ("Prepare.width", "Fit.rate")]
     empty.experiment(*spaces, algorithm="tpe", maxTrialCount=3)
     assert "no two trials will share Prepare" in empty.sweep("--dry-run").err
-    empty.experiment(*spaces, algorithm="pipeline-tpe", maxTrialCount=3, parallelTrialCount=1)
+    empty.experiment(*spaces, algorithm="pipeline-bayes", maxTrialCount=3, parallelTrialCount=1)
     assert "Warning" not in empty.sweep("--dry-run").err
     assert sum(trial["reused"] for trial in empty.sweep().json["trials"]) >= 1
 
@@ -111,7 +111,7 @@ def test_conditions_starting_values_and_constraints_from_python(toy):
             name="tuning",
             parameters={"buckets": search.int(1, 2), "rate": rate},
             objective_metric_name="score",
-            algorithm_name="pipeline-tpe",
+            algorithm_name="pipeline-bayes",
             constraints={"size": {"max": 13.5}},
             start_with=[{"buckets": 2, "rate": 0.2}],
             objective_goal=14,
@@ -223,8 +223,8 @@ def test_what_katib_cannot_do_is_refused_with_the_scheduler_that_can(toy, fields
     assert "gpu" not in str(job["spec"]["template"]["spec"]["containers"][0]["resources"])
 
 
-def test_for_katib_pipeline_tpe_becomes_multivariate_tpe_with_a_warning(toy):
-    toy.experiment(algorithm="pipeline-tpe", maxTrialCount=4)
+def test_for_katib_pipeline_bayes_becomes_multivariate_tpe_with_a_warning(toy):
+    toy.experiment(algorithm="pipeline-bayes", maxTrialCount=4)
     written = toy.cli("manifest", TOY, "experiment.yaml", *POD_OPTIONS)
     assert yaml.safe_load(written.out)["spec"]["algorithm"]["algorithmName"] == "multivariate-tpe"
-    assert "Katib has no pipeline-tpe" in written.err
+    assert "Katib has no pipeline-bayes" in written.err

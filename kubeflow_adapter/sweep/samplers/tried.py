@@ -1,6 +1,7 @@
 """What a sampler knows of the trials so far, and of the pipeline."""
 
 import math
+import random
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -50,13 +51,13 @@ def worth_learning_from(tried: Sequence[Tried], objective: Objective) -> list[Tr
 
 def merits(tried: Sequence[Tried], objective: Objective) -> list[float | None]:
     """The rank of each trial's standing, from 0 for the worst. With trade-offs, those nearer to the front lead."""
-    standings = [trial.standing for trial in tried]
+    standings, chance = [trial.standing for trial in tried], random.Random(len(tried))
     left = [
         n for n, trial in enumerate(tried) if objective.trade_offs and trial.score is not None and not trial.violation
     ]
     while left:
         for number in (front := [left[place] for place in unbeaten([tried[n].scores(objective) for n in left])]):
-            standings[number] = (2, len(left), *tried[number].scores(objective))
+            standings[number] = (2, len(left), chance.random())  # Each part of the front gets its turn.
         left = [number for number in left if number not in front]
     ranks = {standing: rank for rank, standing in enumerate(sorted(set(filter(None, standings))))}
     return [ranks[standing] if standing else None for standing in standings]

@@ -39,7 +39,9 @@ def test_a_sweep_outlasts_the_loss_of_its_loop_and_of_a_trial(plain_site):
     }
     rate = {"name": "rate", **search.when({"buckets": [2]}, search.discrete([0.2, 0.9]))}
     starts = [{"buckets": 2, "rate": 0.2}]
-    site.experiment(choices("buckets", 1, 2), rate, algorithm="pipeline-tpe", earlyStopping=stopping, startWith=starts)
+    site.experiment(
+        choices("buckets", 1, 2), rate, algorithm="pipeline-bayes", earlyStopping=stopping, startWith=starts
+    )
     site.shell("touch hold-Train")
     submitted = site.submit(*OWN_LOOP, "--restricted", "--env", "TOY_EPOCHS=3")
     until(lambda: site.calls()["Train"])

@@ -22,7 +22,9 @@ from kubeflow_adapter.sweep.samplers.bayes.gains import Gains
 from kubeflow_adapter.sweep.samplers.tried import Reach, Tried, merits, worth_learning_from
 
 _LAST_TRIALS = 25  # Over these, cost counts for less and less. Trials run out, and an unused second is worth nothing.
-_PULL = 2  # Toward the best trial. A model is least sure of the far corners, and they are seldom good.
+# A model is least sure of the far corners, and they are seldom good. So candidates are drawn toward the best trial,
+# and at first toward the middle of the ranges, where people expect good values to be. The second pull fades.
+_TO_BEST, _TO_MIDDLE, _FADING_TRIALS = 1.5, 6, 10
 _MOST_DRAWN = 1000
 
 
@@ -59,11 +61,11 @@ class PipelineBayes:
         costs = Costs(coordinates, self._reach, known, rows)
         order = numpy.argsort([math.inf if m is None else -m for m in merits(known, self._objective)], kind="stable")
         thrift = min(((self._spec.max_trial_count or math.inf) - count) / _LAST_TRIALS, 1)
-        pull = 0 if self._objective.trade_offs else _PULL
+        to_best, to_middle = 0 if self._objective.trade_offs else _TO_BEST, _TO_MIDDLE / (1 + count / _FADING_TRIALS)
 
         def worth(others: Array) -> Array:
             features = coordinates.features(others)
-            distances = ((features - points[order[0]]) ** 2).mean(axis=1)
-            return gains.log_of(features) - thrift * numpy.log(costs.of(others)) - pull * distances
+            remoteness = (to_best * (features - points[order[0]]) ** 2 + to_middle * features**2).mean(axis=1)
+            return gains.log_of(features) - thrift * numpy.log(costs.of(others)) - remoteness
 
         return candidates.best_first(coordinates, rows, order, costs.steps, worth, chance)

@@ -1,6 +1,7 @@
 """A search space as a unit cube. A point is a row, with a column for each parameter, and NaN where one is not set."""
 
 import decimal
+import sys
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy
@@ -76,7 +77,7 @@ class _Range:
         self._parameter, self._is_log = parameter, feasible.distribution.startswith("log")
         self._low, self._high = float(feasible.min), float(feasible.max)
         self._step = float(feasible.step or parameter.parameter_type == "int")
-        self._last = float(rules.grid_length(parameter) - 1)
+        self._last = float(min(rules.grid_length(parameter) - 1, sys.float_info.max))
         self._start, end = self._scaled(self._low), self._scaled(self._high)
         self._half_span = (end / 2 - self._start / 2) or 1  # The whole span may be too large for a float.
 

@@ -9,7 +9,7 @@ from kubeflow_adapter.experiment.gaussian_process import Array
 from kubeflow_adapter.sweep.samplers.bayes.coordinates import Coordinates
 from kubeflow_adapter.sweep.samplers.tried import Reach, Tried
 
-_RIDGE = 0.03
+_RIDGE = 0.05
 _LEAST_SECONDS = 1e-3
 
 

@@ -9,7 +9,7 @@ from kubeflow_adapter.experiment.gaussian_process import Array, GaussianProcess
 from kubeflow_adapter.experiment.objective import Objective, unbeaten
 from kubeflow_adapter.sweep.samplers.tried import Tried
 
-_BOLDNESS = 1.25  # A model that was fitted to a few trials is surer than it should be.
+_BOLDNESS = 1.35  # A model that was fitted to a few trials is surer than it should be.
 _DIRECTIONS = 96
 
 _erfc = numpy.vectorize(math.erfc, otypes=[float])
@@ -61,7 +61,7 @@ class _Score:
         is_known = numpy.isfinite(scores)
         gaps = scores[is_known].max() / 2 - scores / 2  # Whole ones may be too large for a float.
         gaps /= gaps[is_known].max() or 1
-        self._offset = min(0.6 * gaps[is_known].std(), 3 * numpy.median(gaps[is_known]) or 1) or 1
+        self._offset = min(gaps[is_known].std(), 3 * numpy.median(gaps[is_known]) or 1) or 1
         self.gaps = numpy.minimum(gaps[is_known], 30 * self._offset)
         warped = numpy.full(len(scores), math.nan)
         warped[is_known] = known = -numpy.log(self.gaps + self._offset)

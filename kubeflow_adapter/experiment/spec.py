@@ -267,7 +267,8 @@ def _fault(problem: ErrorDetails) -> Fault:
     if problem["type"] == "extra_forbidden":
         if str(last).isdigit():
             return Fault(path, "is no field. It looks like the end of a number: write a decimal point, and no comma.")
-        return Fault(path, f"is no field of an Experiment. {suggest(str(last), _fields_at(parents), 'Fields here')}")
+        whose = "ours" if {"confirm", "constraints", "tradeOffs"}.intersection(parents) else "Katib's"
+        return Fault(path, f"is no field of {whose}. {suggest(str(last), _fields_at(parents), 'Fields here')}")
     wanted = {"int": "a whole number", "float": "a number", "finite": "a number", "bool": "true or false"}
     wanted |= {"string": "one value", "list": "a list"}
     kind = problem["type"].partition("_")[0]

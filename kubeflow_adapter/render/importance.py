@@ -60,7 +60,7 @@ def importance_of(sweep: Sweep) -> Importance:
         return Importance(why_none=f"There are too few trials to tell: so far, {cause}.")
     shares = effects / effects.sum(axis=1, keepdims=True)
     # Resamplings that share three quarters of their trials differ less than sweeps would, by the jackknife's factor.
-    middle, margin = shares.mean(axis=0), 1.64 * 3**0.5 * shares.std(axis=0) + unexplored / 2
+    middle, margin = shares.mean(axis=0), 2 * 3**0.5 * shares.std(axis=0) + unexplored / 2
     found = zip(middle, (middle - margin).clip(0, 1), (middle + margin).clip(0, 1), strict=True)
     return Importance({name: Share(*map(float, own)) for name, own in zip(columns, found, strict=True)})
 

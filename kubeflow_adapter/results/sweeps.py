@@ -165,13 +165,15 @@ class Sweep(Table):
             if trial.state in (FAILED, SILENT):
                 yield trial_line(trial, "", self.namespace)
         yield from warning_lines(self.warnings)
-        if best := self.best_trial:
-            yield f"Best: {best.name}" + (", promoted" if best.promoted else "")
-            if best.model:
-                yield f"Model: {best.model}" + (" (gone)" if best.gone else "")
         yield from self.standing()
         if self.confirmation:
-            yield from ("", *self.confirmation.lines())
+            yield from ("", *self.confirmation.lines(), "")
+        if (best := self.best_trial) and (winner := self.winner):
+            yield f"Best: {best.name}" + (", promoted" if best.promoted else "")
+            if winner is not best:
+                yield f"Confirmed winner: {winner.name}" + (", promoted" if winner.promoted else "")
+            if winner.model:
+                yield f"Model: {winner.model}" + (" (gone)" if winner.gone else "")
 
     def _rows(self) -> Sequence[object]:
         return self.ranked()

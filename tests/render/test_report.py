@@ -122,6 +122,8 @@ def test_a_constant_is_no_curve(tmp_path):
 
 
 def test_text_stays_text_in_the_page(hostile):
+    for number in range(12):  # Enough to show importance.
+        hostile.trial(f"more-{number}", {TAG: [TAG, FORMULA][number % 2]}, -0.5 - number % 2 * 2, step=TAG + QUOTES)
     with browser.opened(hostile.report()) as page:
         assert browser.drawn(page) == browser.PLOTS
         assert page.locator("img").count() == 0

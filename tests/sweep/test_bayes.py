@@ -52,11 +52,14 @@ def test_cost_counts_for_less_when_few_trials_are_left():
 
 
 def test_of_equally_good_values_it_prefers_those_that_run_faster():
-    def outcome(values):
-        return {"score": -abs(float(values["b"]) - 0.3), "seconds": {"Train": 1000 ** float(values["a"])}}
+    def usual_value(base):
+        def outcome(values):
+            return {"score": -abs(float(values["b"]) - 0.3), "seconds": {"Train": base ** float(values["a"])}}
 
-    tried = searched(sampler_of(BAYES, THREE, {"Train": "abc"}), 25, outcome)
-    assert statistics.median(float(trial.values["a"]) for trial in tried[5:]) < 0.15
+        tried = searched(sampler_of(BAYES, THREE, {"Train": "abc"}), 25, outcome)
+        return statistics.median(float(trial.values["a"]) for trial in tried[5:])
+
+    assert usual_value(1000) < 1 / 3 < 2 / 3 < usual_value(1 / 1000)
 
 
 def test_the_steps_of_a_loop_count_as_their_node():

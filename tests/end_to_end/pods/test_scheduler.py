@@ -31,6 +31,14 @@ def loop_pod(site, other_than=None):
     return until(running)
 
 
+def test_the_loop_confirms_its_winner_in_pods(plain_site):
+    plain_site.experiment(choices("buckets", 2), confirm={"top": 1, "repeats": 2})
+    swept = plain_site.submit(*OWN_LOOP).wait(0).json
+    (candidate,) = swept["confirmation"]["candidates"]
+    assert (len(swept["trials"]), candidate["gain"], candidate["low"]) == (1, pytest.approx(1), None)
+    assert plain_site.calls() == {"Load": 1, "Prepare": 1 + 2 * 2, "Train": 1 + 2 * 2}
+
+
 def test_a_sweep_outlasts_the_loss_of_its_loop_and_of_a_trial(plain_site):
     site = plain_site
     stopping = {

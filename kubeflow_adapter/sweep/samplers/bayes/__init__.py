@@ -21,7 +21,7 @@ from kubeflow_adapter.sweep.samplers.bayes.costs import Costs
 from kubeflow_adapter.sweep.samplers.bayes.gains import Gains
 from kubeflow_adapter.sweep.samplers.tried import Reach, Tried, merits, worth_learning_from
 
-_LAST_TRIALS = 25  # Over these, cost counts for less and less. Trials run out, and an unused second is worth nothing.
+_LAST_TRIALS = 25  # Over these, or the last half, cost counts for less and less. It is trials that are running out.
 # A model is least sure of the far corners, and they are seldom good. So candidates are drawn toward the best trial,
 # and at first toward the middle of the ranges, where people expect good values to be. The second pull fades.
 _TO_BEST, _TO_MIDDLE, _FADING_TRIALS = 1.5, 6, 10
@@ -60,7 +60,8 @@ class PipelineBayes:
         gains = Gains(self._objective, known, points, coordinates.owners, chance)
         costs = Costs(coordinates, self._reach, known, rows)
         order = numpy.argsort([math.inf if m is None else -m for m in merits(known, self._objective)], kind="stable")
-        thrift = min(((self._spec.max_trial_count or math.inf) - count) / _LAST_TRIALS, 1)
+        most = self._spec.max_trial_count or math.inf
+        thrift = min((most - count) / min(_LAST_TRIALS, most / 2), 1)
         to_best, to_middle = 0 if self._objective.trade_offs else _TO_BEST, _TO_MIDDLE / (1 + count / _FADING_TRIALS)
 
         def worth(others: Array) -> Array:

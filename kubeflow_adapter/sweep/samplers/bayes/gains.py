@@ -57,7 +57,7 @@ class _Score:
     """A model of one objective. It sees the logarithm of the gap to the best, so that disasters drown nothing."""
 
     def __init__(self, scores: Array, points: Array, owners: Array, running: Array, below: Array | None = None) -> None:
-        """`below` places the trials that ended without a score: from 0 for a middling one, to 1 for the worst."""
+        """`below` says how far under the worst score a trial lies that ended without one, from 0 to 1."""
         is_known = numpy.isfinite(scores)
         gaps = scores[is_known].max() / 2 - scores / 2  # Whole ones may be too large for a float.
         gaps /= gaps[is_known].max() or 1
@@ -66,8 +66,7 @@ class _Score:
         warped = numpy.full(len(scores), math.nan)
         warped[is_known] = known = -numpy.log(self.gaps + self._offset)
         if below is not None:
-            worst = known.min() - (known.std() or 1) / 2
-            warped = numpy.where(is_known, warped, worst + (1 - below) * (numpy.median(known) - worst))
+            warped = numpy.where(is_known, warped, known.min() - below * (known.std() or 1) / 2)
         self.model = GaussianProcess(points[numpy.isfinite(warped)], warped[numpy.isfinite(warped)], owners)
         self.model.expect(running)
 

@@ -180,13 +180,18 @@ def show_sweep(
     # The steps of trials on a cluster are not seen from here.
     counts = "" if more else f" {text.tally(progress.computed, progress.reused)}."
     promoting = shlex.join(["kubeflow-adapter", "promote", pipeline, result.experiment, *store, *more])
-    is_doubted = result.confirmation and not result.confirmation.winner
-    lines = [
-        *result.lines(models=False),
-        f"Ended because {result.ended_because}.{counts}",
-        f"To serve the best trial all the same: {promoting} --anyway" if is_doubted else f"Next: {promoting}",
-    ]
+    lines = [*result.lines(models=False), f"Ended because {result.ended_because}.{counts}", _next(result, promoting)]
     output.answer(given["as_json"], result.to_json(), lines)
+
+
+def _next(result: Sweep, promoting: str) -> str:
+    if result.awaits_confirmation:
+        return "Next: run the same command again, to finish the repeats."
+    if result.confirmation is None or result.confirmation.winner:
+        return f"Next: {promoting}"
+    if result.best == result.today:
+        return f"To serve the model of today's values: {promoting} --trial {result.best}"
+    return f"To serve the best trial all the same: {promoting} --trial {result.best} --anyway"
 
 
 COMMANDS = [init, run, sweep, promote, rollback]

@@ -20,6 +20,8 @@ class Habit(enum.Enum):
     REPORTS_EPOCHS = "it has Keras report each epoch"
     SENDS = "it may write to a service"
     PUBLISHES = "it registers, uploads or deploys through a known client"
+    DRAWS = "it may draw random numbers"
+    SEEDS = "it gives a seed"
 
 
 _BUCKET = r"(s3a?|gs|minio|abfss?|wasbs?|az)://"
@@ -57,6 +59,9 @@ _BY_COMMAND = "|".join(
 _IN_PYTHON = {
     Habit.REPORTS: r"report_metrics",
     Habit.REPORTS_EPOCHS: r"report_each_epoch",
+    Habit.DRAWS: r"(?i:random|shuffle|dropout)|default_rng|\.(sample|fit\w*|train|randn?)\(|train_test_split"
+    r"|\b(torch|keras|tensorflow|jax|subprocess)\b",
+    Habit.SEEDS: r"(?i:seed|random_state)(?!=None|\(\))|\b(Random|RandomState|default_rng|PRNGKey)\([^)]",
     Habit.PUBLISHES: f"{_BY_CLIENT}|{_BY_COMMAND}",
     Habit.SENDS: r"\bto_sql\(|(?i:\b(insert (or \w+ )?into|(create|replace) table|update \w+ set)\b)"
     r"|\.(insert_\w+|h?set|upsert|storbinary)\(|\b(scp|rsync)\b|\bcurl\b[^\n]*[ '](-[TdF]|--data|--upload|PUT|POST)",

@@ -117,10 +117,10 @@ class Repeat:
 
     of: str  # The trial whose values it has. It is empty for today's values.
     seed: int
-    vary: (
-        str  # The parameter that takes the seed. If it is empty, the `steps` are computed with their generators seeded.
-    )
+    vary: str  # The parameter that takes the seed, if any.
     steps: Sequence[str]  # Those that the searched parameters reach.
+    reseeded: Sequence[str]  # Those of them that are computed anew, with their generators seeded.
+    today: str  # For today's values, their digest. Its parameters do not tell them.
 
 
 @dataclass(frozen=True)
@@ -167,8 +167,7 @@ class Assignment:
 
     def seed_of(self, node_id: str) -> int | None:
         """For a step that a repeat has to compute anew, though none of its values has changed."""
-        repeat = self.repeat
-        return repeat.seed if repeat and not repeat.vary and node_id in repeat.steps else None
+        return self.repeat.seed if self.repeat and node_id in self.repeat.reseeded else None
 
     def typed_parameters(self) -> dict[str, Scalar]:
         return {name: natural(text) for name, text in self.parameters.items()}

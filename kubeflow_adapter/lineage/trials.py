@@ -20,7 +20,7 @@ Named = TypeVar("Named", StoredExperiment, StoredTrial)
 
 _SILENCE = "it has shown no sign of life for {}. It was killed, or lost its node, or cannot reach the store"
 _STALE = "the best trial, {}, was made by earlier code, so today's code may score otherwise with its parameters"
-_UNCONFIRMED = "its winner is not confirmed yet. If the sweep is not running, run it again to go on"
+_UNCONFIRMED = "its winner is not confirmed yet. That follows once the search has come to a good end, and has time left"
 
 
 def experiments_named(store: Store, name: str) -> list[StoredExperiment]:
@@ -110,6 +110,7 @@ def read_sweep(store: Store, experiment: StoredExperiment) -> Sweep:
         created=experiment.created,
         ended_because=store.note(notes.ending(experiment.id)) or None,
         warnings=[*warnings_of(store, experiment), *warnings],
+        awaits_confirmation="due" in confirming,
         today=next((trial.name for trial in results.ranked(trials, objective) if trial.name in as_today), None),
         confirmation=Confirmation.from_json(confirming["result"]) if "result" in confirming else None,
     ).with_trials(trials)

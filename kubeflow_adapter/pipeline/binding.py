@@ -36,6 +36,10 @@ class Binding:
     choices: Sequence[str] = ()
     is_required: bool = False  # Whether the pipeline cannot run unless it is given a value.
 
+    def stored(self) -> dict[str, Any]:
+        """As a compiled task has it, which is as in format 1."""
+        return {name: value for name, value in dataclasses.asdict(self).items() if name != "is_required"}
+
     def typed(self, value: Any) -> Any:
         """The value, converted to the type of its destination."""
         value = Typed(value) if isinstance(value, str) else value

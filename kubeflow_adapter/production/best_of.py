@@ -52,11 +52,13 @@ def why_unconfirmed(store: Store, experiment: StoredExperiment, trial: StoredTri
     """It is empty unless the Experiment asks for `confirm`, and that speaks against serving the trial."""
     confirming, name = store.note(notes.confirmation(experiment.id)) or {}, experiment.given_name
     if "due" in confirming and not is_chosen:
-        return f"The winner of {name} is not confirmed yet. Its sweep is still running, or has to be run again"
+        return f"The winner of {name} is not confirmed yet. Its sweep is still running, has failed, or ran out of time"
     if "result" not in confirming or confirming["result"]["verdict"] == BETTER:
         return ""
     is_today = trials.has_values(trial.parameters, store.note(notes.todays_values(experiment.id)) or {})
-    return "" if is_today and is_chosen else f"{name}: {confirming['result']['explanation'].rstrip('.')}"
+    if is_today:
+        return "" if is_chosen else f"No trial of {name} was shown to beat today's values, which {trial.given_name} has"
+    return f"{name}: {confirming['result']['explanation'].rstrip('.')}"
 
 
 def check_clear_winner(store: Store, experiment: StoredExperiment) -> None:

@@ -39,7 +39,7 @@ def choose(
     if experiment is None:
         context = trials.find_run_or_trial(store, name, namespace)
         return of_trial(store, context) if isinstance(context, StoredTrial) else of_run(store, context, name)
-    own = {trial.given_name: trial for trial in store.trials_of(experiment)}
+    own = {trial.given_name: trial for trial in store.trials_of(experiment, with_repeats=True)}
     if name in own:
         return of_trial(store, own[name])
     if run := store.find_group(names.RUN, name):

@@ -92,6 +92,7 @@ class Sweep(Table):
     front: Sequence[str] = ()
     today: str | None = None
     confirmation: Confirmation | None = None
+    awaits_confirmation: bool = False
 
     @property
     def best_trial(self) -> Trial | None:
@@ -134,7 +135,7 @@ class Sweep(Table):
             yield f"{self.best} ties with {listing(self.tied, 5)} in {metric}."
         if today := next((trial for trial in self.trials if trial.name == self.today), None):
             yield f"Today's values ({today.name}) {_place_of(today, leaders, self.objective)}."
-        if len(leaders) > 1 and not self.confirmation:
+        if len(leaders) > 1 and not (self.confirmation or self.awaits_confirmation):
             yield f"The best of {len(leaders)} scores is optimistic, since luck is part of it. `confirm` tests it anew."
 
     def ranked(self) -> list[Trial]:

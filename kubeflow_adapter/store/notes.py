@@ -222,7 +222,10 @@ def todays_values(experiment_id: int) -> Subject:
 
 
 def confirmation(experiment_id: int) -> Subject:
-    """The `result` of `confirm`, or the round in which it is `due` and whether it `has_begun`. Empty without it."""
+    """The `result` of `confirm`, and the digest of the values that it was `against`.
+
+    Until then, the round in which it is `due`, and whether it `has_begun`. Without `confirm`, it is empty.
+    """
     return ["confirmation", experiment_id]
 
 

@@ -2,7 +2,6 @@
 
 import math
 import secrets
-import statistics
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -21,6 +20,7 @@ from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.trials import add_warning, ensure_trial
 from kubeflow_adapter.sweep import endings, samplers
 from kubeflow_adapter.sweep.confirming import Repeats
+from kubeflow_adapter.sweep.confirming.stage import Stage
 from kubeflow_adapter.sweep.history import Ending, History
 from kubeflow_adapter.sweep.preview.today import Today
 from kubeflow_adapter.sweep.samplers.tried import Reach
@@ -78,8 +78,7 @@ class SweepLoop:
         self._times_computed = dict.fromkeys(loop_plan.shared, 0)
         self.earlier: list[Trial] = []  # The trials that had ended before this loop was made.
         self._repeats: Repeats | None = None
-        self._began, self._confirmation = time.time(), store.note(notes.confirmation(self._context.id)) or {}
-        self._is_search_over = self._is_confirming and loop_plan.ends_at is not None
+        self._stage = Stage(store, self._context, experiment.spec.confirm, loop_plan.today.digest, loop_plan.ends_at)
         running = starter.running()
         for trial in store.trials_of(self._context):
             self._take_in(trial, running)
@@ -97,14 +96,11 @@ class SweepLoop:
         """Raises `SweepFailed` if no trial gave a result, or too many failed."""
         store, confirm = self._store, self._experiment.spec.confirm
         store.revise_note(notes.ending(self._context.id), "")
-        if "result" not in self._confirmation:
-            self._note_confirmation(has_begun=self._is_confirming)
         self._keep_running(self._next_trial)
         is_grid = self._experiment.spec.algorithm.algorithm_name == "grid"
         ending = self._reason_to_end() or Ending("the grid is complete" if is_grid else "every point has been tried")
-        if confirm and not ending.is_failure and (sweep := trials.read_sweep(store, self._context)).best:
-            self._confirm(confirm, sweep)
-            ending = self._history.reason_to_halt() or ending
+        if confirm and not ending.is_failure and not self._confirm(confirm):
+            ending = self._history.reason_to_halt() or Ending("it reached its time limit")
         store.revise_note(notes.ending(self._context.id), ending.because)
         sweep = trials.read_sweep(store, self._context)
         if ending.is_refusal:
@@ -124,43 +120,25 @@ class SweepLoop:
             if news := self._starter.next_event(self._stop_overdue()):
                 self._hear(*news)
 
-    def _confirm(self, confirm: Confirm, sweep: Sweep) -> None:
-        repeats = self._repeats = Repeats(
-            self._store, self._experiment, confirm, sweep, self._plan.today, self._context
-        )
+    def _confirm(self, confirm: Confirm) -> bool:
+        """Returns False if it was cut short."""
+        sweep, today = trials.read_sweep(self._store, self._context), self._plan.today
+        if sweep.best is None:
+            return True
+        repeats = self._repeats = Repeats(self._store, self._experiment, confirm, sweep, today, self._context)
         to_run = self._repeats_to_run(repeats)
         self._keep_running(lambda: None if self._must_halt else next(to_run, None))
         if verdict := repeats.verdict():
-            self._store.revise_note(notes.confirmation(self._context.id), {"result": asdict(verdict)})
+            self._stage.judged(verdict)
+        return verdict is not None
 
     def _repeats_to_run(self, repeats: Repeats) -> Iterator[_Active]:
         running = self._starter.running()
         if left := repeats.take_in(lambda stored: stored.given_name in running or endings.is_unfinished(stored)):
-            self._note_confirmation(has_begun=True)
+            self._stage.repeating()
             self._watcher.confirming(left)
         for repeat, values, stored in repeats:
             yield _Active(-1, stored or self._new_trial(values, repeat))
-
-    @property
-    def _is_confirming(self) -> bool:
-        """Whether an earlier loop had ended the search. With only a time limit, nothing else would tell."""
-        began_in = self._confirmation.get("due") if self._confirmation.get("has_begun") else None
-        return self._experiment.spec.confirm is not None and began_in == self._context.round_number
-
-    def _note_confirmation(self, has_begun: bool) -> None:
-        """From here on, any earlier verdict is void."""
-        due = {"due": self._context.round_number, "has_begun": has_begun} if self._experiment.spec.confirm else {}
-        if due != self._confirmation:
-            self._store.revise_note(notes.confirmation(self._context.id), due)
-            self._confirmation = due
-
-    def _seconds_to_confirm(self) -> float:
-        """What the search leaves of a time limit: as much as the repeats may take, but at most half."""
-        confirm, seconds = self._experiment.spec.confirm, [t.seconds for t in self._history.tried[-50:] if t.seconds]
-        if not (confirm and seconds and self._plan.ends_at):
-            return 0
-        repeats = (confirm.top + 1) * confirm.repeats * statistics.fmean(sum(own.values()) for own in seconds)
-        return min(repeats / parallelism(self._experiment), (self._plan.ends_at - self._began) / 2)
 
     def _why_none_is_best(self, sweep: Sweep) -> str:
         if any(trial.unmet for trial in sweep.trials):
@@ -196,8 +174,7 @@ class SweepLoop:
         ending = self._history.reason_to_end()
         if self._is_time_up and not (ending and ending.is_failure):
             return Ending("it reached its time limit")
-        self._is_search_over |= time.time() + self._seconds_to_confirm() >= (self._plan.ends_at or math.inf)
-        if not ending and self._is_search_over:
+        if not ending and self._stage.needs_the_time_left(self._history.tried, parallelism(self._experiment)):
             return Ending("it kept the rest of its time limit for `confirm`")
         if not (self._plan.starts_new or (ending and ending.is_failure)):
             return Ending("no failed trial is left to run again")
@@ -234,7 +211,7 @@ class SweepLoop:
     def _start(self, trial: _Active) -> None:
         name, values, repeat = trial.context.given_name, trial.context.parameters, trial.context.repeat
         if not repeat:
-            self._note_confirmation(has_begun=False)
+            self._stage.searching()
         self._active[name] = trial
         trial.starts += 1
         trial.stop_at = min(

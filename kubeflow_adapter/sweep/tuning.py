@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kubeflow_adapter.cluster.settings import ALL_STEPS, KATIB, Cluster
@@ -250,7 +250,7 @@ def _warn_of(arguments: Mapping[str, object], why: str, watcher: Watcher) -> Non
 def _trade_offs(given: Mapping[str, str] | Sequence[Mapping[str, str]]) -> object:
     if isinstance(given, Mapping):
         return [{"name": name, "type": direction} for name, direction in given.items()]
-    return list(given) if isinstance(given, tuple) else given
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else given
 
 
 def _names(given: Sequence[str]) -> list[str]:

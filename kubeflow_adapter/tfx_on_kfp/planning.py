@@ -4,7 +4,7 @@ import dataclasses
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, cast
@@ -89,7 +89,7 @@ def tasks_of(
             store=repr(store) if store else None,
             setup=payload.portable(record, folder),
             node=payload.portable(_importable(nodes.to_json(node)), folder),
-            bindings=[payload.portable(asdict(binding) | {"nodes": [node.id]}, folder) for binding in own],
+            bindings=[payload.portable(binding.stored() | {"nodes": [node.id]}, folder) for binding in own],
             env_digest=digest(dict(setup.env)),
             ancestors=sorted(plan.with_ancestors([node.id]) - {node.id})
             if any(c.searches_history for c in node.channels)

@@ -95,8 +95,9 @@ def test_it_keeps_away_from_where_trials_fail_or_are_stopped(lost):
     def outcome(values):
         return {"score": -((float(values["x"]) - 0.2) ** 2)} if float(values["x"]) < 0.5 else lost
 
-    tried = searched(sampler_of(BAYES, ONE), 25, outcome)
-    assert sum(x >= 0.5 for x in xs(tried)) <= 6 and min(abs(x - 0.2) for x in xs(tried)) < 0.01
+    searches = [xs(searched(sampler_of(BAYES, ONE, seed=seed), 20, outcome)) for seed in range(5)]
+    assert statistics.fmean(x >= 0.5 for own in searches for x in own) < 1 / 3  # By chance it would be half.
+    assert all(min(abs(x - 0.2) for x in own) < 0.01 for own in searches)
 
 
 @pytest.mark.parametrize("limits", [{"max": 9}, {"min": 8, "max": 9}])

@@ -107,6 +107,41 @@ def test_new_trials_and_new_code_void_a_verdict(noisy):
 
 
 @pytest.mark.thorough
+def test_other_values_of_today_void_a_verdict(noisy):
+    plain.write(noisy, NOISY.replace('str = "usual"', 'str = "poor"'))
+    assert swept(noisy, kinds=["usual"], confirm=CONFIRM)["confirmation"]["verdict"] == "better"
+    plain.write(noisy, NOISY.replace('str = "usual"', 'str = "good"'))
+    found = swept(noisy, kinds=["usual"], confirm=CONFIRM)["confirmation"]
+    assert (found["verdict"], found["today"]) == ("not_shown_better", pytest.approx(2, abs=0.001))
+    assert noisy.calls()["train"] == 1 + 3 * 3
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("draw", "times"), [("random.random()", 1 + 2 * 3), ("random.Random(1).random()", 1 + 1)])
+def test_a_searched_step_that_vary_does_not_reach_is_repeated_if_it_may_be_lucky(empty, draw, times):
+    plain.write(
+        empty,
+        f"""
+        @component
+        def fit(kind: str) -> float:
+            import os, random
+            print("fit", os.getpid(), file=open("calls.log", "a"), flush=True)
+            return {draw}
+
+        @component
+        def measure(quality: float, seed: int, metrics: Output[Metrics]):
+            metrics.log_metric("score", quality + seed)
+
+        @dsl.pipeline
+        def p(kind: str = "usual", seed: int = 0):
+            measure(quality=fit(kind=kind).output, seed=seed)
+        """,
+    )
+    found = swept(empty, kinds=["good"], confirm=CONFIRM)["confirmation"]
+    assert (found["verdict"], found["candidates"][0]["gain"], empty.calls()["fit"]) == ("not_shown_better", 0, times)
+
+
+@pytest.mark.thorough
 def test_a_confirmation_that_was_killed_serves_nothing_and_resumes(noisy):
     wait = '    while part and os.path.exists("hold"):\n        pass\n    noise = '
     plain.write(noisy, NOISY.replace("    noise = ", wait))

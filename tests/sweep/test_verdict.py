@@ -67,7 +67,8 @@ def test_a_gain_is_positive_when_a_loss_falls_and_pairs_cancel_what_a_seed_does_
     ("today", "ours", "words"),
     [
         ([1, 1, 1], repeats(2, 2, 2 + 1e-12, size=1), "no noise could be measured. Set confirm.vary to seed or other."),
-        ([1, 2, 3], repeats(1 + 1e-14, 2 + 1e-14, 3 + 1e-14, size=1), "could be noise"),
+        ([1, 2, 3], repeats(1 + 1e-14, 2 + 1e-14, 3 + 1e-14, size=1), "ties with them on every seed"),
+        ([1, 2, 3], repeats(1.2, 1.9, 3.1, size=1), "which could be noise"),
         ([1, 2, 3], repeats(0, 1, 2.1, size=1), "they beat every candidate"),
         ([1, 2, 3, 4], repeats(9, 10, 11, None, size=1), "it gave no result on 1 of 4 seeds"),
         ([1, 2, 3, 4], repeats(9, 10, 11, math.nan, size=1), "it gave no result on 1 of 4 seeds"),

@@ -122,7 +122,9 @@ class KfpFrontEnd:
                 entries, notes, texts=frozenset(task.words), habits=habits.of_shell(line) | habits.of_python(line)
             )
         with self.runner.importing_as_in_image(task):
-            found = component.habits | (self._habits_of_modules(component) & {Habit.PUBLISHES})
+            found = component.habits | (
+                self._habits_of_modules(component) & {Habit.PUBLISHES, Habit.DRAWS, Habit.SEEDS}
+            )
         return Code(entries, notes, texts=component.texts, habits=found, frameworks=component.frameworks)
 
     def _habits_of_modules(self, component: PythonComponent) -> frozenset[Habit]:

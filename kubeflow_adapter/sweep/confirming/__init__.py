@@ -3,6 +3,7 @@
 The search's own scores are not used again. A trial is among the best partly because it was lucky.
 """
 
+import dataclasses
 import random
 from collections.abc import Callable, Iterator, Sequence
 
@@ -39,7 +40,8 @@ class Repeats:
         self._values = {_TODAY: today.without_default} | _candidates(sweep, current, today, confirm.top)
         chance = random.Random(context.created_ms)
         self._seeds = chance.sample(_SEEDS, confirm.repeats) if len(self._values) > 1 else []
-        self._stored = {(r.of, r.seed): trial for trial in current if (r := trial.repeat) and r.vary == confirm.vary}
+        earlier = ((repeat, trial) for trial in current if (repeat := trial.repeat))
+        self._stored = {(r.of, r.seed): trial for r, trial in earlier if self._is_as_wanted(r)}
         self._ended: dict[tuple[str, int], Trial] = {}
 
     def take_in(self, is_unfinished: Callable[[StoredTrial], bool]) -> int:
@@ -57,7 +59,7 @@ class Repeats:
                 if (name, seed) in self._ended or ((name, seed) not in self._stored and self._are_steady()):
                     continue
                 seeded = {**values, vary: str(seed)} if vary else values
-                yield Repeat(name, seed, vary, self._today.steps), seeded, self._stored.get((name, seed))
+                yield self._repeat(name, seed), seeded, self._stored.get((name, seed))
 
     def count(self, context: StoredTrial) -> Trial:
         """Take in one that has ended."""
@@ -73,6 +75,14 @@ class Repeats:
         if (ended := self._on(seeds)) is None:
             return None
         return verdict(self._objective, ended.pop(_TODAY), ended, self._confirm.vary, self._today.seeds)
+
+    def _repeat(self, of: str, seed: int) -> Repeat:
+        today = self._today
+        return Repeat(of, seed, self._confirm.vary, today.steps, today.reseeded, today.digest if of == _TODAY else "")
+
+    def _is_as_wanted(self, earlier: Repeat) -> bool:
+        """A wider search space may reach more steps, which changes no repeat unless they are seeded anew."""
+        return dataclasses.replace(earlier, steps=self._today.steps) == self._repeat(earlier.of, earlier.seed)
 
     def _are_steady(self) -> bool:
         seeds = self._seeds[:_ENOUGH_IF_STEADY]

@@ -64,7 +64,8 @@ def _t_within(angle: float, freedom: int) -> float:
 
 def _judged(objective: Objective, name: str, own: Sequence[Trial], today: Sequence[Trial], risk: float) -> Challenger:
     pairs = [pair for pair in zip(own, today, strict=True) if all(_has_result(side, objective) for side in pair)]
-    gains = [objective.score(ours.metrics[objective.metric] - it.metrics[objective.metric]) for ours, it in pairs]
+    scores = ([objective.score(side.metrics[objective.metric]) for side in pair] for pair in pairs)
+    gains = [0.0 if math.isclose(ours, theirs, rel_tol=_ROUNDING) else ours - theirs for ours, theirs in scores]
     gain, mean = statistics.fmean(gains) if gains else None, _mean(own, objective.metric)
     obstacle = _obstacle(objective, own)
     if gain is None or len(gains) < 2:
@@ -72,8 +73,7 @@ def _judged(objective: Objective, name: str, own: Sequence[Trial], today: Sequen
     if all(is_steady(objective, side) for side in zip(*pairs, strict=True)):
         return Challenger(name, gain, mean=mean, obstacle=obstacle or _NO_NOISE)
     error = t_quantile(risk, len(gains) - 1) * statistics.stdev(gains) / math.sqrt(len(gains))
-    margin = max(error, _ROUNDING * abs(mean or 0))
-    return Challenger(name, gain, gain - margin, gain + margin, mean, obstacle)
+    return Challenger(name, gain, gain - error, gain + error, mean, obstacle)
 
 
 def _obstacle(objective: Objective, own: Sequence[Trial]) -> str:
@@ -89,7 +89,7 @@ def _why_not(
     objective: Objective, judged: Sequence[Challenger], today: Sequence[Trial], vary: str, seeds: Sequence[str]
 ) -> str:
     if not judged:
-        return "no trial with other values has a result from today's code."
+        return "there is no candidate. That takes a trial with other values, a result, and the code as it is now."
     if sum(_has_result(repeat, objective) for repeat in today) < 2:
         lost = next(repeat for repeat in today if not _has_result(repeat, objective))
         cause = one_line(lost.error or f"its {objective.metric} is no number").rstrip(".")
@@ -97,10 +97,13 @@ def _why_not(
     if all(own.obstacle == _NO_NOISE for own in judged):
         others = [seed for seed in seeds if seed != vary]
         which = " or ".join(others[:3]) or "a parameter that seeds the split of the data, or the training"
-        return f"the repeats came out the same, so {_NO_NOISE}. Set confirm.vary to {which}."
+        same = f"the repeats came out the same{f' whatever {vary} was' * bool(vary)}"
+        return f"{same}, so {_NO_NOISE}. Set confirm.vary to {which}."
     best = max(judged, key=lambda own: -math.inf if own.gain is None else own.gain)
     if best.obstacle or best.high is None:
         return f"for {best.trial}, {best.obstacle or 'too few seeds gave a result on both sides'}."
+    if best.low == best.high == 0:
+        return f"the best candidate, {best.trial}, ties with them on every seed."
     if best.high < 0:
         return f"on fresh seeds, they beat every candidate. The closest, {best.trial}, {_by_how_much(best, objective)}."
     return f"the best candidate, {best.trial}, {_by_how_much(best, objective)}, which could be noise."

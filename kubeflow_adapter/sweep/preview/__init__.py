@@ -26,7 +26,7 @@ from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep.preview import format_1
 from kubeflow_adapter.sweep.preview.objective_check import check_givers, check_objective, check_reach
 from kubeflow_adapter.sweep.preview.reloading import Variation
-from kubeflow_adapter.sweep.preview.today import Today, check_vary, today_of
+from kubeflow_adapter.sweep.preview.today import Today, today_of
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,7 @@ def preview(loaded: LoadedPipeline, experiment: Experiment, variation: Variation
                 f"{node} differs each time that the pipeline loads ({key.summary(changes)}), so trials could not "
                 "share it. Give that a fixed value, or accept it with --no-cache."
             )
-    today = today_of(loaded, experiment, bindings, prepared.running, set().union(*reach.values()))
-    check_vary(loaded, plan, experiment, today, running)
+    today = today_of(loaded, prepared, experiment, bindings, set().union(*reach.values()))
     return Preview(
         experiment=experiment.metadata.name,
         parameters=[Bound(b.name, b.target, b.type, b.nodes, b in arguments, plan.dialect.variable) for b in bindings],

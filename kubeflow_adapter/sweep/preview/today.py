@@ -1,18 +1,19 @@
 """Today's values: those that the pipeline runs with when nothing is searched. A winner has to beat them."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kubeflow_adapter import redaction
+from kubeflow_adapter.code_digest import Habit
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.frontends.kfp.nodes import python_of
-from kubeflow_adapter.pipeline import Node, Plan
+from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.arguments import as_typed
 from kubeflow_adapter.pipeline.binding import Binding, entries_of, tunables
-from kubeflow_adapter.runtime.loaded import LoadedPipeline
-from kubeflow_adapter.values import as_text, natural
+from kubeflow_adapter.runtime.loaded import LoadedPipeline, Prepared
+from kubeflow_adapter.values import as_text, digest, natural
 
 _SEED = re.compile(r"(?i:(^|[._-])((random|rng)?seed|random_?state))$|[a-z]Seed$")
 _SPLITS = re.compile(r"(?i)split|fold")
@@ -24,27 +25,31 @@ class Today:
 
     values: Mapping[str, str] = field(default_factory=dict)  # Of the searched parameters, as far as they are known.
     without_default: Mapping[str, str] = field(default_factory=dict)  # Those of them that come from `startWith`.
+    digest: str = ""  # Of them all, known or not.
     steps: Sequence[str] = ()  # Those that the searched parameters reach.
+    reseeded: Sequence[str] = ()  # Those of them that a repeat computes anew, with their generators seeded.
     seeds: Sequence[str] = ()  # The names that seem to take a seed, the most telling first.
 
 
 def today_of(
-    loaded: LoadedPipeline,
-    experiment: Experiment,
-    bindings: Sequence[Binding],
-    running: Sequence[Node],
-    steps: set[str],
+    loaded: LoadedPipeline, prepared: Prepared, experiment: Experiment, bindings: Sequence[Binding], steps: set[str]
 ) -> Today:
-    """`bindings` are those of the searched parameters."""
+    """Refuses a `confirm` that could not work. `bindings` are the searched parameters', and `steps` what they reach."""
     defaults, first = defaults_of(loaded, bindings), next(iter(experiment.spec.start_with), {})
     required = dict.fromkeys(b.name for b in bindings if b.is_required and b.name not in defaults)
-    if experiment.spec.confirm and (lacking := [name for name in required if name not in first]):
+    confirm, seeds = experiment.spec.confirm, seeds_of(loaded, prepared.running)
+    if confirm and (lacking := [name for name in required if name not in first]):
         raise BadInput(
             f"confirm compares with today's values, and the pipeline has none for {listing(lacking)}",
             fix="Give a default there, or put today's values first in the Experiment's startWith.",
         )
+    reseeded = steps
+    if confirm and confirm.vary:  # Otherwise the luck that such a step had in the search would be in every repeat.
+        varied = _varied_by(confirm.vary, loaded, prepared, experiment.objective.metric, seeds)
+        reseeded = {step for step in steps - varied if _may_be_lucky(prepared.plan.node(step))}
     given = {name: first[name] for name in required if name in first}
-    return Today(defaults | given, given, sorted(steps), seeds_of(loaded, running))
+    everything = digest(defaults, given, [_text_of(binding.default) for binding in bindings])
+    return Today(defaults | given, given, everything, sorted(steps), sorted(reseeded), seeds)
 
 
 def defaults_of(loaded: LoadedPipeline, bindings: Iterable[Binding]) -> dict[str, str]:
@@ -74,13 +79,9 @@ def seeds_of(loaded: LoadedPipeline, running: Sequence[Node]) -> list[str]:
     return [n for n, value in named.items() if _SEED.search(n) and (value is None or type(natural(str(value))) is int)]
 
 
-def check_vary(
-    loaded: LoadedPipeline, plan: Plan, experiment: Experiment, today: Today, running: Collection[str]
-) -> None:
-    """Refuses a seed that the repeats could not be given, or that could not change their score."""
-    if not (experiment.spec.confirm and (vary := experiment.spec.confirm.vary)):
-        return
-    others = f" These seem to take a seed: {listing(today.seeds)}." if today.seeds else ""
+def _varied_by(vary: str, loaded: LoadedPipeline, prepared: Prepared, metric: str, seeds: Sequence[str]) -> set[str]:
+    """The steps that the seed is known to reach. An argument of the factory may reach any, or none."""
+    others = f" These seem to take a seed: {listing(seeds)}." if seeds else ""
     arguments = [loaded.arguments[target] for target in loaded.setup.targets_of(vary) if target in loaded.arguments]
     try:
         own = [binding for binding in loaded.bindings([*loaded.setup.parameters, vary]) if binding.name == vary]
@@ -89,9 +90,16 @@ def check_vary(
             binding.typed("12345")
     except BadInput as error:
         raise BadInput(f"spec.confirm.vary: {error}{others}") from None
-    reached = plan.with_descendants(node for binding in own for node in binding.nodes)
-    if not arguments and reached.isdisjoint(plan.givers[experiment.objective.metric] or running):
-        raise BadInput(f"spec.confirm.vary: {vary} cannot change {experiment.objective.metric}. Name another.{others}")
+    reached = prepared.plan.with_descendants(node for binding in own for node in binding.nodes)
+    if not arguments and reached.isdisjoint(prepared.plan.givers[metric] or (node.id for node in prepared.running)):
+        raise BadInput(f"spec.confirm.vary: {vary} cannot change {metric}. Name another.{others}")
+    return reached
+
+
+def _may_be_lucky(node: Node) -> bool:
+    """Whether it may draw random numbers with no seed. What a container does cannot be told."""
+    habits = node.code.habits
+    return (Habit.DRAWS in habits or node.is_unwatched) and Habit.SEEDS not in habits
 
 
 def _text_of(default: object) -> str:

@@ -33,7 +33,7 @@ def loop_pod(site, other_than=None):
 
 def test_the_loop_confirms_its_winner_in_pods(plain_site):
     plain_site.experiment(choices("buckets", 2), confirm={"top": 1, "repeats": 2})
-    swept = plain_site.submit(*OWN_LOOP).wait(0).json
+    swept = plain_site.submit(*OWN_LOOP, "--restricted").wait(0).json
     (candidate,) = swept["confirmation"]["candidates"]
     assert (len(swept["trials"]), candidate["gain"], candidate["low"]) == (1, pytest.approx(1), None)
     assert plain_site.calls() == {"Load": 1, "Prepare": 1 + 2 * 2, "Train": 1 + 2 * 2}

@@ -85,9 +85,8 @@ class _Limit:
         known = values[is_known := numpy.isfinite(values)]
         is_positive = min([*known, *(end for end in ends if end is not None)]) > 0
         scale = numpy.log if is_positive else numpy.arcsinh
-        self._least, self._most = (
-            far if end is None else scale(end) for end, far in zip(ends, (-math.inf, math.inf), strict=True)
-        )
+        self._least = -math.inf if ends[0] is None else scale(ends[0])
+        self._most = math.inf if ends[1] is None else scale(ends[1])
         self._model = GaussianProcess(points[is_known], scale(known), owners)
 
     def log_chance(self, points: Array) -> Array:
@@ -104,10 +103,8 @@ class _Volume:
     """
 
     def __init__(self, scores: Sequence[_Score], believed: Array, chance: numpy.random.Generator) -> None:
-        self._scores, gaps = (
-            scores,
-            numpy.column_stack([s.gap_at(own) for s, own in zip(scores, believed.T, strict=True)]),
-        )
+        self._scores = scores
+        gaps = numpy.column_stack([score.gap_at(own) for score, own in zip(scores, believed.T, strict=True)])
         ends = 1.1 * gaps[unbeaten((-gaps).tolist())].max(axis=0)
         self._corner = numpy.maximum(ends, [numpy.quantile(score.gaps, 0.75) for score in scores]).clip(1e-3)
         directions = numpy.abs(chance.normal(size=(_DIRECTIONS, len(scores))))

@@ -134,7 +134,7 @@ class Sweep(Table):
         if self.tied:
             yield f"{self.best} ties with {listing(self.tied, 5)} in {metric}."
         if today := next((trial for trial in self.trials if trial.name == self.today), None):
-            yield f"Today's values ({today.name}) {_place_of(today, leaders, self.objective)}."
+            yield f"In the search, today's values ({today.name}) {_place_of(today, leaders, self.objective)}."
         if len(leaders) > 1 and not (self.confirmation or self.awaits_confirmation):
             yield f"The best of {len(leaders)} scores is optimistic, since luck is part of it. `confirm` tests it anew."
 

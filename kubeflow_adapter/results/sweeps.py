@@ -115,15 +115,14 @@ class Sweep(Table):
         names = [leaders[place].name for place in front]
         return dataclasses.replace(self, trials=trials, best=best.name, tied=tied, front=names)
 
-    def marks_of(self, trial: Trial) -> list[str]:
-        """What a table says of a trial beside its state."""
-        marks = {
+    def roles_of(self, trial: Trial) -> list[str]:
+        """What sets a trial apart, beside being the best."""
+        roles = {
             "today's values": trial.name == self.today,
             "confirmed": self.confirmation is not None and trial.name == self.confirmation.winner,
             "front": trial.name in self.front,
-            "earlier code": trial.earlier_code,
         }
-        return [*(mark for mark, holds in marks.items() if holds), *(f"{name} out of bounds" for name in trial.unmet)]
+        return [role for role, holds in roles.items() if holds]
 
     def standing(self) -> Iterator[str]:
         """How far the best score can be trusted, as far as the search alone tells."""
@@ -252,10 +251,13 @@ def sweep_rows(sweep: Sweep, models: bool) -> list[list[object]]:
         numbers = [metrics_for_people(trial).get(name, "-") for name in metrics]
         values = [trial.parameters.get(name, "-") for name in parameters]
         rest = [duration(trial.saved_seconds), "(gone)" if trial.gone else short_path(trial.model or "-")]
-        state = trial.state + (f" ({', '.join(marks)})" if (marks := sweep.marks_of(trial)) else "")
+        marks = (["earlier code"] if trial.earlier_code else []) + [f"{name} out of bounds" for name in trial.unmet]
+        state = trial.state + (f" ({', '.join(marks)})" if marks else "")
         sign = "*" if trial.name == sweep.best else "=" if trial.name in sweep.tied else ""
         rows.append([sign, trial.name, state, *numbers, *values, *rest])
-    return rows if models else [row[:-1] for row in rows]
+    rows = rows if models else [row[:-1] for row in rows]
+    roles = ["", *(", ".join(sweep.roles_of(trial)) for trial in trials)]  # Last, so that no other column moves.
+    return [[*row, own] for row, own in zip(rows, roles, strict=True)] if any(roles) else rows
 
 
 def experiment_lines(sweeps: Sequence[Sweep]) -> Iterator[str]:

@@ -252,7 +252,7 @@ def test_from_python_it_starts_at_todays_values_and_the_front_is_marked_kept_plo
     """).json
     assert sweep["trials"][0]["name"] == sweep["today"]
     assert kinds_of(sweep, sweep["best"], *sweep["front"]) == ["lucky", "lucky", "good", "poor"]
-    assert noisy.cli("trials", "tuning").out.count("front)") == 3
+    assert noisy.cli("trials", "tuning").out.count(" front\n") == 3
     noisy.cli("report", "tuning", "-o", "report.html")
     with browser.opened(noisy / "report.html") as page:
         assert f"Confirmed: {sweep['confirmation']['winner']} is better" in page.inner_text("#verdict")

@@ -75,7 +75,8 @@ def test_the_report_draws_every_plot_and_answers_clicks_offline(demo, width):
     sweep = demo.lineage.trials("penguins")
     worst = sweep.ranked()[-1]
     with browser.opened(demo / "report.html", width) as page:
-        assert browser.drawn(page) == browser.PLOTS
+        assert browser.drawn(page) == browser.PLOTS - {"importance"}
+        assert "too few trials to tell: 6 have a score" in page.inner_text("#importance")
         assert f"promote {PIPELINE} penguins --trial {sweep.best}" in page.inner_text("#best")
         assert {"CsvExampleGen×1", "Transform×2", "Trainer×6", "Pusher×1"} <= set(browser.texts(page, ".graph li"))
 

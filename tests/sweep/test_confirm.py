@@ -11,6 +11,8 @@ from tests.support.plain import PLAIN
 from tests.support.workspace import TOY, choices
 from tests.support.zygote import eventually
 
+pytestmark = pytest.mark.thorough
+
 # `lucky` has the best score on the usual seed, and on no other.
 NOISY = """
 @component
@@ -97,7 +99,6 @@ def test_a_lucky_trial_is_served_only_with_anyway(noisy):
     assert (noisy / "served").read_text() == "lucky"
 
 
-@pytest.mark.thorough
 def test_new_trials_and_new_code_void_a_verdict(noisy):
     assert swept(noisy, kinds=["lucky"], confirm=CONFIRM)["confirmation"]["verdict"] == "not_shown_better"
     assert swept(noisy, "--continue", kinds=["lucky", "good"], confirm=CONFIRM)["confirmation"]["verdict"] == "better"
@@ -106,7 +107,6 @@ def test_new_trials_and_new_code_void_a_verdict(noisy):
     assert swept(noisy, "--continue", kinds=["lucky", "good"])["confirmation"] is None
 
 
-@pytest.mark.thorough
 def test_other_values_of_today_void_a_verdict(noisy):
     plain.write(noisy, NOISY.replace('str = "usual"', 'str = "poor"'))
     assert swept(noisy, kinds=["usual"], confirm=CONFIRM)["confirmation"]["verdict"] == "better"
@@ -116,7 +116,6 @@ def test_other_values_of_today_void_a_verdict(noisy):
     assert noisy.calls()["train"] == 1 + 3 * 3
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(("draw", "times"), [("random.random()", 1 + 2 * 3), ("random.Random(1).random()", 1 + 1)])
 def test_a_searched_step_that_vary_does_not_reach_is_repeated_if_it_may_be_lucky(empty, draw, times):
     plain.write(
@@ -141,7 +140,6 @@ def test_a_searched_step_that_vary_does_not_reach_is_repeated_if_it_may_be_lucky
     assert (found["verdict"], found["candidates"][0]["gain"], empty.calls()["fit"]) == ("not_shown_better", 0, times)
 
 
-@pytest.mark.thorough
 def test_a_confirmation_that_was_killed_serves_nothing_and_resumes(noisy):
     wait = '    while part and os.path.exists("hold"):\n        pass\n    noise = '
     plain.write(noisy, NOISY.replace("    noise = ", wait))
@@ -189,7 +187,6 @@ def test_without_vary_the_searched_steps_are_seeded_anew_in_pairs(empty):
     assert empty.calls() == {"Prepare": 1}
 
 
-@pytest.mark.thorough
 def test_repeats_that_come_out_the_same_end_early_and_name_the_seed(noisy):
     found = swept(noisy, kinds=["good"], confirm=None, parallelTrialCount=1)["confirmation"]
     assert found["verdict"] == "not_shown_better" and found["candidates"][0]["low"] is None
@@ -197,7 +194,6 @@ def test_repeats_that_come_out_the_same_end_early_and_name_the_seed(noisy):
     assert noisy.calls() == {"load": 1, "split": 1, "train": 1 + 2 * 3}
 
 
-@pytest.mark.thorough
 def test_the_steps_that_give_the_score_of_todays_values_are_those_of_a_trial(noisy):
     baseline = '@component\ndef baseline(metrics: Output[Metrics]):\n    metrics.log_metric("score", 9)\n'
     plain.write(noisy, baseline + NOISY + "    baseline()\n")
@@ -232,7 +228,6 @@ def test_katib_is_not_sent_what_it_cannot_do(noisy, field, spec):
     assert f"{field}: Katib cannot do that" in noisy.refusal("manifest", PLAIN, "experiment.yaml", "--image", "i:1")
 
 
-@pytest.mark.thorough
 def test_from_python_it_starts_at_todays_values_and_the_front_is_marked_kept_plotted_and_served(noisy):
     sweep = noisy.python("""
         import json
@@ -264,7 +259,6 @@ def test_from_python_it_starts_at_todays_values_and_the_front_is_marked_kept_plo
     assert (noisy / "served").read_text() == "poor"
 
 
-@pytest.mark.thorough
 def test_a_tie_is_shown_as_one_and_a_trade_off_breaks_it(noisy):
     plain.write(noisy, NOISY.replace("level + noise", "1"))
     trade_offs = {"tradeOffs": [{"name": "size", "type": "minimize"}]}
@@ -273,7 +267,6 @@ def test_a_tie_is_shown_as_one_and_a_trade_off_breaks_it(noisy):
     assert f"{sweep['best']} ties with {sweep['tied'][0]} in score" in noisy.cli("trials", "tuning").out
 
 
-@pytest.mark.thorough
 def test_a_time_limit_leaves_time_for_the_repeats(noisy):
     plain.write(
         noisy, NOISY.replace("kind: str,", "kind: str, rate: float,").replace("kind=kind", "kind=kind, rate=0.5")

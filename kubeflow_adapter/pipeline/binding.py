@@ -89,6 +89,11 @@ def entries_of(variable: Binding, values: Mapping[str, Any]) -> list[Binding]:
     return found
 
 
+def single_values(plan: Plan, values: Mapping[str, Any]) -> list[Binding]:
+    """Like `tunables`, with the entries of a variable that holds a dict in its place. `values` may give that dict."""
+    return [one for whole in tunables(plan) for one in (None if whole.path else entries_of(whole, values)) or [whole]]
+
+
 def bindings_for(
     plan: Plan,
     binding_at: Callable[[Node, str, Sequence[str]], Binding],

@@ -11,7 +11,7 @@ from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.frontends.kfp.nodes import python_of
 from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.arguments import as_typed
-from kubeflow_adapter.pipeline.binding import Binding, entries_of, tunables
+from kubeflow_adapter.pipeline.binding import Binding, single_values
 from kubeflow_adapter.runtime.loaded import LoadedPipeline, Prepared
 from kubeflow_adapter.values import as_text, digest, natural
 
@@ -65,8 +65,7 @@ def defaults_of(loaded: LoadedPipeline, bindings: Iterable[Binding]) -> dict[str
 
 def seeds_of(loaded: LoadedPipeline, running: Sequence[Node]) -> list[str]:
     """An input may reach every step. Of the others, a new split of the data shows more noise than a new start does."""
-    ids, values = {node.id for node in running}, loaded.setup.parameters
-    bindings = (one for b in tunables(loaded.plan) for one in (None if b.path else entries_of(b, values)) or [b])
+    ids, bindings = {node.id for node in running}, single_values(loaded.plan, loaded.setup.parameters)
     reaching = sorted((b for b in bindings if ids.intersection(b.nodes)), key=lambda b: (bool(b.path), -len(b.nodes)))
     inputs = {b.name: b.default for b in (*reaching, *loaded.arguments.values())}
     literals = {

@@ -10,7 +10,7 @@ from typing import Any
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.arguments import converted
-from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS, Binding, entries_of, tunables, type_of
+from kubeflow_adapter.pipeline.binding import HYPERPARAMETERS, Binding, single_values, tunables, type_of
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.search import Space
 from kubeflow_adapter.store import names
@@ -77,9 +77,8 @@ def _settings(loaded: LoadedPipeline) -> Iterator[Binding]:
     """Each with today's value, which `--param` may have given."""
     values = loaded.setup.parameters
     loaded.bindings(values)  # This refuses a name that is wrong.
-    for binding in tunables(loaded.plan):
-        for one in (None if binding.path else entries_of(binding, values)) or [binding]:
-            yield dataclasses.replace(one, default=one.typed(values[one.name])) if one.name in values else one
+    for one in single_values(loaded.plan, values):
+        yield dataclasses.replace(one, default=one.typed(values[one.name])) if one.name in values else one
 
 
 def _guessed(

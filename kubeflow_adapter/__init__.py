@@ -19,14 +19,15 @@ _HOMES = {
     "LocalDagRunner": "runner",
     "Setup": "pipeline.setup",
     "declare": "pipeline.declare",
-    "gc": "production.cleanup",
+    "gc": "shipping",
     "inject": "katib.injection",
     "manifest": "sweep.remote.manifest",
-    "promote": "production.promotion",
+    "promote": "shipping",
+    "provision": "cluster.provisioning",
     "record_step": "runtime.recording",
     "report_each_epoch": "components.keras",
     "report_metrics": "runtime.metrics",
-    "rollback": "production.rollback",
+    "rollback": "shipping",
     "run_sweep": "sweep.local",
     "submit": "sweep.remote.submission",
     "tune": "sweep.tuning",
@@ -37,6 +38,7 @@ __all__ = [*_HOMES, "search"]
 if TYPE_CHECKING:
     from kubeflow_adapter import search as search
     from kubeflow_adapter.adapter import KubeflowMetadataAdapter as KubeflowMetadataAdapter
+    from kubeflow_adapter.cluster.provisioning import provision as provision
     from kubeflow_adapter.cluster.settings import Cluster as Cluster
     from kubeflow_adapter.components.keras import report_each_epoch as report_each_epoch
     from kubeflow_adapter.errors import AdapterError as AdapterError, BadInput as BadInput
@@ -44,13 +46,11 @@ if TYPE_CHECKING:
     from kubeflow_adapter.katib.injection import inject as inject
     from kubeflow_adapter.pipeline.declare import declare as declare
     from kubeflow_adapter.pipeline.setup import Setup as Setup
-    from kubeflow_adapter.production.cleanup import gc as gc
-    from kubeflow_adapter.production.promotion import promote as promote
-    from kubeflow_adapter.production.rollback import rollback as rollback
     from kubeflow_adapter.questions import Lineage as Lineage
     from kubeflow_adapter.runner import LocalDagRunner as LocalDagRunner
     from kubeflow_adapter.runtime.metrics import report_metrics as report_metrics
     from kubeflow_adapter.runtime.recording import record_step as record_step
+    from kubeflow_adapter.shipping import gc as gc, promote as promote, rollback as rollback
     from kubeflow_adapter.sweep.local import run_sweep as run_sweep
     from kubeflow_adapter.sweep.remote.manifest import manifest as manifest
     from kubeflow_adapter.sweep.remote.submission import submit as submit

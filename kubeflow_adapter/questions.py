@@ -1,13 +1,16 @@
 """`Lineage`: ask a store about past runs. Every answer comes from the store alone, without TensorFlow."""
 
+import contextlib
 import os
 from typing import TYPE_CHECKING
 
-from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.cluster.stores import find_store, folder_of
+from kubeflow_adapter.errors import BadInput, NotFound, listing
 from kubeflow_adapter.files import write_text
 from kubeflow_adapter.lineage import backward, curves, forward, trials
 from kubeflow_adapter.results import Comparison, Export, Impact, Sweep, Trace, Why
 from kubeflow_adapter.results.answer import import_pandas
+from kubeflow_adapter.store import Context, StoredArtifact, names
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import StoreLike
 
@@ -26,10 +29,13 @@ class Lineage:
     Args:
         store: A URL, a SQLite path, an ML Metadata configuration or a `KubeflowMetadataAdapter`. By default, the
             store that was last used in the working folder.
+        namespace: In place of `store`, that of a namespace that `provision` has set up. Its port is forwarded.
     """
 
-    def __init__(self, store: StoreLike = None) -> None:
-        self._store = Store.open(store, create=False)
+    def __init__(self, store: StoreLike = None, *, namespace: str | None = None) -> None:
+        found = find_store(store, namespace, only_asks=True)
+        self._store = Store.open(found.store, create=False)
+        self._volumes = list(found.settings.volumes.values()) if found.settings else []
 
     def experiments(self) -> list[Sweep]:
         """Every instance of every experiment, oldest first."""
@@ -63,7 +69,28 @@ class Lineage:
             artifact: Its id, or a path in or under it, or under a pushed model.
             reusers: Have each step list all who reused it, which takes longer the more there are.
         """
-        return backward.trace(self._store, backward.find_artifact(self._store, artifact), reusers)
+        return backward.trace(self._store, self._find(artifact), reusers)
+
+    def _find(self, artifact: int | str | os.PathLike[str]) -> StoredArtifact:
+        """On a cluster, a path within the project is in the pipeline's folder on the volume."""
+        try:
+            return backward.find_artifact(self._store, artifact)
+        except NotFound:
+            pipelines = [group.name for group in self._store.contexts_of_type(Context, names.PIPELINE)]
+            paths = [
+                f"{folder_of(volume, name)}/{os.path.relpath(str(artifact))}"
+                for volume in self._volumes
+                for name in pipelines
+            ]
+            found = {}
+            for path in paths:
+                with contextlib.suppress(NotFound):
+                    found[path] = backward.find_artifact(self._store, path)
+            if len(found) > 1:
+                raise BadInput(f"Several pipelines serve there. Name one of: {listing(found)}.") from None
+            if not found:
+                raise
+            return found.popitem()[1]
 
     def impact(
         self,

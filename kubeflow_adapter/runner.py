@@ -8,6 +8,7 @@ from typing import Any
 
 from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.cache import key
+from kubeflow_adapter.cluster.stores import find_store
 from kubeflow_adapter.errors import BadInput, Harmful
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
@@ -173,7 +174,8 @@ class LocalDagRunner:
                     notes=[note[0].upper() + note[1:] for note in loaded.own.notes],
                 )
                 if best_of and not anyway:
-                    comparison.guard(run, trials.find_experiment(self.store, best_of, namespace), loaded.reached())
+                    swept_in = Store.open(find_store(setup.store, namespace, only_asks=True).store or self.store)
+                    comparison.guard(run, trials.find_experiment(swept_in, best_of, namespace), loaded.reached())
                 _check_same_values(run, prepared.bindings)
                 if run.jobs > 1 and isinstance(executor, InThisProcess):
                     run.warn("the steps ran one at a time, because they could not have processes of their own")

@@ -50,6 +50,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         place = f" at {error.filename}" if error.filename else ""
         output.tell(f"Error: {error.strerror}{place}. Free some space or make it writable, and run the command again.")
         sys.exit(1)
-    except click.Abort:
-        output.tell("Stopped. What was finished is kept.")
+    except click.Abort as stopped:
+        output.tell(str(stopped.__cause__ or "") or "Stopped. What was finished is kept.")
         sys.exit(130)

@@ -1,10 +1,11 @@
 """Commands that write a workload for a cluster, or create one there."""
 
+import contextlib
 import json
 import os
 import signal
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,7 +17,7 @@ from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.files import read_text
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import env as environments
-from kubeflow_adapter.results import Sweep
+from kubeflow_adapter.results import Sweep, commands
 
 if TYPE_CHECKING:
     from kubeflow_adapter.sweep.watcher import Watcher
@@ -84,7 +85,7 @@ def manifest(pipeline: str, file: str, out: str | None, **given: Any) -> None:
 @options.sweeping
 @options.pipeline
 def submit(pipeline: str, file: str, wait: bool, **given: Any) -> None:
-    """Create that Experiment on the cluster of your kubeconfig."""
+    """Sweep on the cluster of your kubeconfig. After provision, -n and --image are all that it needs."""
     from kubeflow_adapter.cli.progress import SweepProgress
 
     setup, cluster = options.setup_from(pipeline, given), options.cluster_from(given)
@@ -95,11 +96,11 @@ def submit(pipeline: str, file: str, wait: bool, **given: Any) -> None:
             return api.submit(setup, file, cluster, wait=wait, watcher=watcher, **how)
 
     if wait:
-        running.show_sweep(work, pipeline, given, ["--image", cluster.image])
+        running.show_sweep(work, pipeline, given)
         return
     sweep = work(SweepProgress(remember_store=False))
-    look = "get trials" if cluster.scheduler == "katib" else f"logs --follow job/{sweep.experiment}"
-    lines = [f"Created {sweep.experiment} in {sweep.namespace}. See: kubectl {look} -n {sweep.namespace}"]
+    look = commands.asking("trials", sweep.experiment, namespace=sweep.namespace)
+    lines = [f"Created {sweep.experiment} in {sweep.namespace}. Once it has begun, see: {look}"]
     output.answer(given["as_json"], sweep.to_json(), lines)
 
 
@@ -116,8 +117,37 @@ def inject(file: str, out: str | None, env: list[str], env_file: list[str], stor
 
 @click.command()
 @click.option("-n", "--namespace", required=True, metavar="NAME", help="Where sweeps will run.")
+@click.option("--apply", is_flag=True, help="Create what is missing. No password or claim is ever replaced.")
+@click.option("--user", "users", multiple=True, metavar="NAME", help="Let this user sweep and promote there.")
+@click.option("--store", metavar="URL", help="An existing database, as pods reach it, in place of ours.")
+@options.password_secret
+@options.ca_secret
+@click.option("--volume", multiple=True, metavar="CLAIM[:PATH]", help="An existing claim, in place of ours.")
+@click.option("--root", metavar="URL", help="A bucket, in place of our claim. Or a folder on the volume.")
+@options.secret
+@options.environment
+@click.option("--size", default="20Gi", metavar="SIZE", help="Of our claim. 20Gi by default.")
+@click.option("--storage-class", metavar="NAME", help="For our claims, in place of the cluster's default.")
+@click.option("--database-image", metavar="I", help="In place of mariadb:11.4.")
+@options.as_json
+def provision(namespace: str, apply: bool, as_json: bool, **given: Any) -> None:
+    """Print all that sweeps need in a namespace: roles, a claim, a database and settings. --apply creates it."""
+    claims = given.pop("volume")
+    volumes = {claim: path or f"/mnt/{claim}" for claim, _, path in (entry.partition(":") for entry in claims)}
+    secrets = dict(options.pairs("--secret", given.pop("secret")))
+    variables = environments.parse(given.pop("env"), given.pop("env_file"))
+    done = api.provision(namespace, apply=apply, volumes=volumes, secrets=secrets, env=variables, **given)
+    if apply:
+        output.show(done, as_json)
+    else:
+        output.deliver(done.yaml, None, as_json, {"apiVersion": "v1", "kind": "List", "items": done.objects})
+    output.warn(done.warnings)
+
+
+@click.command()
+@click.option("-n", "--namespace", required=True, metavar="NAME", help="Where sweeps will run.")
 def rbac(namespace: str) -> None:
-    """Print the roles that `submit` and its trials need."""
+    """Print only the roles that `provision` makes."""
     from kubeflow_adapter.katib.manifests import rbac
 
     sys.stdout.write(rbac(namespace))
@@ -125,23 +155,48 @@ def rbac(namespace: str) -> None:
 
 @click.command(hidden=True)
 def job() -> None:
-    """What the Job of a trial or a promotion runs. Manifests name it, so it stays."""
+    """What the Job of a trial runs. Manifests name it, so it stays."""
     from kubeflow_adapter.sweep.remote import supervision
+    from kubeflow_adapter.sweep.remote.instructions import Instructions
 
-    supervision.supervise()
+    supervision.supervise(Instructions.from_environment().setup.get("root"))
 
     from kubeflow_adapter.cli.progress import PodProgress
     from kubeflow_adapter.katib import collectors
-    from kubeflow_adapter.processes.signals import StepDied, Terminated
     from kubeflow_adapter.sweep.remote.pod import run_pod
 
     assignment = Assignment.from_environment()
     collector = collectors.Collector(Identity.from_environment(), assignment)
     # Where Katib reads this process's own output, it would take any `name=1` that a step prints for a metric.
     is_read = assignment.collector.get("kind") == collectors.STDOUT and "descriptor" not in assignment.collector
+    with _exiting_as_a_pod(), output.diverted(verbose=not is_read) as diversion:
+        run_pod(PodProgress(diversion, collector), collector)
+
+
+@click.command(hidden=True)
+def errand() -> None:
+    """What the Job of `promote`, `rollback`, `gc` or `logs` runs."""
+    from kubeflow_adapter.sweep.remote import errands, supervision
+
+    asked = errands.Errand.from_environment()
+    serves = asked.do in (errands.PROMOTE, errands.ROLL_BACK)
+    supervision.supervise(asked.root if serves else None)
+
+    from kubeflow_adapter.cli.progress import PodProgress
+    from kubeflow_adapter.sweep.remote.errands.pod import run_errand
+
+    with _exiting_as_a_pod(), output.diverted(verbose=True) as diversion:
+        run_errand(PodProgress(diversion))
+
+
+@contextlib.contextmanager
+def _exiting_as_a_pod() -> Iterator[None]:
+    """With a status after which the Job starts another pod, if that may help."""
+    from kubeflow_adapter.processes.signals import StepDied, Terminated
+    from kubeflow_adapter.sweep.remote import supervision
+
     try:
-        with output.diverted(verbose=not is_read) as diversion:
-            run_pod(PodProgress(diversion, collector), collector)
+        yield
     except Terminated:
         os._exit(supervision.TERMINATED)
     except StepDied as error:
@@ -170,7 +225,10 @@ def loop(look_over_for: str | None) -> None:
         if look_over_for:
             pod.look_over(look_over_for)
         else:
-            output.tell(RESULT_PREFIX + json.dumps(pod.run_loop(SweepProgress(remember_store=False)).to_json()))
+            output.tell(
+                RESULT_PREFIX
+                + json.dumps(pod.run_loop(SweepProgress(False, Identity.from_environment().namespace)).to_json())
+            )
     except SweepFailed as failed:
         output.tell(RESULT_PREFIX + json.dumps(failed.sweep.to_json()))
         raise
@@ -185,4 +243,4 @@ def _deliver(text: str, warnings: Iterable[str], out: str | None, as_json: bool,
     output.deliver(text, out, as_json, {**document, **more})
 
 
-COMMANDS = [compile_, manifest, submit, inject, rbac, job, loop]
+COMMANDS = [provision, submit, manifest, compile_, inject, rbac, job, errand, loop]

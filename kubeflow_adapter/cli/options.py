@@ -1,13 +1,18 @@
 """Options that mean the same on every command that has them."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import kubeflow_adapter as api
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.results import commands, text
+from kubeflow_adapter.store.location import Location
+
+if TYPE_CHECKING:
+    from kubeflow_adapter.sweep.remote.errands.routing import Shipping
 
 Decorator = Callable[[Any], Any]
 
@@ -24,12 +29,41 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
+def _note_store(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
+    """So that the commands which we print name the store as the user did."""
+    if given and context.info_name != "provision" and not context.resilient_parsing:
+        shown = text.short_path(repr(Location.of(given))) if option.name == "store" else given
+        commands.STORE_OPTIONS.set([*commands.STORE_OPTIONS.get(), option.opts[0], shown])
+    return given
+
+
+def _note_namespace(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+    commands.NAMESPACE.set(given)
+    return given
+
+
 store = click.option(
-    "--store", type=PATH, metavar="URL", help="A SQLite path, or a mysql://, postgresql:// or grpc[s]:// URL."
+    "--store",
+    type=PATH,
+    metavar="URL",
+    callback=_note_store,
+    help="A SQLite path, or a mysql://, postgresql:// or grpc[s]:// URL.",
 )
+password_secret = click.option(
+    "--store-password-secret", metavar="SECRET/KEY", callback=_note_store, help="Where the store's password is."
+)
+ca_secret = click.option("--store-ca-secret", metavar="SECRET/KEY", help="Where the store's CA certificate is.")
+volume = click.option("--volume", multiple=True, metavar="CLAIM:PATH", help="Mount a PersistentVolumeClaim.")
+secret = click.option("--secret", multiple=True, metavar="K=SECRET/KEY", help="A variable from a Secret.")
 root = click.option("--root", type=PATH, metavar="DIR", help="The folder for outputs, in place of the pipeline's own.")
 best_of = click.option("--best-of", metavar="EXPERIMENT", help="Take the parameters of its promoted or best trial.")
-namespace = click.option("-n", "--namespace", metavar="NAME", help="The experiment's Kubernetes namespace.")
+namespace = click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    callback=_note_namespace,
+    help="A Kubernetes namespace. After provision, it gives the store.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 output = click.option("-o", "--output", "out", type=PATH, metavar="OUT", help="A file, in place of standard output.")
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show the steps' own output, in place of a log file.")
@@ -78,16 +112,17 @@ pipeline = together(
 )
 # A question takes these too, so that one line of options serves every command.
 question = together(store, click.option("--root", hidden=True, expose_value=False), namespace, as_json)
+asking = together(password_secret, question)
 
 
 def pods(required: bool) -> Decorator:
     resource = "For every step, or with NODE= for one."
     return together(
         click.option("--image", required=required, metavar="I", help="An image with the pipeline's code."),
-        click.option("--volume", multiple=True, metavar="CLAIM:PATH", help="Mount a PersistentVolumeClaim."),
-        click.option("--secret", multiple=True, metavar="K=SECRET/KEY", help="A variable from a Secret."),
-        click.option("--store-password-secret", metavar="SECRET/KEY", help="Where the store's password is."),
-        click.option("--store-ca-secret", metavar="SECRET/KEY", help="Where the store's CA certificate is."),
+        volume,
+        secret,
+        password_secret,
+        ca_secret,
         click.option("--cpu", multiple=True, metavar="[NODE=]N", help=resource),
         click.option("--memory", multiple=True, metavar="[NODE=]SIZE", help=resource),
         click.option("--gpu", multiple=True, metavar="[NODE=]N", help=resource),
@@ -112,11 +147,13 @@ sweeping = together(
 )
 trial_pods = together(
     click.option(
-        "--scheduler", type=click.Choice(["katib", "kubernetes"]), help="Who runs the loop. Katib by default."
+        "--scheduler",
+        type=click.Choice(["katib", "kubernetes"]),
+        help="Who runs the loop. By default, Katib if it can.",
     ),
-    click.option("--trial-kind", type=click.Choice(["job", "kfp"]), help="One pod, the default, or one KFP run."),
+    click.option("--trial-kind", type=click.Choice(["job", "kfp"]), help="A trial in one pod, or its steps on KFP."),
     click.option("--service-account", metavar="NAME", help="For each trial's Job."),
-    click.option("--retain", is_flag=True, help="Keep finished Jobs, and so their logs."),
+    click.option("--retain", is_flag=True, help="Keep finished Jobs and their pods."),
     click.option("--istio", is_flag=True, help="Let Istio add its sidecar."),
     click.option("--kfp-endpoint", metavar="URL", help="KFP's API, as pods reach it."),
     click.option("--db-manager", metavar="HOST:PORT", help="Katib's DB manager, as pods reach it."),
@@ -129,20 +166,32 @@ def sweeping_from(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def cluster_from(given: dict[str, Any]) -> "api.Cluster":
+    return api.Cluster(**pods_from(given))
+
+
+def pods_from(given: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `Cluster` that the user has set."""
     resources: dict[str, dict[str, str]] = {}
     for kind in ("cpu", "memory", "gpu"):
-        for node, _, amount in (entry.rpartition("=") for entry in given[kind]):
+        for node, _, amount in (entry.rpartition("=") for entry in given.get(kind, ())):
             resources.setdefault(node, {})[kind] = amount
     same_name = {name: given.get(name) for name in api.Cluster.__dataclass_fields__ if name != "node_selector"}
     chosen: dict[str, Any] = {name: v for name, v in same_name.items() if v is not None and v is not False}
-    return api.Cluster(
-        **chosen,
-        node_selector=dict(pairs("--node-selector", given["node_selector"])),
-        volumes={claim: path for claim, _, path in (entry.partition(":") for entry in given["volume"])},
-        secrets=dict(pairs("--secret", given["secret"])),
-        labels=dict(pairs("--label", given["label"])),
-        resources=resources,
-    )
+    mappings = {
+        "node_selector": dict(pairs("--node-selector", given.get("node_selector", ()))),
+        "volumes": {claim: path for claim, _, path in (entry.partition(":") for entry in given.get("volume", ()))},
+        "secrets": dict(pairs("--secret", given.get("secret", ()))),
+        "labels": dict(pairs("--label", given.get("label", ()))),
+        "resources": resources,
+    }
+    return chosen | {name: mapping for name, mapping in mappings.items() if mapping}
+
+
+def shipping_from(given: dict[str, Any]) -> "Shipping":
+    from kubeflow_adapter.cli.progress import SweepProgress
+    from kubeflow_adapter.sweep.remote.errands.routing import Shipping
+
+    return Shipping(given["namespace"], pods_from(given), SweepProgress(remember_store=False))
 
 
 def setup_from(reference: str, given: dict[str, Any]) -> "api.Setup":

@@ -11,6 +11,7 @@ from kubeflow_adapter import results
 from kubeflow_adapter.cli import output
 from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.katib.collectors import Collector
+from kubeflow_adapter.pipeline.env import LOG_VARIABLE
 from kubeflow_adapter.results import Step, Trial, text
 from kubeflow_adapter.results.steps import step_line
 from kubeflow_adapter.results.sweeps import trial_line
@@ -38,12 +39,16 @@ class RunProgress(Observer):
 
 
 class PodProgress(RunProgress):
-    def __init__(self, diversion: output.Diversion, collector: Collector) -> None:
+    def __init__(self, diversion: output.Diversion, collector: Collector | None = None) -> None:
         super().__init__(diversion, remember_store=False)
         self._collector = collector
 
+    def began(self, run_id: str, root: str, store: Location) -> str | None:
+        return super().began(run_id, root, store) or os.environ.get(LOG_VARIABLE)
+
     def reported(self, node: str, metrics: Mapping[str, str]) -> None:
-        self._collector.send_live(metrics)
+        if self._collector:
+            self._collector.send_live(metrics)
 
     def finished(self, step: Step) -> None:
         # With no `=`, which Katib's collector would read as a metric.
@@ -51,8 +56,9 @@ class PodProgress(RunProgress):
 
 
 class SweepProgress(Watcher):
-    def __init__(self, remember_store: bool) -> None:
+    def __init__(self, remember_store: bool, namespace: str | None = None) -> None:
         self.computed = self.reused = 0
+        self._namespace = namespace
         self._remember_store = remember_store
         self._running: dict[str, tuple[str, float]] = {}
         self._metric, self._done, self._total, self._noun = "", 0, "?", "trials"
@@ -124,7 +130,7 @@ class SweepProgress(Watcher):
     def trial_ended(self, trial: Trial) -> None:
         self._running.pop(trial.name, None)
         self._done += 1
-        self._say(trial_line(trial, self._metric))
+        self._say(trial_line(trial, self._metric, self._namespace))
 
     def confirming(self, total: int) -> None:
         self._done, self._total, self._noun = 0, str(total), "repeats"
@@ -134,7 +140,7 @@ class SweepProgress(Watcher):
         self._running.pop(repeat.name, None)
         self._done += 1
         values = of or "today's values"
-        self._say(f"{values} on seed {seed}: {trial_line(repeat, self._metric)}")
+        self._say(f"{values} on seed {seed}: {trial_line(repeat, self._metric, self._namespace)}")
 
     def said(self, line: str) -> None:
         self._say(line)

@@ -3,15 +3,15 @@
 import os
 import shlex
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import kubeflow_adapter as api
 from kubeflow_adapter.cli import completing, options, output
-from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.results import RunResult, Sweep, text
+from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.results import RunResult, Sweep, commands, text
 
 if TYPE_CHECKING:
     from kubeflow_adapter.runtime.run import Observer
@@ -112,39 +112,21 @@ def sweep(pipeline: str, file: str, dry_run: bool, **given: Any) -> None:
 @options.pipeline
 @options.verbose
 def promote(pipeline: str, experiment: str | None, trial: str | None, anyway: bool, **given: Any) -> None:
-    """Serve the best trial's model, and make it the baseline. With --image, on the cluster."""
-    from kubeflow_adapter.production import promotion
-
-    setup, namespace = options.setup_from(pipeline, given), given["namespace"]
-    if given["image"]:
-        if experiment is None:
-            raise BadInput("--image takes its pod settings from an experiment. Name one after PIPELINE.")
-        from kubeflow_adapter.cli.progress import SweepProgress
-        from kubeflow_adapter.sweep.remote import promote_on_cluster
-
-        cluster, watcher = options.cluster_from(given), SweepProgress(remember_store=False)
-        show_run(
-            lambda _: promote_on_cluster(
-                setup, experiment, cluster, trial=trial, anyway=anyway, namespace=namespace, watcher=watcher
-            ),
-            given,
-        )
-    else:
-        terms = promotion.Terms(trial is not None, anyway)
-        show_run(lambda observer: promotion.promote_trial(setup, experiment, trial, namespace, observer, terms), given)
+    """Serve the best trial's model, and make it the baseline. If it was swept in pods, a pod does that."""
+    setup, shipping = options.setup_from(pipeline, given), options.shipping_from(given)
+    show_run(lambda observer: shipping.promote(setup, experiment, trial, anyway, observer), given)
 
 
 @click.command()
 @click.argument("pipeline", type=options.PATH)
 @click.option("--to", shell_complete=completing.trials, metavar="RUN_OR_TRIAL", help="By default, the model before.")
+@options.pods(required=False)
 @options.pipeline
 @options.verbose
 def rollback(pipeline: str, to: str | None, **given: Any) -> None:
     """Serve an earlier model again, and move the baseline back."""
-    from kubeflow_adapter.production.rollback import roll_back
-
-    setup = options.setup_from(pipeline, given)
-    show_run(lambda observer: roll_back(setup, to, given["namespace"], observer), given)
+    setup, shipping = options.setup_from(pipeline, given), options.shipping_from(given)
+    show_run(lambda observer: shipping.roll_back(setup, to, observer), given)
 
 
 def show_run(work: Callable[["Observer"], RunResult], given: dict[str, Any]) -> None:
@@ -162,24 +144,24 @@ def show_run(work: Callable[["Observer"], RunResult], given: dict[str, Any]) -> 
     output.warn(result.warnings)
 
 
-def show_sweep(
-    work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[str, Any], more: Sequence[str] = ()
-) -> None:
+def show_sweep(work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[str, Any]) -> None:
     from kubeflow_adapter.cli.progress import SweepProgress
-    from kubeflow_adapter.store.location import Location
     from kubeflow_adapter.sweep.watcher import SweepFailed
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with SweepProgress(remember_store=not given["store"]) as progress:
+        with SweepProgress(not given["store"], given["namespace"]) as progress:
             result = work(progress)
     except SweepFailed as failed:
         output.answer(given["as_json"], failed.sweep.to_json(), failed.sweep.lines(models=False))
         raise
-    store = ["--store", text.short_path(repr(Location.of(given["store"])))] if given["store"] else []
     # The steps of trials on a cluster are not seen from here.
-    counts = "" if more else f" {text.tally(progress.computed, progress.reused)}."
-    promoting = shlex.join(["kubeflow-adapter", "promote", pipeline, result.experiment, *store, *more])
+    counts = "" if "image" in given else f" {text.tally(progress.computed, progress.reused)}."
+    promoting = commands.asking("promote", pipeline, result.experiment, namespace=result.namespace)
+    if "image" in given:  # Values are never stored, so the shell supplies them.
+        promoting += "".join(f' --env {name}="${name}"' for name in env.parse(given["env"]))
+        promoting += "".join(f" --env-file {shlex.quote(file)}" for file in given["env_file"])
+        promoting += f" --image {shlex.quote(given['image'])}" * bool(given["store"] or given["root"])
     lines = [*result.lines(models=False), f"Ended because {result.ended_because}.{counts}", _next(result, promoting)]
     output.answer(given["as_json"], result.to_json(), lines)
 

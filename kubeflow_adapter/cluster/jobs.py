@@ -4,13 +4,17 @@ import copy
 from collections.abc import Sequence
 
 from kubeflow_adapter.cluster import security, workloads
-from kubeflow_adapter.cluster.settings import ALL_STEPS, Cluster
+from kubeflow_adapter.cluster.settings import ALL_STEPS, ON_KFP, Cluster
 from kubeflow_adapter.cluster.workloads import Entry, KubeObject
 from kubeflow_adapter.redaction import SECRET_NAMES
+from kubeflow_adapter.values import digest
 
 HOME = {"name": "HOME", "value": security.TEMPORARY_FOLDER}
 
+KUEUE = "kueue.x-k8s.io/"
+
 _ISTIO = "sidecar.istio.io/inject"
+_CLAIMS = "kubeflow-adapter/claims"
 
 
 def with_pod_settings(job: KubeObject, primary: str, cluster: Cluster) -> KubeObject:
@@ -26,7 +30,15 @@ def with_pod_settings(job: KubeObject, primary: str, cluster: Cluster) -> KubeOb
     for index, (claim, path) in enumerate(sorted(cluster.volumes.items())):
         if path not in mounts_of(job, primary):
             add_volume(job, primary, f"kubeflow-adapter-{index}", {"persistentVolumeClaim": {"claimName": claim}}, path)
-    if cluster.trial_kind == "job":
+    if queue := {name: metadata["labels"].pop(name) for name in cluster.labels if name.startswith(KUEUE)}:
+        own = job["metadata"] = job.get("metadata") or {}  # Kueue looks for these on the Job.
+        own["labels"] = {**(own.get("labels") or {}), **queue}
+    if cluster.one_node:
+        _keep_together(template, digest(sorted(cluster.volumes))[:12])
+    if cluster.volume_group is not None:
+        handing_over = {"fsGroup": cluster.volume_group, "fsGroupChangePolicy": "OnRootMismatch"}
+        pod["securityContext"] = handing_over | (pod.get("securityContext") or {})
+    if cluster.trial_kind != ON_KFP:
         for kind, amount in cluster.resources_of(ALL_STEPS).items():
             asked = container["resources"] = container.get("resources") or {}
             for bound in ("requests", "limits"):
@@ -54,9 +66,20 @@ def with_pod_settings(job: KubeObject, primary: str, cluster: Cluster) -> KubeOb
     job["spec"]["backoffLimit"] = job["spec"].get("backoffLimit", 2) if cluster.retries is None else cluster.retries
     # A pod that was killed resumes its trial. A step that failed would only fail again.
     failed = {"containerName": primary, "operator": "In", "values": [1, 2]}
-    job["spec"].setdefault("podFailurePolicy", {"rules": [{"action": "FailJob", "onExitCodes": failed}]})
+    # Preemption and draining are no fault of the trial's, and so use up none of its retries.
+    disrupted = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    job["spec"].setdefault("podFailurePolicy", {"rules": [disrupted, {"action": "FailJob", "onExitCodes": failed}]})
     job["spec"] |= {"activeDeadlineSeconds": cluster.deadline} if cluster.deadline else {}
     return job
+
+
+def _keep_together(template: KubeObject, group: str) -> None:
+    """The first such pod may go anywhere, and the others follow it."""
+    template["metadata"]["labels"][_CLAIMS] = group
+    beside = {"labelSelector": {"matchLabels": {_CLAIMS: group}}, "topologyKey": "kubernetes.io/hostname"}
+    affinity = template["spec"].setdefault("affinity", {}).setdefault("podAffinity", {})
+    terms = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", [])
+    terms += [] if beside in terms else [beside]
 
 
 def _add_temporary_folder(job: KubeObject, primary: str) -> None:

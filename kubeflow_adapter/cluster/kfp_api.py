@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 import requests
 import yaml
 
-from kubeflow_adapter.cluster.waiting import LOG_PREFIX, Obstacle, Unfinished, wait_for
+from kubeflow_adapter.cluster.roles import TRIAL_ACCOUNT
+from kubeflow_adapter.cluster.waiting import LOG_PREFIX, Obstacle, Unfinished, of_pod, wait_for
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import AdapterError, ServiceAway
 from kubeflow_adapter.retrying import outlasting
@@ -25,6 +26,10 @@ FINISHED = ("SUCCEEDED", "FAILED", "SKIPPED", "CANCELED")
 
 class Unanswered(ServiceAway):
     """The call may or may not have been carried out."""
+
+
+class _NoSuchCall(AdapterError):
+    """This KFP does not have the route, or the object."""
 
 
 _patiently = outlasting(Unanswered, seconds=120)
@@ -51,7 +56,7 @@ class KfpClient:
     @_patiently
     def experiment_id(self, name: str) -> str:
         """That of KFP's experiment of this name, which is created if there is none."""
-        scope = {"namespace": self._namespace} if self._call("GET", "healthz").get("multi_user") else {}
+        scope = self._scope()
         found = self._named("experiments", name, scope)
         experiment = found[0] if found else self._call("POST", "experiments", {"display_name": name, **scope})
         return experiment["experiment_id"]
@@ -112,10 +117,51 @@ class KfpClient:
         """What keeps a run's tasks from starting, and whether any is running. If KFP does not say, one may be."""
         pods = self._pods(run_id)
         if pods is None:
-            return Unfinished([], is_working=True)
+            return self._progress_without_argo(run_id)
         waiting = [pod for pod in pods if pod.get("phase") == "Pending"]
         obstacles = [Obstacle(f"its task {_task_of(pod)}", pod.get("message") or "it is Pending") for pod in waiting]
         return Unfinished(obstacles, any(pod.get("phase") == "Running" for pod in pods))
+
+    @_patiently
+    def tasks(self, run_id: str) -> list[dict[str, Any]] | None:
+        """None on KFP 2, which has no such call. Its version cannot tell it from KFP 3, and this does."""
+        tasks: list[dict[str, Any]] = []
+        page: dict[str, Any] = {"next_page_token": ""}
+        try:
+            while not tasks or page.get("next_page_token"):
+                query = {"page_size": 200, "page_token": page["next_page_token"]}
+                page = self._call("GET", f"runs/{run_id}/tasks", query=query)
+                if not page.get("tasks"):
+                    break
+                tasks += page["tasks"]
+        except _NoSuchCall:
+            return None
+        return tasks
+
+    @_patiently
+    def has_task_api(self) -> bool:
+        """It can tell only once there is a run."""
+        runs = self._call("GET", "runs", query={"page_size": 1, **self._scope()}).get("runs") or ()
+        return any(self.tasks(run["run_id"]) is not None for run in runs)
+
+    @_patiently
+    def _progress_without_argo(self, run_id: str) -> Unfinished:
+        """From the run's pods, if our account may list them. Otherwise, from the little that the newer API says."""
+        if "KUBERNETES_SERVICE_HOST" in os.environ:
+            from kubeflow_adapter.cluster.kubernetes_api import Kubernetes  # It is slow to import.
+
+            with contextlib.suppress(AdapterError):
+                pods = Kubernetes(self.other_namespace() or self._namespace).pods(f"pipeline/runid={run_id}")
+                if pods is not None:
+                    found = [obstacle for pod in pods for obstacle in of_pod(pod, [])]
+                    return Unfinished(found, any(pod["status"].get("phase") == "Running" for pod in pods))
+        run = self._call("GET", f"runs/{run_id}")
+        tasks = run.get("run_details", {}).get("task_details") or ()
+        pending = [task.get("display_name") for task in tasks if task.get("state") == "PENDING"]
+        found = [Obstacle(f"its task {name}", "KFP says that it is Pending, and not why") for name in pending]
+        if run.get("state", "PENDING") == "PENDING":
+            found.append(Obstacle("it", "KFP has not started it"))
+        return Unfinished(found, is_working=not found)
 
     def failure_of(self, run_id: str) -> str:
         """Why a run failed, for one whose tasks did not get as far as the store."""
@@ -132,10 +178,15 @@ class KfpClient:
             return [node for node in nodes.values() if node["type"] == "Pod"]
         return None
 
+    def _scope(self) -> dict[str, Any]:
+        return {"namespace": self._namespace} if self._call("GET", "healthz").get("multi_user") else {}
+
     def _named(self, kind: str, name: str, scope: Mapping[str, Any]) -> list[dict[str, Any]]:
         wanted = {"predicates": [{"key": "display_name", "operation": "EQUALS", "string_value": name}]}
         found = self._call("GET", kind, query={"filter": json.dumps(wanted), "page_size": 100, **scope})
-        return [item for item in found.get(kind) or () if item["display_name"] == name]
+        # KFP's database ignores case, so it would refuse the experiment `digits` beside `Digits`.
+        as_compared = str.lower if kind == "experiments" else str
+        return [item for item in found.get(kind) or () if as_compared(item["display_name"]) == as_compared(name)]
 
     def _call(self, method: str, path: str, body: Any = None, query: Any = None, version: str = "v2beta1") -> Any:
         # Read each time, because Kubernetes renews it while a long run goes on.
@@ -154,6 +205,7 @@ class KfpClient:
         if not reply.ok:
             # A conflict means that another trial has just created the experiment.
             kind = Unanswered if reply.status_code >= 500 or reply.status_code in (409, 429) else AdapterError
+            kind = _NoSuchCall if reply.status_code in (404, 405, 501) else kind
             raise kind(f"KFP answered {method} {path} with {reply.status_code}: {reply.text[:300]}")
         return reply.json() if reply.content else {}
 
@@ -172,6 +224,11 @@ def run_request(
         "runtime_config": runtime,
         **({"service_account": service_account} if service_account else {}),
     }
+
+
+def account_for_tasks(of_jobs: str | None) -> str | None:
+    """Our own account may only start runs. Tasks keep KFP's, with the Secrets and the cloud roles that it has."""
+    return None if of_jobs == TRIAL_ACCOUNT else of_jobs
 
 
 def namespace_advice(elsewhere: str | None) -> str:

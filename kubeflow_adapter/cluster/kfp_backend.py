@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from kubeflow_adapter.cluster.carried import Carried
 from kubeflow_adapter.pipeline.env import OWN_PREFIX
 
+KFPS_SECRET = "mlpipeline-minio-artifact"  # It has the keys to KFP's own S3 server.
+
 
 @dataclass(frozen=True)
 class KfpBackend(Carried):

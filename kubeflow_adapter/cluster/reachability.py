@@ -56,6 +56,12 @@ def unshared(root: str, store: Location | None, mounts: Collection[str]) -> Iter
             yield f"no volume backs the {what} {path}, so pods cannot share it"
 
 
+def check_shared(root: str, store: Location | None, mounts: Collection[str]) -> None:
+    if problem := next(unshared(root, store, mounts), None):
+        fix = "Run `provision`, add --volume CLAIM:PATH, or use s3:// or gs://, and a database."
+        raise BadInput(f"{problem[0].upper()}{problem[1:]}", fix=fix)
+
+
 def unbacked_destinations(plan: Plan, mounts: Collection[str]) -> Iterator[Binding]:
     """The folders that a Pusher would write to on its container's own disk."""
     for found in (binding for binding in tunables(plan) if binding.name.endswith("base_directory")):

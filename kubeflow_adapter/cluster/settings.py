@@ -9,6 +9,7 @@ from kubeflow_adapter.pipeline import env
 
 ALL_STEPS = ""
 KATIB, KUBERNETES = "katib", "kubernetes"
+IN_ONE_POD, ON_KFP = "job", "kfp"
 
 _NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _LABEL_VALUE = r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?"
@@ -36,14 +37,19 @@ class Cluster:
         service_account: For each trial's Job, and for its KFP run.
         retries: How often a failed KFP task, or a killed trial pod, starts again.
         deadline: Seconds after which a trial is ended.
-        retain: Keep a finished trial's Job, and so its log.
+        retain: Keep a finished trial's Job and its pod.
         istio: Let Istio add its sidecar, which keeps a Job from finishing unless it is a native one.
-        trial_kind: `job` runs a trial in one pod. `kfp` submits it as a KFP run.
+        trial_kind: `job` runs a trial in one pod, and `kfp` hands its steps to KFP. By default it is `job`, but for
+            a plain KFP pipeline on a cluster that has KFP.
         kfp_endpoint: KFP's API, as pods reach it.
         db_manager: Katib's DB manager as HOST:PORT, if it is not at its usual address.
         restricted: Write pods that the "restricted" pod security level admits.
-        scheduler: Who runs a sweep's loop: `katib`, or `kubernetes` for a Job of ours.
+        scheduler: Who runs a sweep's loop: `katib`, or `kubernetes` for a Job of ours. By default, Katib if it is
+            installed and can run the Experiment.
         kfp_store: For a plain KFP pipeline, the URL of KFP's own ML Metadata, if it is not beside `kfp_endpoint`.
+        kfp_object_store: The address of KFP's own S3 server, if it is not SeaweedFS beside `kfp_endpoint`.
+        one_node: Keep the pods that mount the same claims on one node, as a ReadWriteOnce claim needs.
+        volume_group: The group that Kubernetes hands the volumes over to, since a new one belongs to root.
     """
 
     image: str
@@ -59,33 +65,36 @@ class Cluster:
     deadline: int | None = None
     retain: bool | None = None
     istio: bool = False
-    trial_kind: str = "job"
+    trial_kind: str | None = None
     kfp_endpoint: str = "http://ml-pipeline.kubeflow:8888"
     db_manager: str | None = None
     store_ca_secret: str | None = None
     restricted: bool = False
-    scheduler: str = KATIB
+    scheduler: str | None = None
     kfp_store: str | None = None
+    kfp_object_store: str | None = None
+    one_node: bool = False
+    volume_group: int | None = None
 
     def __post_init__(self) -> None:
-        _require(self.image, r"[\w][-\w.:/@]*", "image", "registry/name:tag")
-        _require(self.trial_kind, "job|kfp", "trial kind", "job or kfp")
-        _require(self.scheduler, f"{KATIB}|{KUBERNETES}", "scheduler", "katib or kubernetes")
+        require(self.image, r"[\w][-\w.:/@]*", "image", "registry/name:tag")
+        require(self.trial_kind or IN_ONE_POD, f"{IN_ONE_POD}|{ON_KFP}", "trial kind", "job or kfp")
+        require(self.scheduler or KATIB, f"{KATIB}|{KUBERNETES}", "scheduler", "katib or kubernetes")
         if self.kfp_store and not re.fullmatch(r"grpcs?://[^@/]+/?", self.kfp_store):  # It may have a password.
             raise BadInput("KFP's store is named as grpc://HOST:PORT or grpcs://HOST:PORT. Correct --kfp-store.")
         for claim, path in self.volumes.items():
-            _require(f"{claim}:{path}", rf"{_NAME}:/[^:$]+", "volume", "CLAIM:/absolute/path")
+            require(f"{claim}:{path}", rf"{_NAME}:/[^:$]+", "volume", "CLAIM:/absolute/path")
         env.checked(dict.fromkeys(self.secrets, ""))
         for secret in filter(None, [*self.secrets.values(), self.store_password_secret, self.store_ca_secret]):
             if not re.fullmatch(rf"{_NAME}/[-\w.]+", secret):  # It may be the password itself, so it is not shown.
                 raise BadInput("A secret is named as SECRET/KEY, never given by its value.")
         for name in filter(None, [self.service_account, self.image_pull_secret]):
-            _require(name, _NAME, "Kubernetes name", "lowercase letters, digits and -")
+            require(name, _NAME, "Kubernetes name", "lowercase letters, digits and -")
         for key, value in [*self.node_selector.items(), *self.labels.items()]:
-            _require(f"{key}={value}", rf"({_NAME}/)?(?!=){_LABEL_VALUE}={_LABEL_VALUE}", "label", "key=value")
+            require(f"{key}={value}", rf"({_NAME}/)?(?!=){_LABEL_VALUE}={_LABEL_VALUE}", "label", "key=value")
         for kind, amount in (pair for wanted in self.resources.values() for pair in wanted.items()):
-            _require(kind, "|".join(_QUANTITIES), "resource", "cpu, memory or gpu")
-            _require(str(amount), _QUANTITIES[kind][0], f"amount of {kind}", _QUANTITIES[kind][1])
+            require(kind, "|".join(_QUANTITIES), "resource", "cpu, memory or gpu")
+            require_amount(kind, str(amount), f"amount of {kind}")
 
     def resources_of(self, node: str) -> dict[str, str]:
         return {k: str(v) for k, v in {**self.resources.get(ALL_STEPS, {}), **self.resources.get(node, {})}.items()}
@@ -97,6 +106,10 @@ class Cluster:
         return {name: secret.split("/") for name, secret in sorted(secrets.items())}
 
 
-def _require(text: str, pattern: str, what: str, form: str) -> None:
+def require_amount(kind: str, amount: str, what: str) -> None:
+    require(amount, _QUANTITIES[kind][0], what, _QUANTITIES[kind][1])
+
+
+def require(text: str, pattern: str, what: str, form: str) -> None:
     if not re.fullmatch(pattern, text, re.ASCII):
         raise BadInput(f"{text!r} is no {what}. Write {form}.")

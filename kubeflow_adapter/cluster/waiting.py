@@ -1,5 +1,6 @@
 """The one way to wait on a cluster. It says what the wait is stuck on, and ends it if that lasts."""
 
+import math
 import os
 import re
 import time
@@ -18,7 +19,7 @@ LOG_PREFIX = "Stuck: "  # How a trial's pod marks, in its log, what it is stuck 
 
 _NEEDS_A_FIX = re.compile(
     r"ErrImage|ImagePullBackOff|InvalidImageName|CreateContainer|CrashLoopBackOff|ReconcileError"
-    r"|not found|violates PodSecurity|admission webhook"
+    r"|not found|violates PodSecurity|admission webhook|must specify"
 )
 _QUEUEING = 72  # A wait for free nodes may take this many times the patience: six hours by default.
 _REMINDER_SECONDS = 300
@@ -28,18 +29,24 @@ class Stuck(AdapterError):
     """Nothing has run for too long."""
 
 
+class LeftRunning(KeyboardInterrupt):
+    """The user has ended a wait, and not the work. The message says how to end that."""
+
+
 @dataclass(frozen=True)
 class Obstacle:
     subject: str  # Such as "the pod tiny-x7k2p".
     cause: str  # In the cluster's own words.
+    is_queued: bool = False  # Whether it waits its turn by design, however long that takes.
 
     @property
     def needs_a_fix(self) -> bool:
         """False for what may pass by itself, such as a wait for a free node."""
-        return bool(_NEEDS_A_FIX.search(self.cause))
+        return bool(_NEEDS_A_FIX.search(self.cause)) and "exceeded quota" not in self.cause
 
     def __str__(self) -> str:
-        return f"{self.subject} is waiting: {' '.join(self.cause.split())[:400].rstrip('.')}"
+        fix = ". Give --cpu and --memory" if "must specify" in self.cause else ""
+        return f"{self.subject} is waiting: {' '.join(self.cause.split())[:400].rstrip('.')}{fix}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,11 @@ class Unfinished:
 
     obstacles: Sequence[Obstacle]
     is_working: bool
+
+
+def together(looks: Iterable[Unfinished]) -> Unfinished:
+    looks = list(looks)
+    return Unfinished([obstacle for now in looks for obstacle in now.obstacles], any(now.is_working for now in looks))
 
 
 def wait_for(
@@ -63,16 +75,18 @@ def wait_for(
     Raises:
         Stuck: Nothing has worked for too long.
     """
-    patience, pause = _Patience(awaited, tell), iter(pauses)
+    patience, pause = Patience(awaited, tell), iter(pauses)
     while isinstance(now := look(), Unfinished):
         patience.check(now.obstacles, now.is_working)
         time.sleep(next(pause))
     return now
 
 
-class _Patience:
-    def __init__(self, awaited: str, tell: Callable[[str], None]) -> None:
-        self._awaited, self._tell = awaited, tell
+class Patience:
+    """That of one wait. With `outlasts_queues`, only what needs a fix can end it."""
+
+    def __init__(self, awaited: str, tell: Callable[[str], None], outlasts_queues: bool = False) -> None:
+        self._awaited, self._tell, self._queueing = awaited, tell, math.inf if outlasts_queues else _QUEUEING
         self._seconds = patience_in_seconds()
         self._last_work = time.monotonic()
         self._first_seen: dict[tuple[str, bool], float] = {}
@@ -81,7 +95,7 @@ class _Patience:
     def check(self, obstacles: Sequence[Obstacle], is_working: bool) -> None:
         """Raises `Stuck` if nothing has worked for too long. While something does, obstacles are only told."""
         now = time.monotonic()
-        if is_working:
+        if is_working or any(obstacle.is_queued for obstacle in obstacles):
             self._last_work = now
         idle = now - self._last_work
         if not obstacles and idle > self._seconds / 5:
@@ -90,7 +104,7 @@ class _Patience:
         present = {(obstacle.subject, obstacle.needs_a_fix): obstacle for obstacle in obstacles}
         self._first_seen = {key: self._first_seen.get(key, now) for key in present}
         for key, obstacle in present.items():
-            lasted, limit = now - self._first_seen[key], self._seconds * (1 if obstacle.needs_a_fix else _QUEUEING)
+            lasted, limit = now - self._first_seen[key], self._seconds * (1 if obstacle.needs_a_fix else self._queueing)
             if idle > limit and lasted > self._seconds:
                 raise Stuck(f"{self._awaited} has been stuck for {duration(idle)}, as {obstacle}.")
             is_due = key not in self._last_told or now - self._last_told[key] > _REMINDER_SECONDS

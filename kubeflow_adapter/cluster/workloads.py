@@ -15,6 +15,7 @@ Entry = KubeObject
 """An item of a container's `env`."""
 
 TRIAL_LABEL, EXPERIMENT_LABEL = "katib.kubeflow.org/trial", "katib.kubeflow.org/experiment"
+KATIB_LABEL = {"katib.kubeflow.org/metrics-collector-injection": "enabled"}  # Katib wants it on a namespace.
 TRAINING_JOBS = ("PyTorchJob", "TFJob", "XGBoostJob", "MPIJob", "PaddleJob", "JAXJob", "MXJob")
 KINDS = ("Pod", "Job", "CronJob", "JobSet", "TrainJob", *TRAINING_JOBS)
 

@@ -5,10 +5,9 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib import resources
 from typing import Any
 
-from kubeflow_adapter.cluster import jobs, workloads
+from kubeflow_adapter.cluster import jobs, roles, workloads
 from kubeflow_adapter.cluster.workloads import Entry, KubeObject
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.experiment.objective import EXPERIMENT_VARIABLE, Assignment
@@ -16,16 +15,14 @@ from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.katib import admission, collectors, sidecar
 from kubeflow_adapter.redaction import SECRET_NAMES
 
-_COMMAND = ["python3", "-m", "kubeflow_adapter", "job"]
+_PROGRAM = ["python3", "-m", "kubeflow_adapter"]
 _CONDITION = 'status.conditions.#(type=="{}")#|#(status=="True")#'
 _KUBECTLS = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def rbac(namespace: str) -> str:
     """The YAML of the roles that `submit` and its trials need in this `namespace`."""
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", namespace):
-        raise BadInput(f"{namespace!r} is no namespace. Write lowercase letters, digits and -.")
-    return resources.files(__package__).joinpath("rbac.yaml").read_text().replace("NAMESPACE", f'"{namespace}"')
+    return roles.yaml_for(namespace)
 
 
 def base_job(experiment: Experiment) -> tuple[KubeObject, str, list[str]]:
@@ -46,14 +43,16 @@ def base_job(experiment: Experiment) -> tuple[KubeObject, str, list[str]]:
     return job, primary, [f"the {field} of the container {primary} was replaced" for field in replaced]
 
 
-def with_work(job: KubeObject, primary: str, instructions: Mapping[str, str], env: Mapping[str, str]) -> KubeObject:
-    """A copy of the Job that runs our command.
+def with_work(
+    job: KubeObject, primary: str, instructions: Mapping[str, str], env: Mapping[str, str], command: str = "job"
+) -> KubeObject:
+    """A copy of the Job that runs one of our commands.
 
     Args:
         instructions: Variables that hold JSON. Nothing goes into the command, which Katib's `sh -c` could spoil.
     """
     job = copy.deepcopy(dict(job))
-    dict(workloads.containers(job))[primary]["command"] = list(_COMMAND)
+    dict(workloads.containers(job))[primary]["command"] = [*_PROGRAM, command]
     entries = [{"name": name, "value": inert(text)} for name, text in instructions.items()]
     workloads.set_variables(job, [*literals(env), *workloads.pod_identity()], {primary: entries})
     return plain(job)
@@ -70,9 +69,11 @@ def around(
     kept = [entry for entry in declared if entry.get("name") in used or entry.get("reference") in searched]
     jobs.set_primary(job, primary, trial_variables(searched, assignment, kept))
     if assignment.collector["kind"] != collectors.PUSH:
-        dict(workloads.containers(job))[primary].update(sidecar.under_wrapper(_COMMAND))
+        dict(workloads.containers(job))[primary].update(sidecar.under_wrapper([*_PROGRAM, "job"]))
     if retain is None and template is not None:
         retain = template.retain
+    # Katib would delete a stopped trial's Job before it has the trial's numbers, and then wait for them for ever.
+    retain = retain or bool(experiment.spec.early_stopping)
     spec["trialTemplate"] = {
         **({"retain": True} if retain else {}),
         "primaryContainerName": primary,

@@ -4,17 +4,31 @@ import time
 from collections.abc import Callable, Sequence
 
 from kubeflow_adapter.cluster import waiting
-from kubeflow_adapter.cluster.job_status import logged_obstacles, of_pods, unfinished_pods
-from kubeflow_adapter.cluster.kubernetes_api import Kubernetes
+from kubeflow_adapter.cluster.job_status import JobWatch, is_deleted, owned_by, unfinished_pods
+from kubeflow_adapter.cluster.kubernetes_api import Kubernetes, Missing
 from kubeflow_adapter.cluster.waiting import Unfinished
-from kubeflow_adapter.cluster.workloads import EXPERIMENT_LABEL, TRIAL_LABEL, KubeObject
+from kubeflow_adapter.cluster.workloads import EXPERIMENT_LABEL, KubeObject
 from kubeflow_adapter.errors import BadInput
 
 _SUGGESTION_LABEL = "katib.kubeflow.org/suggestion"
 
 
+def is_installed(kubernetes: Kubernetes) -> bool:
+    try:
+        kubernetes.listed("Experiment", f"{EXPERIMENT_LABEL}=none")
+    except Missing:
+        return False
+    return True
+
+
+def trials_of(kubernetes: Kubernetes, experiment: KubeObject) -> list[KubeObject]:
+    """Oldest first."""
+    listed = kubernetes.listed("Trial", f"{EXPERIMENT_LABEL}={experiment['metadata']['name']}")
+    return sorted(owned_by(experiment, listed), key=lambda trial: trial["metadata"]["creationTimestamp"])
+
+
 def of_experiment(
-    kubernetes: Kubernetes, experiment: KubeObject, running: Sequence[str], read_logs: bool
+    kubernetes: Kubernetes, watch: JobWatch, experiment: KubeObject, running: Sequence[str], read_logs: bool
 ) -> Unfinished:
     """What an Experiment that has not ended is waiting on.
 
@@ -22,30 +36,21 @@ def of_experiment(
         running: The names of the trials that have not ended.
         read_logs: Also ask each trial's log, which is where a trial says that its KFP run is stuck.
     """
-    name = experiment["metadata"]["name"]
-    pods, events = kubernetes.pods(f"{EXPERIMENT_LABEL}={name}"), kubernetes.warnings_since(experiment)
-    if pods is None:
-        return Unfinished([], is_working=bool(running))
-    pods = unfinished_pods(pods)
+    name, events = experiment["metadata"]["name"], kubernetes.warnings_since(experiment)
     if not running:  # So Katib is waiting for its suggestion service.
         service = f"{name}-{experiment['spec']['algorithm']['algorithmName']}"
-        own = [pod for pod in pods if _SUGGESTION_LABEL in pod["metadata"]["labels"]]
+        own = unfinished_pods(kubernetes.pods(f"{_SUGGESTION_LABEL}={name}") or ())
         found = [obstacle for pod in own for obstacle in waiting.of_pod(pod, events)]
         reported = waiting.of_events(
             f"Katib's suggestion service {service}", events, lambda about: about == name or about.startswith(service)
         )
         return Unfinished(found or list(reported), is_working=False)
-    found, is_working = [], False
-    for trial in running:
-        own = [pod for pod in pods if pod["metadata"]["labels"].get(TRIAL_LABEL) == trial]
-        progress = of_pods(f"the trial {trial}", trial, own, events)
-        found += progress.obstacles
-        is_working |= progress.is_working
-        if read_logs and progress.is_working:
-            found += logged_obstacles(
-                kubernetes, trial, own[0], experiment["spec"]["trialTemplate"]["primaryContainerName"]
-            )
-    return Unfinished(found, is_working)
+    jobs = {trial: kubernetes.find("Job", trial) for trial in running}
+    # A quota may keep Katib from creating one.
+    unmade = (waiting.of_events(f"the trial {trial}", events, trial.__eq__) for trial, job in jobs.items() if not job)
+    container = experiment["spec"]["trialTemplate"]["primaryContainerName"] if read_logs else None
+    now = watch.look([job for job in jobs.values() if job], container)
+    return Unfinished([*now.obstacles, *(obstacle for found in unmade for obstacle in found)], now.is_working)
 
 
 def wait_for_earlier_service(kubernetes: Kubernetes, name: str, tell: Callable[[str], None]) -> None:
@@ -56,7 +61,7 @@ def wait_for_earlier_service(kubernetes: Kubernetes, name: str, tell: Callable[[
 
     def ending() -> str | None:
         pods = unfinished_pods(kubernetes.pods(f"{_SUGGESTION_LABEL}={name}") or ())
-        return next((pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]), None)
+        return next((pod["metadata"]["name"] for pod in pods if is_deleted(pod)), None)
 
     if pod := ending():
         tell(f"Waiting for the pod {pod} to end. It is the suggestion service of an earlier Experiment of this name.")

@@ -57,6 +57,8 @@ class Setup:
         mounts: By the name of an existing claim, a Secret or a ConfigMap, the folder that stands in for it.
         formats: How the Experiment's collector reads printed metrics. A sweep sets it.
         reached: The steps that the Experiment's parameters reach. A repeat sets it, since it may give them no values.
+        volumes: In the pod of a promotion or a rollback, the paths that outlast it.
+        kept_in: In such a pod, the folder on a volume that gets what would be served from the project's own.
     """
 
     pipeline: Any
@@ -83,6 +85,8 @@ class Setup:
     mounts: Mapping[str, str | os.PathLike[str]] = field(default_factory=dict)
     formats: Sequence[str] = ()
     reached: Sequence[str] = ()
+    volumes: Sequence[str] | None = None
+    kept_in: str = ""
 
     def __post_init__(self) -> None:
         if self.enable_cache and not self.cache:

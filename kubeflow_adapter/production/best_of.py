@@ -3,10 +3,12 @@
 import dataclasses
 
 from kubeflow_adapter import results
+from kubeflow_adapter.cluster.stores import find_store
 from kubeflow_adapter.errors import AdapterError, BadInput, listing
 from kubeflow_adapter.frontends import in_store_of
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.results import commands
 from kubeflow_adapter.results.confirmations import BETTER
 from kubeflow_adapter.runtime.provenance import RecordedSetup, with_secrets
 from kubeflow_adapter.store import StoredExperiment, StoredTrial, notes
@@ -44,7 +46,8 @@ def best_trial(store: Store, experiment: StoredExperiment) -> StoredTrial:
     sweep = trials.read_sweep(store, experiment)
     if sweep.winner is None:
         lack = "meets the constraints" if any(trial.unmet for trial in sweep.trials) else "has a result"
-        raise AdapterError(f"No trial of {sweep.experiment} {lack}. See: kubeflow-adapter trials {sweep.experiment}")
+        see = commands.asking("trials", sweep.experiment, namespace=sweep.namespace)
+        raise AdapterError(f"No trial of {sweep.experiment} {lack}. See: {see}")
     return next(trial for trial in store.trials_of(experiment) if trial.given_name == sweep.winner.name)
 
 
@@ -92,5 +95,6 @@ def tuned(setup: Setup, experiment: str | None, namespace: str | None, anyway: b
     """
     if experiment is None:
         return setup, []
-    store, found = in_store_of(setup, lambda store: trials.find_experiment(store, experiment, namespace))
+    asked = dataclasses.replace(setup, store=find_store(setup.store, namespace, only_asks=True).store)
+    store, found = in_store_of(asked, lambda store: trials.find_experiment(store, experiment, namespace))
     return with_best_of(setup, store, found, anyway)

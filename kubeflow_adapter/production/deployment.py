@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from kubeflow_adapter.cache import lock
 from kubeflow_adapter.cluster import reachability
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.experiment.objective import Assignment
+from kubeflow_adapter.files import is_within, local_among
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage.steps import read_steps
 from kubeflow_adapter.pipeline import Node, Plan, deploy_steps, scoring
@@ -40,7 +42,6 @@ class Terms:
 
     is_chosen: bool  # Whether the user named the trial, and so is only told if it is worse.
     anyway: bool
-    mounts: Sequence[str] | None = None  # In a pod, where it has volumes.
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,9 @@ class Deployment:
                 run.notes.append(served_already(name))
             else:
                 measured_steps.check_files(run)
+                if run.setup.volumes is not None and not plan.dialect.runs_on_kfp:
+                    serving = plan.with_nodes(node for node in plan.nodes if node.id not in self.left_out)
+                    reachability.check_destinations(serving, run.setup.volumes)
                 check(run)
                 if files := measured_steps.write_private_files(run):
                     run.notes.append(f"What its steps had written privately is now in place: {listing(files, 3)}")
@@ -119,10 +123,6 @@ class Deployment:
         return [execution for step, execution in self.done.items() if step not in resolvers]
 
     def _check_terms(self, run: Run, experiment: StoredExperiment | None, terms: Terms) -> None:
-        if terms.mounts is not None and not run.plan.dialect.runs_on_kfp:
-            reachability.check_destinations(
-                run.plan.with_nodes(n for n in run.plan.nodes if n.id not in self.left_out), terms.mounts
-            )
         if trainers := deploy_steps.unmeasured_trainers(run.plan):
             if self.loaded.reached().isdisjoint(trainers) and not terms.anyway:
                 cause = (
@@ -161,7 +161,7 @@ class Deployment:
         result = run_plan(run, self.left_out, measured_steps.begin)
         if result.failure:
             raise RunFailed(result)
-        if not self.left_out and (refusal := _refusal(run, result.steps)):
+        if not self.left_out and (refusal := _refusal(run, result.steps) or _lost_with_pod(run)):
             self.store.revise_note(notes.promotion_ending(run.run_id), {"refusal": refusal})
             raise not_served(result, self.candidate.name, refusal)
         return result.steps
@@ -227,6 +227,21 @@ def _refusal(run: Run, steps: Sequence[Step]) -> str:
     skipped = [step for step in deployers if not step.succeeded]
     has_deployed = any(step.succeeded and _has_deployed(run, step) for step in deployers)
     return f"{skipped[0].node} was skipped, because {skipped[0].reason}" if skipped and not has_deployed else ""
+
+
+def _lost_with_pod(run: Run) -> str:
+    """Only now is it known where plain KFP tasks write. One that connects may have sent the model on."""
+    serving = next(servings.servings(run.store, run.plan), None) if run.setup.volumes is not None else None
+    if serving is None or any(execution.record.why_source for execution in serving.deployers):
+        return ""
+    files, volumes = list(local_among(serving.destination.files)), run.setup.volumes or ()
+    if (
+        not files
+        or len(files) < len(serving.destination.files)
+        or any(is_within(os.path.realpath(f), volumes) for f in files)
+    ):
+        return ""
+    return f"{min(files)} is on no volume, and is lost with its pod. Give a path on a volume with --param"
 
 
 def _has_deployed(run: Run, step: Step) -> bool:

@@ -2,15 +2,17 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.cache.key_parts import parameters_of
 from kubeflow_adapter.cache.watching import record
+from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.pipeline import Node, Plan, component_of, deploy_steps, scoring
 from kubeflow_adapter.pipeline.arguments import as_typed
-from kubeflow_adapter.pipeline.binding import variables_of
+from kubeflow_adapter.pipeline.binding import tunables, variables_of, with_pinned
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.production import matching, servings
 from kubeflow_adapter.production.candidates import Candidate
@@ -90,7 +92,22 @@ def _loaded(
         loaded.setup = dataclasses.replace(loaded.setup, pinned={**pinned, **loaded.setup.pinned})
         values, left_out = loaded.setup.parameters, ORDINARY.left_out(loaded.plan, setup.until)
         plan = loaded.bound(loaded.bindings(values), values, ignoring=left_out)
-        yield loaded, scoring.with_later_steps(plan, loaded.front_end), left_out
+        plan = scoring.with_later_steps(plan, loaded.front_end)
+        yield loaded, _onto_volume(plan, setup.kept_in) if setup.kept_in else plan, left_out
+
+
+def _onto_volume(plan: Plan, kept_in: str) -> Plan:
+    """In a pod, the project's folder is the image's. A path in it that only later steps get moves to the volume."""
+    later = {node.id for node in plan.nodes if node.is_later}
+
+    def moved(value: object) -> str | None:
+        is_in_project = isinstance(value, str) and value.startswith(plan.folder + "/") and not os.path.isfile(value)
+        return kept_in + str(value).removeprefix(plan.folder) if is_in_project else None
+
+    if plan.dialect.runs_on_kfp and KfpBackend.named_in():  # Its tasks have images of their own.
+        return plan
+    paths = {b.target: path for b in tunables(plan) if later.issuperset(b.nodes) and (path := moved(b.default))}
+    return with_pinned(plan, paths)
 
 
 def _settings_read_by(executions: Iterable[Execution], recorded: RecordedSetup) -> set[str]:

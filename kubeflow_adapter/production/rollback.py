@@ -2,16 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.frontends import in_store_of
 from kubeflow_adapter.pipeline import Plan, deploy_steps, runners, scoring
 from kubeflow_adapter.pipeline.arguments import as_typed
-from kubeflow_adapter.pipeline.reference import reference_to
-from kubeflow_adapter.pipeline.setup import PipelineLike, Setup
+from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.production import candidates, servings
 from kubeflow_adapter.production.candidates import Candidate
 from kubeflow_adapter.production.destinations import Relation
@@ -23,55 +21,10 @@ from kubeflow_adapter.runtime.run import Observer, Run, new_run_id
 from kubeflow_adapter.runtime.safety import rolled_back
 from kubeflow_adapter.store import names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.location import StoreLike
-
-
-def rollback(
-    pipeline: PipelineLike,
-    to: str | None = None,
-    *,
-    namespace: str | None = None,
-    observer: Observer | None = None,
-    arguments: Mapping[str, Any] | None = None,
-    parameters: Mapping[str, Any] | None = None,
-    bind: Mapping[str, str | Sequence[str]] | None = None,
-    store: StoreLike = None,
-    root: str | os.PathLike[str] | None = None,
-    env: Mapping[str, str] | None = None,
-    until: str | None = None,
-    cache: bool = True,
-    enable_cache: bool = False,
-    deploy_steps: Sequence[str] = (),
-    reuse: Sequence[str] = (),
-    allow: Sequence[str] = (),
-    on_host: bool = False,
-    mounts: Mapping[str, str | os.PathLike[str]] | None = None,
-) -> RunResult:
-    """Serve an earlier model again, and make it the baseline. It is not judged again, and nothing is deleted.
-
-    `arguments`, `parameters`, `bind`, `store`, `root`, `env`, `until`, `cache`, `enable_cache`, `deploy_steps`,
-    `reuse`, `allow`, `on_host` and `mounts` are as for `promote`, but they default to those that the model was served
-    with.
-
-    Args:
-        pipeline: `file.py:name`, `module:name`, a `Pipeline` or its factory.
-        to: A run or a trial whose model has been served. By default, the one before at the destination last changed.
-        namespace: It is needed only if several namespaces have a trial of that name.
-        observer: Hears of each step.
-
-    Raises:
-        BadInput: Nothing was run. For example, that model has never been served.
-        RunFailed: A step failed.
-    """
-    given = (arguments or {}, parameters or {}, bind or {}, store, root, env or {}, until, cache, enable_cache)
-    setup = Setup(
-        pipeline, *given, deploy_steps=deploy_steps, reuse=reuse, allow=allow, on_host=on_host, mounts=mounts or {}
-    )
-    return roll_back(setup.importable() if reference_to(pipeline) else setup, to, namespace, observer)
 
 
 def roll_back(given: Setup, to: str | None, namespace: str | None, observer: Observer | None) -> RunResult:
-    """`rollback`, for a caller that has a `Setup`."""
+    """`rollback`, in this process."""
     if runners.hand_over():
         return RunResult("", [])
     store, (present, current, target) = in_store_of(given, lambda store: _find(store, given, to, namespace))

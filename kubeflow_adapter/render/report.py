@@ -17,7 +17,7 @@ from kubeflow_adapter.render import plotting
 from kubeflow_adapter.render.figures import Figures
 from kubeflow_adapter.render.graph import box_id, graph_of
 from kubeflow_adapter.render.timeline import timeline
-from kubeflow_adapter.results import Step, Sweep, Trial, text
+from kubeflow_adapter.results import Step, Sweep, Trial, commands, text
 from kubeflow_adapter.results.steps import logs_of
 from kubeflow_adapter.results.sweeps import metrics_for_people
 from kubeflow_adapter.store import StoredExperiment, StoredTrial, notes
@@ -131,7 +131,7 @@ def _details(trial: Trial, steps: Sequence[Step], command: "_PromoteCommand | No
         return [box_id(step), step.node, state, took, step.pod or step.host or "", why]
 
     # A path is whole, so that it works from any folder.
-    logs = dict.fromkeys(filter(None, (step.log or logs_of(step) for step in steps)))
+    logs = dict.fromkeys(filter(None, (logs_of(step) if step.pod else step.log for step in steps)))
     facts = {
         "Error": trial.error,
         "Out of bounds on": ", ".join(trial.unmet),
@@ -168,7 +168,8 @@ class _PromoteCommand:
             return None
         is_newest = trials.experiments_named(store, sweep.experiment)[-1].id == experiment.id
         name = sweep.experiment if is_newest else f"{sweep.experiment}@{sweep.instance}"
-        words = ["--store", repr(store.location), *(["--namespace", sweep.namespace] if sweep.namespace else [])]
+        named = commands.STORE_OPTIONS.get() if store.location.known_as else ["--store", repr(store.location)]
+        words = [*named, *(["--namespace", sweep.namespace] if sweep.namespace else [])]
         if pods := setup.get("job"):
             (container,) = pods["pod"]["spec"]["template"]["spec"]["containers"]  # Only the primary one is stored.
             words += ["--image", container["image"]]

@@ -1,10 +1,12 @@
 """The result of a run, and of each of its steps."""
 
+import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kubeflow_adapter.results import commands
 from kubeflow_adapter.results.answer import Answer
 from kubeflow_adapter.results.text import for_notebook, html_table, short_path, short_value, table, tally, warning_lines
 from kubeflow_adapter.values import duration, one_line
@@ -166,8 +168,13 @@ def origin_of(step: Step) -> str:
 
 def logs_of(step: Any, namespace: str | None = None) -> str | None:
     """For a step, its author or a trial: a file, or the command that shows its pod's output."""
-    if step.log or not step.pod:
+    if not step.pod or (step.log and os.path.exists(step.log)):
         return step.log and short_path(step.log)
+    if step.log:
+        owner = getattr(step, "name", None) or step.trial or step.run_id
+        return commands.asking(
+            "logs", owner, namespace=namespace or commands.NAMESPACE.get() or getattr(step, "namespace", None)
+        )
     namespace = getattr(step, "namespace", namespace)
     command = ["kubectl", "logs", *(["-n", namespace] if namespace else []), step.pod]
     if getattr(step, "trial", True):  # Katib may have sent the output to its sidecar's log.

@@ -55,6 +55,7 @@ class Location:
     uses_tls: bool = False  # For gRPC. A database has this among its options.
     authority: str = ""  # The certificate authority to trust, as PEM text.
     given: Any = field(default=None, compare=False)  # The ML Metadata configuration that it was made from, if any.
+    known_as: str = ""  # For one that is reached through a port-forward, the URL that pods know it by.
 
     @classmethod
     def of(cls, store: Any = None) -> "Location":
@@ -89,7 +90,7 @@ class Location:
         with contextlib.suppress(BadInput, OSError):
             if repr(self) == os.path.abspath(_DEFAULT_FILE):
                 _POINTER.unlink(missing_ok=True)
-            elif self.kind != "memory":  # A copy of the folder must find its own store.
+            elif self.kind != "memory" and not self.known_as:  # A copy of the folder must find its own store.
                 write_text(_POINTER, os.path.relpath(self.path) if is_within_folder else repr(self))
 
     @property
@@ -121,6 +122,8 @@ class Location:
         return " ".join(cause.split())[:300]
 
     def __repr__(self) -> str:
+        if self.known_as:
+            return self.known_as
         if self.kind == "memory":
             return ":memory:"
         if self.kind == "sqlite":

@@ -77,9 +77,9 @@ def promotion_ending(run_id: str) -> Subject:
     return ["promotion ended", run_id]
 
 
-def promotion_refusal(run_id: str) -> Subject:
-    """Why a promotion would not begin, for whoever waits for its pod."""
-    return ["promotion refused", run_id]
+def errand(job: str) -> Subject:
+    """Empty when the Job is made. Its pod writes a `result` or an `error`, and whoever reads that empties it again."""
+    return ["errand", job]
 
 
 def attempts(pipeline: str, run_id: str, node: str) -> Subject:

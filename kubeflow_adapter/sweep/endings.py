@@ -1,6 +1,7 @@
 """Store how a trial ended. Its steps are summed up on its context, so that listing trials reads no execution."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from kubeflow_adapter.files import is_out_of_order
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run
+from kubeflow_adapter.pipeline.env import LOG_VARIABLE
 from kubeflow_adapter.pipeline.scoring import check_one_giver
 from kubeflow_adapter.processes.signals import Terminated
 from kubeflow_adapter.results import RunResult, Step, Trial
@@ -100,7 +102,8 @@ def own_trial(store: Store) -> StoredTrial:
 def _cut_short(store: Store, trial: StoredTrial, state: str, cause: str, **known: object) -> None:
     close_own_attempts(store, trial, cause)
     steps = latest_attempts(trials.steps_of(store, trial))
-    end_trial(store, trial, state, steps, error=cause, pod=Identity.from_environment().pod_name, **known)
+    pod, log = Identity.from_environment().pod_name, os.environ.get(LOG_VARIABLE)
+    end_trial(store, trial, state, steps, error=cause, pod=pod, log=log, **known)
 
 
 def end_trial(store: Store, trial: StoredTrial, state: str, steps: Sequence[Step], **known: Any) -> StoredTrial:

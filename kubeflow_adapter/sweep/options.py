@@ -18,6 +18,11 @@ class SweepOptions:
     time_limit: float | None = None
     deadline: float | None = None
 
+    def flags(self) -> list[str]:
+        """Those that are set, as the command line spells them."""
+        given = (name for name, value in vars(self).items() if value is not None and value is not False)
+        return [f"--{name.strip('_').replace('_', '-')}" for name in given]
+
     def __post_init__(self) -> None:
         if self.restart and (self.continue_ or self.retry_failed):
             raise BadInput(

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kubeflow_adapter.cluster.settings import ALL_STEPS, KATIB, Cluster
+from kubeflow_adapter.cluster.settings import ALL_STEPS, KATIB, KUBERNETES, Cluster
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.experiment.rules import PIPELINE_BAYES
 from kubeflow_adapter.experiment.spec import API_VERSION
@@ -151,7 +151,8 @@ def tune(
     if cluster and scheduler:
         cluster = dataclasses.replace(cluster, scheduler=scheduler)
     settings, is_for_katib = dict(algorithm_settings or {}), cluster is not None and cluster.scheduler == KATIB
-    if is_for_katib and seed is not None and algorithm_name in _SEEDED_BY_KATIB:
+    may_be_katib = cluster is not None and cluster.scheduler != KUBERNETES
+    if may_be_katib and seed is not None and algorithm_name in _SEEDED_BY_KATIB:
         settings, seed = {**settings, "random_state": seed}, None
     if not all(isinstance(limits, Mapping) for limits in (constraints or {}).values()):
         raise BadInput("constraints must give each metric its limits, as in {'size_mb': {'max': 5}}.")

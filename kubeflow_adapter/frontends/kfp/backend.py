@@ -10,14 +10,16 @@ from typing import Any
 
 from kubeflow_adapter import redaction
 from kubeflow_adapter.cache.external_data import DataSource
+from kubeflow_adapter.cache.outputs import inventory
 from kubeflow_adapter.cache.watching import events
 from kubeflow_adapter.cluster import kfp_api
 from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.cluster.waiting import Stuck
 from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.files import exists, file_system_for
 from kubeflow_adapter.frontends.kfp import backend_key, backend_spec, nodes
 from kubeflow_adapter.frontends.kfp.backend_results import Results
-from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskCall, TaskResult
+from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskArtifact, TaskCall, TaskResult
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.store.facts import Facts
@@ -60,8 +62,13 @@ class BackendRunner:
 
     def final_status(self, status: Any) -> Any:
         """KFP 2 tells the name of ML Metadata's state, and no error."""
-        if not isinstance(status, dict):
-            return status
+        identity = Identity.from_environment()
+        with events.paused():
+            if (
+                not isinstance(status, dict)
+                or kfp_api.KfpClient(self.backend.endpoint, identity.namespace).has_task_api()
+            ):
+                return status
         return status | {"state": "COMPLETE" if status["state"] == "SUCCEEDED" else status["state"], "error": {}}
 
     def run(self, call: TaskCall) -> TaskResult:
@@ -70,7 +77,7 @@ class BackendRunner:
         for cause in backend_key.warnings_of(call.task)[:1] if not backend_key.why_never_reused(call.task) else ():
             events.tell(events.Kind.MAY_FETCH, cause.partition(", so ")[0])
         with events.paused():  # What this process reads, such as its token, is nothing that the task depends on.
-            return self._run_with_retries(call)
+            return self._run_with_retries(_with_inputs_uploaded(call))
 
     def _run_with_retries(self, call: TaskCall) -> TaskResult:
         # Each try is a run of its own. As KFP 2.17 is installed, it retries a pod that is lost, but not one that fails.
@@ -85,6 +92,22 @@ class BackendRunner:
         return runs.try_once()
 
 
+def _with_inputs_uploaded(call: TaskCall) -> TaskCall:
+    """An importer may name a file of the Job's image, where KFP cannot fetch it. Equal files share one URL."""
+
+    def uploaded(artifact: TaskArtifact) -> TaskArtifact:
+        if not (artifact.uri and file_system_for(artifact.uri).is_local and os.path.exists(artifact.uri)):
+            return artifact
+        path = os.path.abspath(artifact.uri)
+        url = f"{call.root}/imported/{inventory([path])[path]['content']}/{os.path.basename(path)}"
+        if not (os.path.isfile(path) and exists(url)):  # A folder that is there may not be whole.
+            file_system_for(url).write_over(path, url)
+        return dataclasses.replace(artifact, uri=url)
+
+    artifacts = {name: list(map(uploaded, members)) for name, members in call.given.artifacts.items()}
+    return dataclasses.replace(call, given=dataclasses.replace(call.given, artifacts=artifacts))
+
+
 class _Runs:
     """The KFP runs of one call. They are found by name, since SIGTERM may come before KFP's reply with the id."""
 
@@ -93,8 +116,9 @@ class _Runs:
         pipeline, platform = backend_spec.spec_of(call, runner.variables, backend.secrets, runner.config)
         self._task, self._printed, self._tries = call.task, call.printed, 0
         self._hidden = {name: os.environ.get(name, "") for name in backend.secrets} | dict(runner.variables)
-        self._kfp, self._results = kfp_api.KfpClient(backend.endpoint, identity.namespace), Results(backend.store)
+        self._kfp, self._mlmd = kfp_api.KfpClient(backend.endpoint, identity.namespace), backend.store
         self._elsewhere = self._kfp.other_namespace()
+        self._namespace = self._elsewhere or identity.namespace
         self._experiment_id = self._kfp.experiment_id(identity.experiment_name or call.pipeline)
         # KFP adds folders of its own below the attempt's, which is where `gc` looks for it.
         self._of_task = f"{call.root}/{call.task.name}/kfp/"
@@ -113,6 +137,7 @@ class _Runs:
         try:
             run_id = self._kfp.submit(self._experiment_id, request)["run_id"]
             print(f"{self._task.name} is the KFP run {run_id}", flush=True)
+            results = Results(self._kfp, run_id, self._mlmd, self._namespace, self._folder)
             state = self._kfp.follow(run_id)
         except Stuck as stuck:
             self.terminate(only_own=True)
@@ -122,11 +147,14 @@ class _Runs:
         except BaseException:
             self.terminate(only_own=True)
             raise
-        if state != "SUCCEEDED":
-            said = self._results.failure_of(run_id)
+        ended = results.ended(self._task, state == "SUCCEEDED")
+        if log := ended.log() if ended else "":  # So that it is kept with the trial's own.
+            print(redaction.scrubbed(log.rstrip("\n"), self._hidden), flush=True)
+        if state != "SUCCEEDED" or ended is None:
+            said = ended.failure(log) if ended and not ended.has_succeeded else ""
             message = f"the KFP run {run_id} ended as {state}. {said or self._kfp.failure_of(run_id)}"
             raise _TaskFailed(redaction.scrubbed(message, self._hidden))
-        outcome = self._results.outcome_of(run_id, self._task, self._printed)
+        outcome = ended.result(self._task, log, self._printed)
         return dataclasses.replace(outcome, folders=[self._folder] if outcome.values.artifacts else [])
 
     def terminate(self, only_own: bool = False) -> None:

@@ -4,8 +4,10 @@ import ast
 import dataclasses
 import os
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from kubeflow_adapter.cache.external_data import DataSource
@@ -14,7 +16,7 @@ from kubeflow_adapter.code_digest import Code, Habit, Sources, Syntax, habits, l
 from kubeflow_adapter.code_digest.modules import file_of
 from kubeflow_adapter.code_digest.walk import Walk
 from kubeflow_adapter.errors import AdapterError, BadInput, suggest
-from kubeflow_adapter.files import S3_ENDPOINTS, absolute, scheme_of
+from kubeflow_adapter.files import S3_ENDPOINTS, absolute, nearest_existing, scheme_of
 from kubeflow_adapter.frontends.kfp import execution, flattening, nodes, unrolling
 from kubeflow_adapter.frontends.kfp.flattening import Flat
 from kubeflow_adapter.frontends.kfp.local import InImage, InPython, LocalRunner, OnHost, Volumes
@@ -22,6 +24,7 @@ from kubeflow_adapter.frontends.kfp.metric_names import logged_by, with_signatur
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.spec import PipelineSpec
 from kubeflow_adapter.frontends.kfp.task import Task, TaskRunner
+from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import Keyed, Node, Plan, Role
 from kubeflow_adapter.pipeline.arguments import converted
 from kubeflow_adapter.pipeline.binding import TYPES, Binding, ValueOf, type_of
@@ -222,12 +225,16 @@ def _defaults(spec: PipelineSpec, label: str, arguments: Mapping[str, Any]) -> d
 def _runner_for(
     spec: PipelineSpec, flat: Flat, made: Sequence[Node], project: Sequence[str], setup: Setup, sources: Sources
 ) -> TaskRunner:
-    """In the Job of a trial or a promotion, tasks go to KFP. Anywhere else they run on this machine."""
+    """In a Job that was given a backend, tasks go to KFP. Anywhere else they run on this machine."""
     if backend := KfpBackend.named_in():
         from kubeflow_adapter.frontends.kfp.backend import BackendRunner  # A local run need not import HTTP clients.
 
         return BackendRunner(backend, setup.env, spec.config)
     volumes = Volumes(flat.leaves, made, "workspace" in spec.config, {n: str(f) for n, f in setup.mounts.items()})
-    python = InPython(sources, STATE_FOLDER.absolute() / "environments", project)
+    is_read_only = Identity.from_environment().pod_name and not os.access(
+        nearest_existing(STATE_FOLDER.absolute()), os.W_OK
+    )
+    state = Path(tempfile.gettempdir(), STATE_FOLDER) if is_read_only else STATE_FOLDER.absolute()
+    python = InPython(sources, state / "environments", project)
     containers = OnHost(sources, project) if setup.on_host else InImage(list(setup.env))
     return LocalRunner(volumes, python, containers, setup.env)

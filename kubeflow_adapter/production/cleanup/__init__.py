@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator, Sequence
 
 from kubeflow_adapter.cache import lock
-from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import exists, file_system_for
 from kubeflow_adapter.production.cleanup.losers import Losers
 from kubeflow_adapter.production.cleanup.usage import Usage
@@ -19,26 +18,13 @@ from kubeflow_adapter.store import ArtifactState, StoredTrial, notes
 from kubeflow_adapter.store.attempts import change_states
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import StoreLike
-from kubeflow_adapter.values import Duration, seconds_in
 
 _LIVE, _MARKED, _DELETED = ArtifactState.LIVE, ArtifactState.MARKED_FOR_DELETION, ArtifactState.DELETED
 
 
-def gc(
-    store: StoreLike = None, *, keep_best: int = 3, older_than: Duration | None = None, yes: bool = False
-) -> Cleanup:
-    """Find the outputs that only losing trials have used, and those of dead attempts. It is safe beside running sweeps.
-
-    Args:
-        store: As for `Lineage`.
-        keep_best: How many of each experiment's best trials keep their files.
-        older_than: Only what ended longer ago than this, such as `30d`.
-        yes: Remove them. Otherwise they are only listed, and nothing is written.
-    """
-    if not (isinstance(keep_best, int) and keep_best >= 0):
-        raise BadInput(f"keep_best is {keep_best!r}. Give a whole number, from 0 up.")
-    cutoff = time.time() - seconds_in(older_than) if older_than is not None else None
-    opened = Store.open(store, create=False)
+def clean_up(store: StoreLike, keep_best: int, older_than: float | None, yes: bool) -> Cleanup:
+    """`gc`, in this process. `older_than` is in seconds."""
+    opened, cutoff = Store.open(store, create=False), None if older_than is None else time.time() - older_than
     losers = Losers.find(opened, keep_best, cutoff)
     usage = Usage(opened, losers, cutoff)
     usage.check_roots()

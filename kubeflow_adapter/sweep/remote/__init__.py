@@ -30,6 +30,7 @@ def promote_on_cluster(
         namespace: It is needed only if several namespaces have an experiment of that name.
         watcher: Hears what the Job is stuck on.
     """
-    from kubeflow_adapter.sweep.remote.promotion import promote_in_job
+    from kubeflow_adapter.sweep.remote.errands.routing import Shipping
+    from kubeflow_adapter.sweep.watcher import Watcher
 
-    return promote_in_job(setup, experiment, cluster, trial, anyway, namespace, watcher)
+    return Shipping(namespace, vars(cluster), watcher or Watcher()).promote(setup, experiment, trial, anyway, None)

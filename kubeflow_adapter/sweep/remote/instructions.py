@@ -1,14 +1,17 @@
-"""What the pod of a trial or of a promotion is to do. It reaches the pod in one variable, as JSON."""
+"""What the pod of a trial is to do. It reaches the pod in one variable, as JSON."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter.cluster.carried import Carried
 from kubeflow_adapter.cluster.workloads import KubeObject
+from kubeflow_adapter.code_digest import Sources
+from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.values import digest_bytes
 
-RUN_ON_KFP, PROMOTE = "kfp", "promote"
+OTHER_CODE = "The image's code is not that which was submitted"
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Instructions(Carried):
 
     VARIABLE = "KUBEFLOW_ADAPTER_JOB"
 
-    do: str  # PROMOTE, or the kind of trial: "job" or RUN_ON_KFP.
+    do: str  # ON_KFP for a trial that is one KFP run, and IN_ONE_POD for one whose steps the Job schedules itself.
     setup: Mapping[str, Any]  # The `Setup`, as its `record` gives it.
     store: str  # The store's URL, as pods reach it.
     env: Sequence[str] = ()  # The names of the pod's variables that came from `--env`.
@@ -26,17 +29,22 @@ class Instructions(Carried):
     dropped: Sequence[str] = ()
     cluster: Mapping[str, Any] = field(default_factory=dict)  # The `Cluster` that a kfp trial compiles its run with.
     kfp_service_account: str | None = None
-    experiment: str = ""  # With `trial`, what a promotion is to promote.
-    trial: str | None = None
-    is_chosen: bool = True  # Whether the user named that trial.
-    anyway: bool = False
-    mounts: Sequence[str] | None = None  # Where the promotion's pod has volumes.
-
-    def fields(self) -> dict[str, Any]:
-        """A trial's are as in format 1, since Katib refuses an update that changes a trial's template."""
-        of_promotions = () if self.do == PROMOTE else ("is_chosen", "anyway", "mounts")
-        return {name: value for name, value in super().fields().items() if name not in of_promotions}
+    code: Mapping[str, str] = field(default_factory=dict)  # From `submit`, the digests of the files that it loaded.
 
     def variables(self) -> dict[str, str]:
         """The values of `env`, in the pod."""
         return {name: os.environ.get(name, "") for name in self.env}
+
+    def check_code(self, folder: str) -> None:
+        """In the pod, whose image has the project in this folder."""
+        here = code_in(folder, (os.path.join(folder, name) for name in self.code))
+        if other := [name for name in self.code if here.get(name) != self.code[name]]:
+            cause = f"{OTHER_CODE}: {listing(other, 5)} {'differs' if len(other) == 1 else 'differ'}"
+            raise BadInput(cause, fix="Build and push the image again under a new tag, and give that to --image.")
+
+
+def code_in(folder: str, files: Iterable[str]) -> dict[str, str]:
+    """The digest of each of these files that is in the folder, by its path from there. Line endings do not count."""
+    own = sorted(file for file in files if file.startswith(folder + "/") and os.path.isfile(file))
+    texts = {os.path.relpath(file, folder): Sources().peek(file).replace(b"\r\n", b"\n") for file in own}
+    return {name: digest_bytes(text)[:12] for name, text in texts.items()}

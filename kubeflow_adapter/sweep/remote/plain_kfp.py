@@ -1,11 +1,11 @@
-"""What differs on a cluster for a plain KFP pipeline: a trial's Job only steers, and KFP runs the tasks."""
+"""A plain KFP pipeline on a cluster that has KFP: a trial's Job only steers, and KFP runs the tasks."""
 
 import copy
 import dataclasses
 from collections.abc import Mapping
 
 from kubeflow_adapter.cluster import jobs, kfp_api, workloads
-from kubeflow_adapter.cluster.kfp_backend import KfpBackend
+from kubeflow_adapter.cluster.kfp_backend import KFPS_SECRET, KfpBackend
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import listing
@@ -16,17 +16,18 @@ from kubeflow_adapter.pipeline import Plan, Role
 
 TASKS_AT_ONCE = 8  # In one trial. Each is a process of the Job that only waits for KFP.
 
-_KFPS_SECRET = "mlpipeline-minio-artifact"  # KFP's launcher reads it too, so every namespace that runs tasks has it.
 _KFPS_KEYS = {"MINIO_ACCESS_KEY": "accesskey", "MINIO_SECRET_KEY": "secretkey"}
 
 
 def backend_of(cluster: Cluster) -> KfpBackend:
     store = cluster.kfp_store or f"grpc://metadata-grpc-service.{_namespace_of(cluster.kfp_endpoint)}:8080"
-    return KfpBackend(cluster.kfp_endpoint, store, cluster.service_account, dict(cluster.secrets))
+    return KfpBackend(
+        cluster.kfp_endpoint, store, kfp_api.account_for_tasks(cluster.service_account), dict(cluster.secrets)
+    )
 
 
 def with_object_store(
-    backend: KfpBackend, plan: Plan, job: KubeObject, primary: str, variables: Mapping[str, str]
+    backend: KfpBackend, cluster: Cluster, plan: Plan, job: KubeObject, primary: str, variables: Mapping[str, str]
 ) -> KfpBackend:
     """To KFP, minio:// is its own S3 server. So it is to the Job, unless the user has set up another.
 
@@ -37,15 +38,17 @@ def with_object_store(
     places = [plan.root, *(str(node.parameters.get(URI)) for node in plan.nodes if node.role is Role.IMPORTER)]
     if "minio" not in map(scheme_of, places) or is_set_up:
         return backend
-    return dataclasses.replace(backend, object_store=f"http://seaweedfs.{_namespace_of(backend.endpoint)}:9000")
+    usual = f"http://seaweedfs.{_namespace_of(backend.endpoint)}:9000"
+    return dataclasses.replace(backend, object_store=cluster.kfp_object_store or usual)
 
 
-def namespace_warnings(backend: KfpBackend, namespace: str) -> list[str]:
+def namespace_warnings(backend: KfpBackend, namespace: str, is_checked: bool) -> list[str]:
+    """`is_checked` is whether the Job's own Secrets will be looked for."""
     own = kfp_api.namespace_of(backend.endpoint)
-    if own in (None, namespace) or not (backend.secrets or backend.object_store):
+    if own in (None, namespace) or not (backend.secrets or (backend.object_store and not is_checked)):
         return []
     needed = sorted({secret.partition("/")[0] for secret in backend.secrets.values()})
-    needed += [_KFPS_SECRET] if backend.object_store and _KFPS_SECRET not in needed else []
+    needed += [KFPS_SECRET] if backend.object_store and KFPS_SECRET not in needed else []
     return [
         f"a single-user KFP runs every task in {own}. If yours is one, sweep there with -n {own}, "
         f"or have these Secrets in both namespaces: {listing(needed)}"
@@ -58,7 +61,7 @@ def with_backend(job: KubeObject, primary: str, backend: KfpBackend) -> KubeObje
     variables = backend.environment().items()
     jobs.set_primary(job, primary, [{"name": name, "value": manifests.inert(text)} for name, text in variables])
     if backend.object_store:
-        secret = {name: {"secretKeyRef": {"name": _KFPS_SECRET, "key": key}} for name, key in _KFPS_KEYS.items()}
+        secret = {name: {"secretKeyRef": {"name": KFPS_SECRET, "key": key}} for name, key in _KFPS_KEYS.items()}
         usual = [{"name": name, "valueFrom": source} for name, source in secret.items()]
         usual.append(workloads.literal("MINIO_ENDPOINT_URL", backend.object_store))
         jobs.set_primary(job, primary, [entry for entry in usual if entry["name"] not in _variables_of(job, primary)])

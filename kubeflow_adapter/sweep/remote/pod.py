@@ -1,10 +1,11 @@
-"""What the pod of a trial or of a promotion runs."""
+"""What the pod of a trial runs."""
 
 import dataclasses
 import math
 
 from kubeflow_adapter import redaction, results
-from kubeflow_adapter.cluster.settings import Cluster
+from kubeflow_adapter.cluster.kfp_backend import KfpBackend
+from kubeflow_adapter.cluster.settings import ON_KFP, Cluster
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
@@ -14,8 +15,6 @@ from kubeflow_adapter.pipeline import reference
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import describe
 from kubeflow_adapter.processes.forkserver import call_in_child
-from kubeflow_adapter.production import promotion
-from kubeflow_adapter.production.deployment import Terms
 from kubeflow_adapter.results import RunResult, Trial
 from kubeflow_adapter.runtime.preflight import check_places
 from kubeflow_adapter.runtime.provenance import PodSettings
@@ -25,8 +24,7 @@ from kubeflow_adapter.store import instances
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep import endings, trial
 from kubeflow_adapter.sweep.remote import plain_kfp
-from kubeflow_adapter.sweep.remote.instructions import PROMOTE, RUN_ON_KFP, Instructions
-from kubeflow_adapter.sweep.remote.kfp_trial import KfpTrial
+from kubeflow_adapter.sweep.remote.instructions import Instructions
 from kubeflow_adapter.tfx_on_kfp import payload
 
 
@@ -38,10 +36,6 @@ def run_pod(observer: Observer, collector: Collector) -> RunResult:
             starts another.
     """
     instructions, identity = Instructions.from_environment(), Identity.from_environment()
-    if instructions.do == PROMOTE:
-        setup, terms = setup_of(instructions), Terms(instructions.is_chosen, instructions.anyway, instructions.mounts)
-        experiment, chosen = instructions.experiment, instructions.trial
-        return promotion.promote_trial(setup, experiment, chosen, identity.namespace, observer, terms)
     if not identity.trial_name:
         raise BadInput("This Job is a trial, and has no KATIB_TRIAL_NAME. Create its Experiment, and not the Job.")
 
@@ -67,12 +61,14 @@ def _record_start(store: Store) -> None:
 def _run_trial(instructions: Instructions, observer: Observer, collector: Collector) -> RunResult:
     pods = PodSettings(instructions.store, instructions.pod, instructions.primary, list(instructions.dropped))
     with trial.opened(setup_of(instructions), observer, pods=pods) as (run, left_out):
-        if instructions.do == RUN_ON_KFP:
+        if instructions.do == ON_KFP:
+            from kubeflow_adapter.sweep.remote.kfp_trial import KfpTrial
+
             cluster = Cluster(**instructions.cluster)
             result = KfpTrial(run, cluster, collector, instructions.kfp_service_account).perform(left_out)
         else:
             check_places(run.plan, (node for node in run.plan.nodes if node.id not in left_out))
-            if run.plan.dialect.runs_on_kfp:
+            if KfpBackend.named_in():
                 run.jobs = plain_kfp.TASKS_AT_ONCE
             result = run_plan(run, left_out)
     _report(endings.conclude(run, result), result, run, collector)
@@ -80,7 +76,9 @@ def _run_trial(instructions: Instructions, observer: Observer, collector: Collec
 
 
 def setup_of(instructions: Instructions) -> Setup:
-    record = payload.located(instructions.setup, reference.folder_of(instructions.setup["pipeline"]))
+    """It refuses an image that has other code than was submitted."""
+    instructions.check_code(folder := reference.folder_of(instructions.setup["pipeline"]))
+    record = payload.located(instructions.setup, folder)
     return dataclasses.replace(Setup.from_record(record), store=instructions.store, env=instructions.variables())
 
 

@@ -1,33 +1,35 @@
 """`submit`: create an Experiment on a cluster, and follow it from here."""
 
+import contextlib
 import dataclasses
-import itertools
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from kubeflow_adapter import results
+from kubeflow_adapter.cluster import forwarding, prerequisites, waiting, workloads
+from kubeflow_adapter.cluster.job_status import ending_of, is_deleted
 from kubeflow_adapter.cluster.kubernetes_api import Kubernetes, condition_of
-from kubeflow_adapter.cluster.settings import KUBERNETES, Cluster
-from kubeflow_adapter.cluster.waiting import Stuck, Unfinished, wait_for
-from kubeflow_adapter.cluster.workloads import KubeObject
-from kubeflow_adapter.experiment.objective import Objective
+from kubeflow_adapter.cluster.settings import Cluster
+from kubeflow_adapter.cluster.waiting import LeftRunning, Unfinished
+from kubeflow_adapter.cluster.workloads import mapping_at
+from kubeflow_adapter.errors import AdapterError, BadInput
+from kubeflow_adapter.experiment import spec
 from kubeflow_adapter.katib import progress
+from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import Sweep, Trial
+from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.sweep.options import SweepOptions
-from kubeflow_adapter.sweep.remote import plain_kfp
+from kubeflow_adapter.sweep.remote import under_katib
 from kubeflow_adapter.sweep.remote.manifest import manifest_for
 from kubeflow_adapter.sweep.remote.scheduler import following
-from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
-from kubeflow_adapter.values import Duration, natural
-
-_STATES = {
-    "Succeeded": results.SUCCEEDED,
-    "EarlyStopped": results.EARLY_STOPPED,
-    **dict.fromkeys(("Failed", "Killed", "MetricsUnavailable"), results.FAILED),
-}
+from kubeflow_adapter.sweep.remote.scheduler.loop_config import COMMAND
+from kubeflow_adapter.sweep.remote.surroundings import Surroundings
+from kubeflow_adapter.sweep.remote.trial_job import StoreAccess
+from kubeflow_adapter.sweep.watcher import Watcher
+from kubeflow_adapter.values import Duration
 
 
 def submit(
@@ -45,8 +47,9 @@ def submit(
     learn_from: str | None = None,
     time_limit: Duration | None = None,
 ) -> Sweep:
-    """Create the Experiment on the cluster of your kubeconfig.
+    """Create the Experiment on the cluster of your kubeconfig, once it is seen to have all that the sweep needs.
 
+    A namespace that was provisioned gives the store, the root and the volume.
     `seed`, `restart`, `continue_`, `retry_failed`, `learn_from` and `time_limit` are as for `manifest`.
 
     Args:
@@ -65,64 +68,89 @@ def submit(
         return Sweep("", None, [])
     watcher = watcher or Watcher()
     options = SweepOptions(seed, restart, continue_, retry_failed, learn_from, time_limit)  # type: ignore[arg-type]
-    written = manifest_for(setup, experiment, cluster, namespace, options, is_for_one_use=True)
-    metadata, objective = written.document["metadata"], written.assignment.objective
-    assert objective is not None
-    kubernetes = Kubernetes(metadata.get("namespace"))
+    document, source = spec.document_of(experiment)
+    kubernetes = Kubernetes(namespace or mapping_at(document, "metadata").get("namespace"), watcher.warn)
+    around = Surroundings.seen(kubernetes, cluster)
+    written = manifest_for(setup, document, source, cluster, kubernetes.namespace, options, around, is_for_one_use=True)
+    store = _StoreInCluster(kubernetes, written.store)
+    prerequisites.check(kubernetes, written.jobs)
+    store.check()
+    for choice in around.choices:
+        watcher.said(choice)
     for warning in written.warnings:
         watcher.warn(warning)
-    sweep = Sweep(metadata["name"], None, [], objective, kubernetes.namespace, written.assignment.instance)
-    if cluster.scheduler == KUBERNETES:
-        created = kubernetes.create_job(written.document)
-        return following.follow(kubernetes, created, watcher) if wait else sweep
-    progress.wait_for_earlier_service(kubernetes, sweep.experiment, watcher.warn)
-    kubernetes.create_experiment(written.document)
+    name, objective = written.document["metadata"]["name"], written.assignment.objective
+    assert objective is not None
+    sweep, kind = (
+        Sweep(name, None, [], objective, kubernetes.namespace, written.assignment.instance),
+        written.document["kind"],
+    )
+    if kind == "Job":
+        _remove_finished_loop(kubernetes, name)
+    else:
+        progress.wait_for_earlier_service(kubernetes, name, watcher.warn)
+    created = kubernetes.create(written.document)
+    how_to_stop = f"To stop it, run: kubectl delete {kind.lower()} {name} -n {kubernetes.namespace}"
     if not wait:
+        watcher.said(how_to_stop)
         return sweep
-    watcher.began(written.preview, objective, written.document["spec"].get("maxTrialCount"), [], None)
-    seen: dict[str, Trial] = {}
-    template = written.document["spec"]["trialTemplate"]
-    job, primary = template["trialSpec"], template["primaryContainerName"]
-    read_logs = cluster.trial_kind == "kfp" or plain_kfp.uses_kfp(job, primary)
-    changes = kubernetes.follow(sweep.experiment)
-
-    def look() -> dict[str, str] | Unfinished:
-        (found, listed), before = next(changes), dict(seen)
-        for trial in (_trial_of(item, sweep, objective) for item in listed):
-            if trial.name not in seen:
-                watcher.trial_began(trial.name, {name: str(value) for name, value in trial.parameters.items()})
-            if trial.state != results.RUNNING and (trial.name not in seen or seen[trial.name].state == results.RUNNING):
-                watcher.trial_ended(trial)
-            seen[trial.name] = trial
-        if ending := condition_of(found, ("Succeeded", "Failed")):
-            return ending
-        running = [item["metadata"]["name"] for item in listed if not condition_of(item, tuple(_STATES))]
-        now = progress.of_experiment(kubernetes, found, running, read_logs)
-        return Unfinished(now.obstacles, now.is_working or seen != before)
-
     try:
-        ending = wait_for("it", look, watcher.warn, itertools.repeat(0.2))
-    except Stuck as stuck:
-        remove = f"kubectl delete experiment {sweep.experiment} -n {sweep.namespace}"
-        ending = {"type": "Failed", "message": f"{stuck} It goes on if you mend that. To remove it, run: {remove}"}
-    because = ending.get("message") or ending.get("reason") or f"Katib says {ending['type']}"
-    done = list(seen.values())
-    sweep = dataclasses.replace(sweep, objective=objective, ended_because=because).with_trials(done)
-    if ending["type"] == "Failed" or sweep.best is None:
-        raise SweepFailed(
-            sweep, because if ending["type"] == "Failed" else f"no trial gave a number for {objective.metric}"
-        )
-    return sweep
+        if kind == "Job":
+            return following.follow(kubernetes, created, watcher, store.progress) or store.finished(sweep)
+        watcher.began(written.preview, objective, written.document["spec"].get("maxTrialCount"), [], None)
+        return under_katib.follow(kubernetes, sweep, written.calls_kfp, watcher, store.progress, store.trial)
+    except KeyboardInterrupt:
+        raise LeftRunning(f"Stopped waiting, but the sweep {name} goes on. {how_to_stop}") from None
 
 
-def _trial_of(item: KubeObject, sweep: Sweep, objective: Objective) -> Trial:
-    name, ending = item["metadata"]["name"], condition_of(item, tuple(_STATES))
-    state, metrics = _STATES.get(ending.get("type", ""), results.RUNNING), {}
-    for observed in (item.get("status", {}).get("observation") or {}).get("metrics") or ():
-        value = natural(observed.get(objective.strategy(observed["name"]), ""))
-        if not isinstance(value, str):
-            metrics[observed["name"]] = float(value)
-    said = (ending.get("message") or ending.get("type", "")).rstrip(".")
-    cause = f"{said}. For the step and its error: kubeflow-adapter trials {sweep.experiment}"
-    parameters = {given["name"]: natural(given["value"]) for given in item["spec"].get("parameterAssignments", ())}
-    return Trial(name, state, parameters, metrics, sweep.experiment, error=cause if state == results.FAILED else None)
+def _remove_finished_loop(kubernetes: Kubernetes, name: str) -> None:
+    """All of its state is in the store, so the next Job goes on from it, as `sweep` does when it is run again."""
+    found = kubernetes.find("Job", name)
+    if found is None or not any(own.get("command") == list(COMMAND) for _, own in workloads.containers(found)):
+        return
+    if not (ending_of(found) or is_deleted(found)):
+        job, here = f"job/{name}", f"-n {kubernetes.namespace}"
+        fix = f"Follow it with: kubectl logs --follow {job} {here}\nOr stop it with: kubectl delete {job} {here}"
+        raise BadInput(f"The sweep {name} is still running", fix=fix)
+    kubernetes.delete("Job", name)
+
+
+class _StoreInCluster:
+    """A sweep's store, as far as it can be seen from here. A wait does not depend on that."""
+
+    def __init__(self, kubernetes: Kubernetes, access: StoreAccess) -> None:
+        self._kubernetes, self._access = kubernetes, access
+        self._service = forwarding.service_of(kubernetes, Location.of(access.url))
+
+    def progress(self) -> Unfinished:
+        """Its obstacles are what keeps the database's pod from running."""
+        pods = forwarding.pods_behind(self._kubernetes, self._service) if self._service else None
+        if not self._service or pods is None or any(condition_of(pod, ["Ready"]) for pod in pods):
+            return Unfinished([], is_working=True)
+        name, events = self._service["metadata"]["name"], self._kubernetes.warnings_since(self._service)
+        found = [obstacle for pod in pods for obstacle in waiting.of_pod(pod, events)]
+        unmade = waiting.of_events(f"the store {name}", events, lambda about: about.startswith(name))
+        return Unfinished(found if pods else list(unmade), is_working=False)
+
+    def check(self) -> None:
+        for obstacle in (found for found in self.progress().obstacles if found.needs_a_fix):
+            raise BadInput(f"The store cannot start, as {obstacle}", fix="Mend that, and submit again.")
+
+    def trial(self, name: str) -> Trial | None:
+        with contextlib.suppress(AdapterError):
+            store = self._opened()
+            return trials.read_trial(store, trials.find_trial(store, name, self._kubernetes.namespace))
+        return None
+
+    def finished(self, sweep: Sweep) -> Sweep:
+        with contextlib.suppress(AdapterError):
+            store = self._opened()
+            return trials.read_sweep(store, trials.find_experiment(store, sweep.experiment, sweep.namespace))
+        because = "its Job is complete. Its log has been rotated, so ask `trials` for the result"
+        return dataclasses.replace(sweep, ended_because=because)
+
+    def _opened(self) -> Store:
+        if self._service is None:  # From here, its address may be that of something else.
+            raise AdapterError("The store is no Service of this cluster.")
+        url, *secrets = dataclasses.astuple(self._access)
+        return Store.open(forwarding.reachable(self._kubernetes, Location.of(url), *secrets), create=False)

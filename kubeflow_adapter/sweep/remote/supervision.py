@@ -15,6 +15,7 @@ from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib.sidecar import Sidecar
 from kubeflow_adapter.processes.signals import describe_ending
 from kubeflow_adapter.sweep.remote.instructions import Instructions
+from kubeflow_adapter.sweep.remote.kept_log import KeptLog
 
 START_AGAIN = os.EX_TEMPFAIL
 """The exit status for a server that is away. A Job fails for good on 1 and 2, and starts a new pod on any other."""
@@ -35,7 +36,7 @@ class PodSupervisor:
             signal.signal(number, handler)
 
     def fork(self) -> bool:
-        """Returns True in the child, at once. Returns False in the supervisor, when the child has ended."""
+        """Returns True in the child, and False in the supervisor."""
         sys.stdout.flush()
         sys.stderr.flush()
         signal.pthread_sigmask(signal.SIG_BLOCK, self._handlers)  # Each process first has to know which it is.
@@ -46,13 +47,13 @@ class PodSupervisor:
         elif self.was_told_to_end:
             self._pass_on_sigterm()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, self._handlers)
-        if self._child == 0:
-            return True
+        return self._child == 0
+
+    def wait(self) -> None:
         ended = None
         while ended != self._child:  # Process 1 also inherits orphans, and has to reap them.
             ended, status = os.wait()
         self._child, self._status = None, os.waitstatus_to_exitcode(status)
-        return False
 
     @property
     def exit_status(self) -> int:
@@ -80,13 +81,20 @@ class PodSupervisor:
                 os.kill(self._child, number)
 
 
-def supervise() -> None:
-    """Returns only in the child process, which is to do the Job's work."""
+def supervise(root: str | None) -> None:
+    """Returns only in the child process, which is to do the Job's work. Its output is kept under the `root`."""
     supervisor, identity, assignment = PodSupervisor(), Identity.from_environment(), Assignment.from_environment()
     sidecar = Sidecar(identity.trial_name, assignment.collector)
     sidecar.create_file()
+    log = None
+    with contextlib.suppress(AdapterError, OSError):  # The work will say what is wrong with the root.
+        log = KeptLog(root, identity.pod_name) if root and identity.pod_name else None
     if supervisor.fork():
+        if log:
+            log.write_here()
         return
+    with log.copying() if log else contextlib.nullcontext():
+        supervisor.wait()
     if supervisor.exit_status == 0:
         sidecar.wait_until_it_has_read()
     stopped_early = sidecar.stopped_the_trial()

@@ -12,6 +12,7 @@ from tests.end_to_end.pods import project, stand_in
 from tests.end_to_end.pods.kfp import Backend
 from tests.end_to_end.pods.kubectl import Kubectl
 from tests.end_to_end.pods.site import Site
+from tests.end_to_end.pods.team import Team
 from tests.support import servers
 from tests.support.kubernetes import INJECTION
 
@@ -37,13 +38,18 @@ def kube(tmp_path_factory):
     with node.running(folder / "state") as started:
         node.images.write_project(folder / "image.tar", _NODE_IMAGE, project.write(folder / "project"))
         started.load(folder / "image.tar")
-        with stand_in.katib(Kubectl(started.kubeconfig), _NODE_IMAGE):
-            yield Kubectl(started.kubeconfig)
+        yield Kubectl(started.kubeconfig)
 
 
 @pytest.fixture(scope="session")
 def katib(kube):
-    if not kube("get", "crd", "experiments.kubeflow.org", "--ignore-not-found"):
+    """A node of our own has none until a test asks for it."""
+    if os.environ.get("TEST_ON_NODE"):
+        with stand_in.katib(kube, _NODE_IMAGE):
+            yield
+    elif kube("get", "crd", "experiments.kubeflow.org", "--ignore-not-found"):
+        yield
+    else:
         pytest.skip("the cluster has no Katib")
 
 
@@ -77,6 +83,17 @@ def new_site(kube, image, empty):
             return stack.enter_context(site.set_up())
 
         yield make
+
+
+@pytest.fixture
+def team(kube, image, empty):
+    """An empty namespace, and the project's folder."""
+    project.write(empty.folder)
+    made = Team(kube.within(f"team-{secrets.token_hex(4)}"), image, empty)
+    kube("create", "namespace", made.name)
+    yield made
+    made.print_logs()
+    kube("delete", "namespace", made.name, "--wait=false")
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from kubeflow_adapter.errors import AdapterError, Harmful
 from kubeflow_adapter.files.overlay.mounts import is_virtual
 from kubeflow_adapter.frontends.kfp import nodes, printed, scores
 from kubeflow_adapter.frontends.kfp.local import staging
+from kubeflow_adapter.frontends.kfp.local.environments import environment_for
 from kubeflow_adapter.frontends.kfp.local.exchange import Exchange
 from kubeflow_adapter.frontends.kfp.local.in_image import InImage
 from kubeflow_adapter.frontends.kfp.local.in_python import InPython
@@ -21,6 +22,7 @@ from kubeflow_adapter.frontends.kfp.local.on_host import OnHost
 from kubeflow_adapter.frontends.kfp.local.volumes import Volumes, claim_made_by
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import CREATE_CLAIM, DELETE_CLAIM, Task, TaskCall, TaskResult, Values
+from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.processes import reports
 from kubeflow_adapter.runtime.metrics import report_metrics
@@ -58,7 +60,10 @@ class LocalRunner:
 
     def placed(self, node: Node, facts: Facts | None) -> Node:
         node = dataclasses.replace(node, mounts=self.volumes.mounts_of(node))
-        way = self._way_of(nodes.task_of(node))
+        way = self._way_of(task := nodes.task_of(node))
+        if facts and (component := PythonComponent.of(task)) and Identity.from_environment().pod_name:
+            # A stored result stands only if pip chooses the same versions, and a new pod has to ask it.
+            environment_for(component, task.image, self.python.environments)
         return way.placed(node, facts) if isinstance(way, InImage) and not _is_for_claim(nodes.task_of(node)) else node
 
     def importing_as_in_image(self, task: Task) -> contextlib.AbstractContextManager[None]:

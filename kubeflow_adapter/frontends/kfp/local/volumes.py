@@ -20,6 +20,10 @@ _NAMES = ("pvcNameParameter", "secretNameParameter", "configMapNameParameter")
 _EMPTY = ("emptyDirMounts", "genericEphemeralVolume")
 
 
+class NoFolder(BadInput):
+    """Nothing stands in for a volume."""
+
+
 @dataclass(frozen=True)
 class _Wanted:
     """One entry of a task's Kubernetes settings."""
@@ -85,7 +89,7 @@ class Volumes:
         if (folder := next(filter(os.path.isdir, paths), "")) or wanted.entry.get("optional"):
             return folder and os.path.realpath(folder)
         cause = f"{task.name} mounts the {wanted.kind} {name} at {wanted.path}, which this machine does not have"
-        raise BadInput(cause, fix=f"Give a folder in its place: --mount {name}=FOLDER.")
+        raise NoFolder(cause, fix=f"Give a folder in its place: --mount {name}=FOLDER.")
 
     def _maker_of(self, name: e.Expression) -> str:
         """The CreatePVC task that gives this name, or that is given the same."""

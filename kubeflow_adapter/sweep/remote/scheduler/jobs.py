@@ -1,6 +1,5 @@
-"""Start trials as Kubernetes Jobs. The loop's own Job owns them, so deleting it removes them."""
+"""Start trials as Kubernetes Jobs."""
 
-import copy
 import json
 import time
 from collections.abc import Collection, Mapping
@@ -8,44 +7,17 @@ from collections.abc import Collection, Mapping
 from kubeflow_adapter import results
 from kubeflow_adapter.cluster import jobs, workloads
 from kubeflow_adapter.cluster.job_status import ending_of
-from kubeflow_adapter.cluster.kubernetes_api import Kubernetes
-from kubeflow_adapter.cluster.workloads import EXPERIMENT_LABEL, TRIAL_LABEL, KubeObject
+from kubeflow_adapter.cluster.workloads import TRIAL_LABEL, KubeObject
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.katib import admission, manifests
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.sweep.remote.scheduler.loop_config import OWNER_LABEL, LoopConfig
+from kubeflow_adapter.sweep.remote.scheduler.loop_config import LoopConfig
+from kubeflow_adapter.sweep.remote.scheduler.owned_jobs import OwnedJobs
 from kubeflow_adapter.sweep.starter import Event, TrialExited
 
-_PAUSE = 1
-
-
-class OwnedJobs:
-    """The Jobs that one loop has made."""
-
-    def __init__(self, kubernetes: Kubernetes, owner: KubeObject) -> None:
-        self._kubernetes, self._name, self.uid = kubernetes, owner["metadata"]["name"], owner["metadata"]["uid"]
-
-    def listed(self) -> dict[str, KubeObject]:
-        return self._kubernetes.jobs(f"{OWNER_LABEL}={self.uid}")
-
-    def ensure(self, name: str, job: KubeObject, labels: Mapping[str, str]) -> None:
-        """Create the Job, unless this loop has done so. One of that name that an earlier loop has left is removed."""
-        while found := self._kubernetes.jobs(f"{EXPERIMENT_LABEL}={self._name}", name).get(name):
-            if found["metadata"]["labels"].get(OWNER_LABEL) == self.uid:
-                return
-            self.delete(name)
-            time.sleep(_PAUSE)
-        job, labels = copy.deepcopy(job), {EXPERIMENT_LABEL: self._name, OWNER_LABEL: self.uid, **labels}
-        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": self._name, "uid": self.uid}
-        own = job.get("metadata", {})
-        job["metadata"] = own | {"name": name, "labels": own.get("labels", {}) | labels, "ownerReferences": [owner]}
-        job["spec"]["template"]["metadata"]["labels"] |= labels
-        self._kubernetes.create_job(job)
-
-    def delete(self, name: str) -> None:
-        self._kubernetes.delete_job(name, after_its_pods=True)
+_PAUSE = 0.5
 
 
 class JobTrials:
@@ -55,6 +27,7 @@ class JobTrials:
         self._owned, self._config, self._store, self._namespace = owned, config, store, namespace
         self._running: set[str] = set()
         self._counted: list[str] = []
+        owned.free_one = self._remove_oldest
 
     def running(self) -> Collection[str]:
         listed = self._owned.listed().items()
@@ -83,8 +56,15 @@ class JobTrials:
 
     def remove_counted(self) -> None:
         """A Job is removed only once the store has how its trial ended, so that no later loop starts it again."""
-        while self._counted and not self._config.retain:
-            self._owned.delete(self._counted.pop())
+        while not self._config.retain and self._remove_oldest():
+            pass
+
+    def _remove_oldest(self) -> bool:
+        """Even one that was to be retained has to go if the next has no room. Its log is under the root."""
+        if not self._counted:
+            return False
+        self._owned.delete(self._counted.pop(0), has_ended=True)
+        return True
 
     def _exit_of(self, name: str, job: KubeObject | None) -> TrialExited:
         trial = trials.find_trial(self._store, name, self._namespace)

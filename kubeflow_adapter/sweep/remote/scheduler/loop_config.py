@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter.cluster import workloads
+from kubeflow_adapter.cluster import roles, workloads
 from kubeflow_adapter.cluster.carried import Carried
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.katib import admission, manifests
 
-ACCOUNT = "kubeflow-adapter-sweep"
 COMMAND = ("python3", "-m", "kubeflow_adapter", "loop")
 OWNER_LABEL = "kubeflow-adapter/loop"  # On each Job that a loop makes, and on its pods: the uid of the loop's Job.
 RESULT_PREFIX = "Result: "  # It begins the line of the loop's log that has the whole sweep, as JSON.
@@ -52,7 +51,7 @@ def loop_job(config: LoopConfig, pod: KubeObject) -> KubeObject:
     job["metadata"] = {key: value for key, value in metadata.items() if key in ("name", "namespace", "labels")}
     job["spec"].pop("activeDeadlineSeconds", None)
     job["spec"]["backoffLimit"] = _MOST_LOST_PODS
-    job["spec"]["template"]["spec"] |= {"serviceAccountName": ACCOUNT, "automountServiceAccountToken": True}
+    job["spec"]["template"]["spec"] |= {"serviceAccountName": roles.SWEEP_ACCOUNT, "automountServiceAccountToken": True}
     job["spec"]["template"]["metadata"]["labels"][workloads.EXPERIMENT_LABEL] = metadata["name"]
     dict(workloads.containers(job))[config.primary]["resources"] = copy.deepcopy(_RESOURCES)
     return job

@@ -21,17 +21,18 @@ from kubeflow_adapter.sweep.loop import LoopPlan, SweepLoop
 from kubeflow_adapter.sweep.options import SweepOptions
 from kubeflow_adapter.sweep.preview import Preview
 from kubeflow_adapter.sweep.preview.today import Today
-from kubeflow_adapter.sweep.remote.scheduler.jobs import JobTrials, OwnedJobs
+from kubeflow_adapter.sweep.remote.scheduler.jobs import JobTrials
 from kubeflow_adapter.sweep.remote.scheduler.loop_config import LoopConfig
+from kubeflow_adapter.sweep.remote.scheduler.owned_jobs import OwnedJobs
 from kubeflow_adapter.sweep.watcher import Watcher
 
 
 def run_loop(watcher: Watcher) -> Sweep:
-    config, kubernetes = LoopConfig.from_environment(), Kubernetes(None)
+    config, kubernetes = LoopConfig.from_environment(), Kubernetes(None, watcher.warn)
     experiment = Experiment.model_validate(config.experiment).within(kubernetes.namespace)
     store = Store.open(config.store)
-    owned = OwnedJobs(kubernetes, kubernetes.job(experiment.metadata.name))
-    found = _looked_over(store, owned, config, experiment.metadata.name)
+    owned = OwnedJobs(kubernetes, kubernetes.get("Job", experiment.metadata.name), watcher)
+    found = _looked_over(store, owned, config, experiment)
     for warning in found["warnings"]:
         watcher.warn(warning)
     if found["error"]:
@@ -56,9 +57,9 @@ def look_over(loop_uid: str) -> None:
 
     config, watcher = LoopConfig.from_environment(), _Collecting()
     experiment = Experiment.model_validate(config.experiment).within(Identity.from_environment().namespace)
-    setup, options = setup_of(Instructions.from_environment()), SweepOptions(**config.options)
     found: dict[str, Any] = {"error": "", "warnings": watcher.warnings}
     try:
+        setup, options = setup_of(Instructions.from_environment()), SweepOptions(**config.options)
         with opened_sweep(setup, experiment, options, watcher) as (_, ready, loop_plan):
             found |= {"course": dataclasses.asdict(loop_plan), "on_promote": ready.inspection.preview.on_promote}
     except ServiceAway:
@@ -68,17 +69,18 @@ def look_over(loop_uid: str) -> None:
     Store.open(config.store).write_note(notes.loop_start(loop_uid), found)
 
 
-def _looked_over(store: Store, owned: OwnedJobs, config: LoopConfig, experiment: str) -> Mapping[str, Any]:
-    name, subject = f"{experiment}-look", notes.loop_start(owned.uid)
+def _looked_over(store: Store, owned: OwnedJobs, config: LoopConfig, experiment: Experiment) -> Mapping[str, Any]:
+    name, subject = f"{experiment.metadata.name}-look", notes.loop_start(owned.uid)
     while (found := store.note(subject)) is None:
-        job = dataclasses.replace(config, trial={}).given_to(config.trial, "--look-over-for", owned.uid)
-        job["spec"].pop("activeDeadlineSeconds", None)
-        owned.ensure(name, job, {})
-        time.sleep(1)
-        if (begun := owned.listed().get(name)) and ending_of(begun) and store.note(subject) is None:
-            raise AdapterError(f"The pipeline could not be loaded. See: kubectl logs job/{name}")
-    if not config.retain:
-        owned.delete(name)
+        if (begun := owned.listed().get(name)) is None:
+            job = dataclasses.replace(config, trial={}).given_to(config.trial, "--look-over-for", owned.uid)
+            job["spec"].pop("activeDeadlineSeconds", None)
+            owned.ensure(name, job, {})
+        elif ending_of(begun) and store.note(subject) is None:
+            see = f"kubectl logs job/{name} -n {experiment.metadata.namespace}"
+            raise AdapterError(f"The pipeline could not be loaded. See: {see}")
+        time.sleep(0.5)
+    owned.delete(name, has_ended=True)  # It has said all that it had to, and a quota may have room for only one.
     return found
 
 

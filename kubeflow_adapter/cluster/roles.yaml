@@ -1,4 +1,4 @@
-# For whoever runs `submit` and `promote --image`. Bind it with:
+# For whoever sweeps, asks and promotes. `provision --user USER` binds it, and so does:
 #   kubectl create rolebinding kubeflow-adapter --role kubeflow-adapter --user USER -n NAMESPACE
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -8,20 +8,35 @@ metadata:
 rules:
   - apiGroups: [kubeflow.org]
     resources: [experiments]
-    verbs: [create, get, list, watch]
+    verbs: [create, get, list, watch, patch, delete]
   - apiGroups: [kubeflow.org]
     resources: [trials]
-    verbs: [list]
+    verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, get, list, delete]
-  # To say what a wait is stuck on.
+    verbs: [create, get, list, watch, delete]
   - apiGroups: [""]
-    resources: [pods, events]
-    verbs: [list]
-  - apiGroups: [""]
-    resources: [pods/log]
+    resources: [configmaps]
+    resourceNames: [kubeflow-adapter]
     verbs: [get]
+  # To check a sweep before it starts, and to say what it is stuck on.
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumeclaims, serviceaccounts, services, pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events, limitranges, resourcequotas]
+    verbs: [list]
+  # To reach the store.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [create, get]
+  # With `delete` and `patch`, a pod that is stuck on a dead node is given up.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
 ---
 # Under multi-user KFP, for the trials of a plain KFP pipeline, and for TFX trials of the kind kfp:
 # --service-account kubeflow-adapter-trial. Other trials need no permission.
@@ -40,7 +55,7 @@ rules:
   - apiGroups: [pipelines.kubeflow.org]
     resources: [experiments, runs]
     verbs: [create, get, list, retry, terminate]
-  # The run's tasks get the same account. KFP's driver and launcher, and Argo's executor, need the rest.
+  # Tasks run as KFP's own account. But a manifest of format 1 gives them this one, and they need the rest.
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]
     verbs: [create, patch]
@@ -49,7 +64,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, list]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kfp-launcher]
@@ -58,7 +73,6 @@ rules:
     resources: [secrets]
     resourceNames: [mlpipeline-minio-artifact]
     verbs: [get]
-  # For a pipeline with CreatePVC and DeletePVC, add create, get and delete on persistentvolumeclaims.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -85,6 +99,16 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, get, list, delete]
+  # To say what a trial is stuck on, and to give up a pod that is stuck on a dead node.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,0 +1,15 @@
+"""Commands to show to the user. Each has what it needs to work where it is shown."""
+
+import contextvars
+import shlex
+from collections.abc import Sequence
+
+STORE_OPTIONS: contextvars.ContextVar[Sequence[str]] = contextvars.ContextVar("store_options", default=())
+"""Those with which the user has named the store, if they did. The command line sets it."""
+
+NAMESPACE: contextvars.ContextVar[str | None] = contextvars.ContextVar("namespace", default=None)
+"""The one that the user gave. It leads to the store, while a task's own may be KFP's."""
+
+
+def asking(*words: str, namespace: str | None = None) -> str:
+    return shlex.join(["kubeflow-adapter", *words, *(["-n", namespace] if namespace else []), *STORE_OPTIONS.get()])

@@ -39,7 +39,7 @@ BENCHMARKS = {
     "workers": sweeps.workers,
 }
 # These run only when they are named.
-ON_A_CLUSTER = {"pod-trial": pods.trial, "pod-task": pods.reused_task}
+ON_A_CLUSTER = {"pod-trial": pods.trial, "pod-kfp-trial": pods.plain_trial, "pod-task": pods.reused_task}
 
 
 def main() -> None:

@@ -37,16 +37,25 @@ compiler.Compiler().compile(chain, "idle.yaml")
 
 def trial(folder: Path, repeats: int) -> Iterator[str]:
     """One more trial of the tiny pipeline under Katib. It reuses two steps, and computes a third."""
-    rates = choices("learning_rate", *(number / 100 for number in range(1, repeats + 3)))
+    return _trial(folder, repeats, project.TINY, "learning_rate", "loss")
+
+
+def plain_trial(folder: Path, repeats: int) -> Iterator[str]:
+    """The same for a plain KFP pipeline in one pod. It reuses one step, and computes an idle one."""
+    return _trial(folder, repeats, project.PACED, "rate", "score")
+
+
+def _trial(folder: Path, repeats: int, pipeline: str, parameter: str, metric: str) -> Iterator[str]:
+    rates = choices(parameter, *(number / 100 for number in range(1, repeats + 3)))
     with _site(folder) as site:
-        site.experiment(rates, metric="loss")
-        document = yaml.safe_load(site.manifest("--retain", pipeline=project.TINY))
+        site.experiment(rates, metric=metric)
+        document = yaml.safe_load(site.manifest("--retain", pipeline=pipeline))
         ours = _seconds_between_trials(site, document)
         require_same([trial.computed for trial in site.stored().trials][1:], [1] * (repeats + 1))
         site.kube("delete", "experiments.kubeflow.org", site.name, "--cascade=foreground")
         # The same Experiment, with a trial that only pushes a number to Katib.
         (container,) = document["spec"]["trialTemplate"]["trialSpec"]["spec"]["template"]["spec"]["containers"]
-        container["command"] = ["python3", "-c", "import kubeflow_adapter as k; k.report_metrics({'loss': 1})"]
+        container["command"] = ["python3", "-c", f"import kubeflow_adapter as k; k.report_metrics({{'{metric}': 1}})"]
         idle = _seconds_between_trials(site, document)
     yield f"ours {spread(ours, ' s')}, a trial that only reports {spread(idle, ' s')}; {ratios(ours, idle)}"
 

@@ -21,6 +21,7 @@ _HOMES = {
     "declare": "pipeline.declare",
     "gc": "shipping",
     "inject": "katib.injection",
+    "logs": "shipping",
     "manifest": "sweep.remote.manifest",
     "promote": "shipping",
     "provision": "cluster.provisioning",
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
     from kubeflow_adapter.runner import LocalDagRunner as LocalDagRunner
     from kubeflow_adapter.runtime.metrics import report_metrics as report_metrics
     from kubeflow_adapter.runtime.recording import record_step as record_step
-    from kubeflow_adapter.shipping import gc as gc, promote as promote, rollback as rollback
+    from kubeflow_adapter.shipping import gc as gc, logs as logs, promote as promote, rollback as rollback
     from kubeflow_adapter.sweep.local import run_sweep as run_sweep
     from kubeflow_adapter.sweep.remote.manifest import manifest as manifest
     from kubeflow_adapter.sweep.remote.submission import submit as submit

@@ -13,17 +13,17 @@ COPY image-requirements.txt /
 RUN python3 -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir --compile --requirement /image-requirements.txt
 
-# Your files are made readable by every user. Doing that in the last stage would store them twice.
+# Your files are opened to every user. Doing that in the last stage would store them twice.
 FROM python:PYTHON_VERSION-slim-trixie AS code
 COPY . /app
-RUN chmod -R a+rX /app && rm -rf /app/wheels
+RUN chmod -R a+rwX /app && rm -rf /app/wheels
 
 FROM python:PYTHON_VERSION-slim-trixie
 # The base image has no bytecode for the standard library, and a pod cannot save any.
-# In /app/.kubeflow-adapter, any user can write the logs of a run whose root is remote.
+# Steps may write to the working folder, as on your machine. That lasts only as long as their pod.
 RUN useradd --uid 1000 --no-create-home --home-dir /tmp pipeline \
     && python3 -m compileall -q -x '/(tests?|site-packages)/' /usr/local/lib/pythonPYTHON_VERSION \
-    && install -d -m 1777 /app/.kubeflow-adapter
+    && install -d -m 777 /app
 COPY --from=libraries /opt/venv /opt/venv
 # HOME and USER are for clusters that choose another uid, which has no entry in /etc/passwd.
 ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=pipeline

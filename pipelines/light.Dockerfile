@@ -1,19 +1,19 @@
-# The image that each trial's Job runs. It loads your pipeline, and hands the tasks to KFP, which runs them in their
-# own images. Build it here, and build it again when your pipeline's code changes:
+# The image that each trial's Job runs. It loads your pipeline, and runs the tasks itself or hands them to KFP.
+# Build it here, and build it again when your pipeline's code changes:
 #   pip wheel --no-deps --wheel-dir wheels PATH_OR_GIT_URL_OF_KUBEFLOW_ADAPTER
 #   docker build --platform linux/amd64 --tag IMAGE .
 
-# Your files are made readable by every user. Doing that in the last stage would store them twice.
+# Your files are opened to every user. Doing that in the last stage would store them twice.
 FROM python:PYTHON_VERSION-slim-trixie AS code
 COPY . /app
-RUN chmod -R a+rX /app && rm -rf /app/wheels
+RUN chmod -R a+rwX /app && rm -rf /app/wheels
 
 FROM python:PYTHON_VERSION-slim-trixie
 # The base image has no bytecode for the standard library, and a pod cannot save any.
-# In /app/.kubeflow-adapter, any user can write the logs of a run.
+# Steps may write to the working folder, as on your machine. That lasts only as long as their pod.
 RUN useradd --uid 1000 --no-create-home --home-dir /tmp pipeline \
     && python3 -m compileall -q -x '/(tests?|site-packages)/' /usr/local/lib/pythonPYTHON_VERSION \
-    && install -d -m 1777 /app/.kubeflow-adapter
+    && install -d -m 777 /app
 # The libraries are installed again only when this file changes.
 COPY image-requirements.txt /
 RUN pip install --no-cache-dir --compile --requirement /image-requirements.txt

@@ -19,7 +19,7 @@ LOG_PREFIX = "Stuck: "  # How a trial's pod marks, in its log, what it is stuck 
 
 _NEEDS_A_FIX = re.compile(
     r"ErrImage|ImagePullBackOff|InvalidImageName|CreateContainer|CrashLoopBackOff|ReconcileError"
-    r"|not found|violates PodSecurity|admission webhook|must specify"
+    r"|\" not found|violates PodSecurity|admission webhook|must specify"
 )
 _QUEUEING = 72  # A wait for free nodes may take this many times the patience: six hours by default.
 _REMINDER_SECONDS = 300
@@ -128,7 +128,8 @@ def of_pod(pod: KubeObject, events: Sequence[KubeObject]) -> Iterator[Obstacle]:
         yield Obstacle(f"the pod {name}", _cause(explained[0]))
     elif status.get("phase") == "Pending":
         starting = Obstacle(f"the pod {name}", "it is Pending, as it is while its image is pulled")
-        yield next(of_events(f"the pod {name}", events, lambda about: about == name), starting)
+        since_placed = [event for event in events if event.get("reason") != "FailedScheduling"]
+        yield next(of_events(f"the pod {name}", since_placed, lambda about: about == name), starting)
 
 
 def of_events(subject: str, events: Sequence[KubeObject], is_about_it: Callable[[str], bool]) -> Iterator[Obstacle]:

@@ -234,14 +234,15 @@ def _lost_with_pod(run: Run) -> str:
     serving = next(servings.servings(run.store, run.plan), None) if run.setup.volumes is not None else None
     if serving is None or any(execution.record.why_source for execution in serving.deployers):
         return ""
-    files, volumes = list(local_among(serving.destination.files)), run.setup.volumes or ()
-    if (
-        not files
-        or len(files) < len(serving.destination.files)
-        or any(is_within(os.path.realpath(f), volumes) for f in files)
-    ):
-        return ""
-    return f"{min(files)} is on no volume, and is lost with its pod. Give a path on a volume with --param"
+    written = serving.destination.files
+    lost = [
+        file for file in map(os.path.realpath, local_among(written)) if not is_within(file, run.setup.volumes or ())
+    ]
+    # Beside files that are kept, one elsewhere is likely a temporary one. But one of the image's was to be replaced.
+    lost = lost if len(lost) == len(written) else [file for file in lost if is_within(file, [run.plan.folder])]
+    return (
+        f"{min(lost)} is on no volume, and is lost with its pod. Give a path on a volume with --param" if lost else ""
+    )
 
 
 def _has_deployed(run: Run, step: Step) -> bool:

@@ -13,3 +13,8 @@ NAMESPACE: contextvars.ContextVar[str | None] = contextvars.ContextVar("namespac
 
 def asking(*words: str, namespace: str | None = None) -> str:
     return shlex.join(["kubeflow-adapter", *words, *(["-n", namespace] if namespace else []), *STORE_OPTIONS.get()])
+
+
+def completed(line: str) -> str:
+    """For a line of a pod's, which may end in a command, and could not know how the user names the store."""
+    return " ".join([line, *map(shlex.quote, STORE_OPTIONS.get())]) if "Log: kubeflow-adapter " in line else line

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.results import commands
 from kubeflow_adapter.results.answer import Answer
 from kubeflow_adapter.results.text import for_notebook, html_table, short_path, short_value, table, tally, warning_lines
@@ -168,7 +169,8 @@ def origin_of(step: Step) -> str:
 
 def logs_of(step: Any, namespace: str | None = None) -> str | None:
     """For a step, its author or a trial: a file, or the command that shows its pod's output."""
-    if not step.pod or (step.log and os.path.exists(step.log)):
+    # What a pod prints is read elsewhere.
+    if not step.pod or (step.log and os.path.exists(step.log) and not Identity.from_environment().pod_name):
         return step.log and short_path(step.log)
     if step.log:
         owner = getattr(step, "name", None) or step.trial or step.run_id

@@ -35,6 +35,10 @@ class KfpApi(http.server.ThreadingHTTPServer):
         with self._lock:
             if not kind:
                 return 404, {}  # Its older API, which is the only one to say why a task is pending.
+            if rest.endswith("/tasks"):
+                return 404, {}  # Only KFP 3 has these.
+            if kind == "runs" and method == "GET" and not rest and "filter" not in query:
+                return 200, {"runs": self.stored["runs"][:1]}
             if kind == "healthz":
                 return 200, {"multi_user": True}
             if rest:
@@ -43,7 +47,8 @@ class KfpApi(http.server.ThreadingHTTPServer):
             if not (body or query).get(scope):
                 return 400, {"error": f"Multi-user mode needs {scope}."}
             name = body["display_name"] if body else json.loads(query["filter"])["predicates"][0]["string_value"]
-            found = [s for s in self.stored[kind] if (s["display_name"], s[scope]) == (name, (body or query)[scope])]
+            wanted = (name.lower(), (body or query)[scope])  # MySQL ignores case.
+            found = [s for s in self.stored[kind] if (s["display_name"].lower(), s[scope]) == wanted]
             if method == "GET":
                 return 200, {kind: found} if found else {}
             if found and kind == "experiments":

@@ -11,6 +11,8 @@ from kubeflow_adapter.files.paths import is_within
 
 _GONE = ""  # The place of a path that has been removed. No call finds anything there.
 _OF_THE_KERNEL = re.compile(r"/(proc|sys)/|/dev/(?!shm)")  # Their links lead elsewhere for us than for the step.
+from kubeflow_adapter.identity import Identity
+
 _MOST_LINKS = 40
 
 
@@ -156,7 +158,7 @@ class View:
             return mine
         if not self.is_folder(parent := os.path.dirname(path)):
             raise OSError(errno.ENOTDIR if os.path.exists(self.place_of(parent)) else errno.ENOENT, "", path)
-        if found == path and not _may_write(path):
+        if found == path and not self._may_write(path):
             raise OSError(errno.EACCES, "", path)
         os.makedirs(os.path.dirname(mine), exist_ok=True)
         if self.is_folder(path):
@@ -170,10 +172,16 @@ class View:
         self.written.add(path)
         return mine
 
+    def _may_write(self, path: str) -> bool:
+        """What the step could not write for real, it must not seem to. In a pod, the project counts as writable."""
+        if self._project and (path + "/").startswith(self._project + "/") and Identity.from_environment().pod_name:
+            return True
+        return os.access(path, os.W_OK) if os.path.exists(path) else self._may_write(os.path.dirname(path))
+
     def remove(self, path: str) -> None:
         """One file or link, or a folder that is empty."""
         mine = os.path.join(self.folder, self.name_of(path))
-        if self.place_of(path) == path and not _may_write(os.path.dirname(path)):
+        if self.place_of(path) == path and not self._may_write(os.path.dirname(path)):
             raise OSError(errno.EACCES, "", path)
         if os.path.lexists(mine):
             shutil.rmtree(mine) if os.path.isdir(mine) and not os.path.islink(mine) else os.unlink(mine)
@@ -219,8 +227,3 @@ def stamps_in(tops: Iterable[str]) -> dict[str, list[int]]:
     levels = (level for top in tops for level in os.walk(top))
     places = (os.path.join(parent, name) for parent, folders, files in levels for name in (*folders, *files))
     return {p: [] if os.path.isdir(p) and not os.path.islink(p) else list(stamp_of(p)) for p in places}
-
-
-def _may_write(path: str) -> bool:
-    """What the step could not write for real, it must not seem to."""
-    return os.access(path, os.W_OK) if os.path.exists(path) else _may_write(os.path.dirname(path))

@@ -34,8 +34,8 @@ def init(folder: str | Path, example: str = "penguins", *, pipeline: Setup | Non
         return init_from(folder, pipeline)[0]
     folder = Path(folder)
     files = dict(_texts_in(resources.files("kubeflow_adapter.examples") / example))
-    # Every example pushes its models to this folder.
-    footprint = image.Footprint(written=frozenset({folder.resolve() / "serving"}))
+    # Every example pushes its models to this folder, and the plain ones install this package.
+    footprint = image.Footprint(written=frozenset({folder.resolve() / "serving"}), packages=frozenset({"scikit-learn"}))
     return _write(
         folder, files | image.files_for(folder, footprint, keep_dockerfile=False, light=example in ("kfp", "wine"))
     )

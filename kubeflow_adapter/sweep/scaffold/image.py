@@ -16,7 +16,9 @@ from packaging.version import Version
 
 from kubeflow_adapter.code_digest import libraries
 from kubeflow_adapter.files import absolute, local_among
-from kubeflow_adapter.pipeline import Node, Plan
+from kubeflow_adapter.frontends.kfp.nodes import task_of
+from kubeflow_adapter.frontends.kfp.python import PythonComponent
+from kubeflow_adapter.pipeline import Node, Plan, Role
 from kubeflow_adapter.pipeline.binding import variables_of
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.store import names
@@ -40,7 +42,7 @@ _UNPINNED_HEADER = """\
 """
 _LIGHT_HEADER = """\
 # The libraries of the image, at the versions that were installed where `kubeflow-adapter init` ran.
-# Add only what your pipeline's file imports as it loads, as NAME==VERSION. Its tasks have images of their own.
+# Add what your pipeline's file imports, as NAME==VERSION. If a trial is to be one pod, add what its tasks import too.
 # For the algorithm sobol under --scheduler kubernetes, add scipy.
 """
 _WITHOUT_MLMD = """\
@@ -78,6 +80,7 @@ class Footprint:
 
     needed: frozenset[Path] = frozenset()  # Its code and its input data, which belong in the image.
     written: frozenset[Path] = frozenset()  # Its root, its store and its pushed models, which do not.
+    packages: frozenset[str] = frozenset()  # What its KFP tasks have pip install.
 
 
 def files_for(folder: Path, footprint: Footprint, *, keep_dockerfile: bool, light: bool = False) -> dict[str, str]:
@@ -85,7 +88,7 @@ def files_for(folder: Path, footprint: Footprint, *, keep_dockerfile: bool, ligh
 
     A requirements file or an ignore file that is there already is left out. With `keep_dockerfile`,
     so is a Dockerfile that is there already, along with the requirements that only ours would read.
-    With `light`, the image has no TFX. It is for a plain KFP pipeline, whose tasks run in other images.
+    With `light`, the image has no TFX. It is for a plain KFP pipeline.
     """
     files = {}
     if not (keep_dockerfile and (folder / DOCKERFILE).exists()):
@@ -93,7 +96,7 @@ def files_for(folder: Path, footprint: Footprint, *, keep_dockerfile: bool, ligh
         template = templates.joinpath(LIGHT_DOCKERFILE if light else DOCKERFILE).read_text(encoding="utf-8")
         files[DOCKERFILE] = template.replace("PYTHON_VERSION", _python_version())
         if not (folder / REQUIREMENTS).exists():
-            files[REQUIREMENTS] = _light_requirements() if light else _requirements()
+            files[REQUIREMENTS] = _light_requirements(footprint.packages) if light else _requirements()
     if not (folder / IGNORE_FILE).exists():
         files[IGNORE_FILE] = _ignore_file(folder.resolve(), footprint)
     return files
@@ -117,7 +120,9 @@ def footprint_of(loaded: LoadedPipeline) -> Footprint:
     # A step may open any path that it is given. One that only repeats where outputs go is not an input.
     texts = (text for node in plan.nodes for text in texts_in(node.parsed_parameters()))
     mentioned = _local(text for text in texts if os.path.exists(text)) - outputs
-    return Footprint(needed=inputs | mentioned, written=outputs)
+    tasks = (task_of(node) for node in plan.nodes if plan.dialect.runs_on_kfp and node.role is Role.COMPONENT)
+    wanted = (found for task in tasks if (own := PythonComponent.of(task)) for found in own.requirements())
+    return Footprint(inputs | mentioned, outputs, frozenset(str(found) for found in wanted if found and not found.url))
 
 
 def _has_tfx() -> bool:
@@ -141,11 +146,17 @@ def _requirements() -> str:
     return _PINNED_HEADER + _lines(_pinned_closure([*direct, *engine]))
 
 
-def _light_requirements() -> str:
-    """What kubeflow-adapter needs to reach any store and any root, KFP's own among them."""
+def _light_requirements(packages: Iterable[str]) -> str:
+    """What kubeflow-adapter needs to reach any store and any root, KFP's own among them, and the tasks' packages.
+
+    One that a task wants in another version than is here might conflict with ours, so that is left to its pod.
+    """
     adapter, has_mlmd = _installed(_ADAPTER), _can_have_mlmd()
     extras = ["postgresql", "s3", *["mlmd"] * has_mlmd, *["kubernetes"] * bool(_installed("kfp-kubernetes"))]
     direct = [requirement for extra in extras for requirement in _dependencies(adapter, extra)] if adapter else []
+    for wanted in map(Requirement, packages):
+        here = _installed(wanted.name)
+        direct += [wanted] if not wanted.specifier or (here and here.version in wanted.specifier) else []
     return _LIGHT_HEADER + ("" if has_mlmd else _WITHOUT_MLMD) + _lines(_pinned_closure(direct))
 
 

@@ -24,6 +24,7 @@ OPTIONS = {
     project.TOY: TOY_OPTIONS,
     project.TINY: ("--arg", f"serving={SERVING}"),
     project.PENGUINS: ("--arg", f"serving={SERVING}"),
+    project.PACED: (),
     project.FLAKY: ("--env", f"TOY_FOLDER={VOLUME}"),
 }
 

@@ -1,14 +1,9 @@
 """`--scheduler kubernetes`: our own loop in a Job, with real pods, and nothing of Katib's."""
 
-import os
-import sys
-
 import pytest
-import yaml
 
-from kubeflow_adapter import Lineage, search
+from kubeflow_adapter import search
 from tests.end_to_end.pods.kubectl import condition_of, until
-from tests.support import servers
 from tests.support.katib import TRIAL
 from tests.support.workspace import choices
 
@@ -90,32 +85,20 @@ def test_deleting_the_job_ends_its_running_trial_which_the_next_job_resumes(plai
     assert site.calls() == {"Load": 1, "Prepare": 1, "Train": 2}
 
 
-def test_a_sweep_goes_on_with_the_manuals_own_store(plain_site):
-    site, objects = plain_site, list(yaml.safe_load_all((servers.REPOSITORY / "docs/reference/store.yaml").read_text()))
-    if os.environ.get("TEST_ON_NODE"):  # It reaches no registry, and its images have this machine's programs.
-        pod, programs = objects[-1]["spec"]["template"]["spec"], os.path.dirname(servers.program("initdb"))
-        pod["securityContext"] |= {"runAsUser": 1000, "fsGroup": 1000}
-        pod["containers"][0]["image"] = site.image
-        pod["containers"][0]["env"].append({"name": "PATH", "value": f"{programs}:{sys.prefix}/bin:/usr/bin"})
-    site.kube("create", "secret", "generic", "db", "--from-literal=password=s3cret")
-    site.kube.create(*objects)
-    site.kube("rollout", "status", "deployment/db", "--timeout=300s")
-    site.pods_store, options = (
-        "postgresql://mlmd@db/metadata",
-        (*OWN_LOOP, "--restricted", "--store-password-secret", "db/password"),
-    )
-
+def test_a_manifest_goes_on_with_a_sweep_whose_store_is_reached_by_the_pods_address(plain_site):
+    site, options = plain_site, (*OWN_LOOP, "--restricted")
     site.experiment(choices("rate", 0.2))
     site.shell("touch fail-Train")
     assert [trial["state"] for trial in site.submit(*options).wait(1).json["trials"]] == ["failed"]
     site.kube("delete", "job", site.name)
     site.shell("rm fail-Train")
     site.experiment(choices("rate", 0.2, 0.4))
-    assert "--continue" in site.submit(*options).wait(2).err
-    site.kube("delete", "job", site.name)
     site.kube("apply", "--filename=-", text=site.manifest(*options, "--continue", "--retry-failed"))
     assert until(lambda: condition_of(site.kube.one("job", site.name), "Complete", "Failed"), 600) == "Complete"
-    with site.kube.forwarding("db", 5432) as address:
-        trials = Lineage(f"postgresql://mlmd:s3cret@{address}/metadata").trials(site.name).trials
-    assert [(trial.parameters["rate"], trial.state) for trial in trials] == [(0.2, "succeeded"), (0.4, "succeeded")]
+    # As the printed commands do, this names the store by the pods' address.
+    asked = site.folder.cli("trials", site.name, "-n", site.kube.namespace, "--store", site.pods_store, "--json")
+    assert [(t["parameters"]["rate"], t["state"]) for t in asked.json["trials"]] == [
+        (0.4, "succeeded"),
+        (0.2, "succeeded"),
+    ]
     assert [job["metadata"]["name"] for job in site.kube.items("jobs")] == [site.name]

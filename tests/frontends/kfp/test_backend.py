@@ -288,7 +288,9 @@ def test_what_cannot_work_on_a_cluster_is_refused(project):
     def refusal(*options, pipeline="usual"):
         return project.refusal(MANIFEST[0], f"pipeline.py:{pipeline}", *MANIFEST[2:], "--root", ROOT, *options)
 
-    assert "Give a --root on s3://, minio:// or gs://" in refusal("--root", "/mnt/root", "--volume", "shared:/mnt")
+    assert "Give a --root on s3://, minio:// or gs://" in refusal(
+        "--root", "/mnt/root", "--volume", "shared:/mnt", "--trial-kind", "kfp"
+    )
     assert "Set them there" in refusal("--gpu", "1")
     assert "s3cret" not in (message := refusal("--env", "AWS_SECRET_ACCESS_KEY=s3cret"))
     assert "--secret AWS_SECRET_ACCESS_KEY=" in message

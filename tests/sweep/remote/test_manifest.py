@@ -114,6 +114,13 @@ def test_early_stopping_reads_standard_output_and_katibs_own_algorithms_pass(toy
     toy.experiment(earlyStopping=STOPPING, algorithm="bayesianoptimization")
     spec, _ = written(toy)
     assert (spec["metricsCollectorSpec"]["collector"]["kind"], spec["earlyStopping"]) == ("StdOut", STOPPING)
+    assert spec["trialTemplate"]["retain"]  # Without it, Katib never reads a stopped trial's numbers.
+
+
+def test_a_queue_is_named_on_the_job_and_a_preemption_is_no_failure(toy):
+    job = written(toy, "--label", "kueue.x-k8s.io/queue-name=gpus")[0]["trialTemplate"]["trialSpec"]
+    assert job["metadata"]["labels"] == {"kueue.x-k8s.io/queue-name": "gpus"}
+    assert [rule["action"] for rule in job["spec"]["podFailurePolicy"]["rules"]] == ["Ignore", "FailJob"]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,12 @@
 """`submit` and what `manifest` writes, against a real API server. Real pods are in tests/end_to_end/pods."""
 
+import contextlib
+
 import pytest
 import yaml
+from kubernetes import client
 
+from kubeflow_adapter.cluster.kubernetes_api import Exists, Kubernetes
 from tests.support import kubernetes
 from tests.support.katib import EXPERIMENT, substituted
 from tests.support.workspace import TOY
@@ -17,18 +21,56 @@ def api(tmp_path_factory):
         yield started
 
 
-def test_each_obstacle_to_submitting_names_its_fix(api, toy):
-    command = ("submit", TOY, "experiment.yaml", "--image", "i", "--root", "gs://bucket/root", "-n")
-    admin, user = ({"KUBECONFIG": api.kubeconfig(name)} for name in ("admin", "user"))
-    team, unlabelled = api.new_namespace(), api.new_namespace(labels={})
+SUBMIT = ("submit", TOY, "experiment.yaml", "--image", "i")
+OWN_PLACES = ("--root", "gs://bucket/root", "--store", "mysql://ml@db.example.org/mlmd")
+
+
+def remove_katib(api):
     api("DELETE", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/experiments.kubeflow.org", expect=None)
     eventually(lambda: not api("GET", f"{kubernetes.KATIB}/experiments", expect=None).ok)
 
+
+def provisioned(api, folder, *options):
+    """A new namespace. The folder's commands then run as a user who has only our role there."""
+    team = api.new_namespace(labels={})
+    folder.cli("provision", "-n", team, "--apply", "--user", "user", *options, KUBECONFIG=api.kubeconfig())
+    folder.variables["KUBECONFIG"] = api.kubeconfig("user")
+    return team
+
+
+def jobs_in(team):
+    return f"/apis/batch/v1/namespaces/{team}/jobs"
+
+
+def test_each_obstacle_to_submitting_names_its_fix(api, toy):
+    command = (*SUBMIT, *OWN_PLACES, "-n")
+    admin, user = ({"KUBECONFIG": api.kubeconfig(name)} for name in ("admin", "user"))
+    team, unlabelled = api.new_namespace(), api.new_namespace(labels={})
+    remove_katib(api)
+
     assert "Set KUBECONFIG" in toy.refusal(*command, team)
-    assert "Install Katib" in toy.refusal(*command, team, **admin)
+    assert "has no namespace nowhere" in toy.refusal(*command, "nowhere", **admin)
+    assert "Install Katib" in toy.refusal(*command, team, "--scheduler", "katib", **admin)
+    assert f"kubeflow-adapter provision -n {team} --apply" in toy.refusal(*command, team, **admin)
     api.install_katib()
     assert f"kubectl label namespace {unlabelled}" in toy.refusal(*command, unlabelled, **admin)
-    assert f"kubeflow-adapter rbac -n {team}" in toy.refusal(*command, team, **user)
+    assert f"kubeflow-adapter provision -n {team}" in toy.refusal(*command, team, **user)
+    assert "no store that they could share" in toy.refusal(*SUBMIT, *OWN_PLACES[:2], "-n", team, **admin)
+    assert "has no KFP" in toy.refusal(*command, team, "--trial-kind", "kfp", **admin)
+    api("POST", f"/api/v1/namespaces/{team}/secrets", {"metadata": {"name": "db"}, "stringData": {"pw": "s3cret"}})
+    lacking = (
+        "--volume",
+        "v:/v",
+        "--secret",
+        "A=api/a",
+        "--store-password-secret",
+        "db/password",
+        "--service-account",
+        "me",
+    )
+    said = toy.refusal(*command, team, *lacking, **admin)
+    assert all(cause in said for cause in ("no claim v", "no Secret api", "no key password", "no service account me"))
+    assert api.items(f"{kubernetes.KATIB}/namespaces/{team}/experiments") == api.items(jobs_in(team)) == []
 
     roles = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{team}"
     for shipped in yaml.safe_load_all(toy.cli("rbac", "-n", team).out):
@@ -38,6 +80,90 @@ def test_each_obstacle_to_submitting_names_its_fix(api, toy):
     api("POST", f"{roles}/rolebindings", {"metadata": {"name": "user"}, **binding})
     assert f"Created tuning in {team}" in toy.cli(*command, team, **user).out
     assert f"kubectl delete experiments tuning -n {team}" in toy.refusal(*command, team, **user)
+
+
+def test_provisioning_again_changes_nothing_and_moves_no_store(api, empty):
+    team = provisioned(api, empty, "--root", "/mnt/kubeflow-adapter/own", "--database-image", "mirror/mariadb:11")
+    empty.variables["KUBECONFIG"], again = api.kubeconfig(), ("provision", "-n", team, "--apply", "--json")
+    core = ("secrets", "configmaps", "persistentvolumeclaims", "services")
+    paths = [*(f"/api/v1/namespaces/{team}/{kind}" for kind in core), f"/apis/apps/v1/namespaces/{team}/deployments"]
+    before = list(map(api.items, paths))
+    done = empty.cli(*again)
+    assert set(done.json["changes"].values()) == {"unchanged"}
+    assert "would be left behind" in empty.refusal(*again, "--root", "s3://bucket/root")
+    changes = empty.cli(*again, "--user", "other").json["changes"]
+    assert [name for name, change in changes.items() if change != "unchanged"] == ["rolebinding/kubeflow-adapter"]
+    (binding, *_) = api.items(f"/apis/rbac.authorization.k8s.io/v1/namespaces/{team}/rolebindings")
+    assert [subject["name"] for subject in binding["subjects"]] == ["user", "other"]
+    assert list(map(api.items, paths)) == before
+    assert before[0][0]["data"]["password"] not in done.out + done.err
+
+
+def test_the_scheduler_is_katib_if_it_is_there_and_can_run_the_experiment(api, toy):
+    api.install_katib()
+    team = provisioned(api, toy)
+    assert "Scheduler: katib" in toy.cli(*SUBMIT, "-n", team).err
+    assert "since Katib cannot do --time-limit" in toy.cli(*SUBMIT, "-n", team, "--time-limit", "1h").err
+    assert "is still running" in toy.refusal(*SUBMIT, "-n", team, "--continue")
+    (job,) = api.items(jobs_in(team))
+    pod = job["spec"]["template"]["spec"]
+    assert pod["securityContext"]["fsGroup"] == 1000 and pod["affinity"]["podAffinity"]
+
+    failed = [{"type": kind, "status": "True"} for kind in ("FailureTarget", "Failed")]
+    api(
+        "PATCH",
+        f"{jobs_in(team)}/tuning/status",
+        {"status": {"conditions": failed, "startTime": "2026-01-01T00:00:00Z"}},
+    )
+    remove_katib(api)
+    assert "since the cluster has no Katib" in toy.cli(*SUBMIT, "-n", team, "--continue").err
+    assert [new["metadata"]["uid"] != job["metadata"]["uid"] for new in api.items(jobs_in(team))] == [True]
+
+
+def test_a_kfp_is_seen_for_a_user_who_may_not_look_at_it(api, empty):
+    api("POST", "/api/v1/namespaces", {"metadata": {"name": "kubeflow"}})
+    services = "/api/v1/namespaces/kubeflow/services"
+    names = ("ml-pipeline", "minio-service", "kubeflow-pipelines-profile-controller")
+    for name in names:
+        api("POST", services, {"metadata": {"name": name}, "spec": {"ports": [{"port": 9000}]}})
+    try:
+        team = provisioned(api, empty)
+    finally:
+        for name in names:
+            api("DELETE", f"{services}/{name}")
+    empty.cli("init", ".", "--example", "kfp")
+    command = ("manifest", "pipeline.py", "experiment.yaml", "--image", "i", "-n", team)
+    written = empty.cli(*command).out
+    assert (
+        f"minio://mlpipeline/private-artifacts/{team}/" in written and "http://minio-service.kubeflow:9000" in written
+    )
+    assert "serviceAccountName: kubeflow-adapter-trial" in written and '"service_account": null' in written
+    assert "lets no namespace write" in empty.refusal("submit", *command[1:], "--root", "minio://mlpipeline/tuning")
+
+
+@pytest.mark.parametrize("is_carried_out", [False, True])
+def test_a_write_outlasts_a_429_and_a_lost_reply_and_is_made_once(api, monkeypatch, is_carried_out):
+    monkeypatch.setenv("KUBECONFIG", api.kubeconfig())
+    send, faults = client.rest.RESTClientObject.request, [429, 500]
+
+    def unreliable(self, method, *arguments, **options):
+        if method == "POST" and faults:
+            with contextlib.suppress(client.ApiException):
+                is_carried_out and send(self, method, *arguments, **options)
+            raise client.ApiException(faults.pop(), "Try later")
+        return send(self, method, *arguments, **options)
+
+    monkeypatch.setattr(client.rest.RESTClientObject, "request", unreliable)
+    cluster, wanted = (
+        Kubernetes(api.new_namespace()),
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}},
+    )
+    assert [cluster.create(wanted)["metadata"]["uid"]] == [
+        found["metadata"]["uid"] for found in cluster.listed("ConfigMap")
+    ]
+    assert not faults
+    with pytest.raises(Exists):
+        cluster.create(wanted)
 
 
 @pytest.mark.parametrize("kind", ["job", "kfp"])
@@ -73,7 +199,8 @@ def test_tune_submits_when_it_is_given_a_cluster_and_its_wait_outlasts_the_api_s
 
         sweep = tune(
             "{TOY}", name="tuned", parameters={{"rate": search.discrete([0.2])}}, objective_metric_name="score",
-            root="gs://bucket/root", cluster=Cluster("team/model:1"), metrics_collector_config={{"kind": "Push"}},
+            root="gs://bucket/root", store="mysql://ml@db.example.org/mlmd",
+            cluster=Cluster("team/model:1"), metrics_collector_config={{"kind": "Push"}},
         )
         print(sweep.best, sweep.best_trial.metrics)
     """
@@ -99,7 +226,7 @@ def test_a_wait_on_a_katib_that_does_nothing_ends(api, toy):
         "KUBECONFIG": api.kubeconfig(namespace=api.new_namespace()),
         "KUBEFLOW_ADAPTER_CLUSTER_PATIENCE": "0.05",
     }
-    command = ("submit", TOY, "experiment.yaml", "--image", "i", "--root", "gs://bucket/root", "--wait")
+    command = (*SUBMIT, *OWN_PLACES, "--wait")
     assert "the cluster gives no reason" in toy.cli(*command, status=1, **variables).err
 
 
@@ -110,7 +237,7 @@ def test_submit_waits_for_the_suggestion_pod_of_an_earlier_experiment_of_its_nam
     metadata = {"name": "old", "labels": {"katib.kubeflow.org/suggestion": "tuning"}, "finalizers": ["tests/hold"]}
     api("POST", pods, {"metadata": metadata, "spec": {"containers": [{"name": "main", "image": "i"}]}})
     api("DELETE", f"{pods}/old")
-    command = ("submit", TOY, "experiment.yaml", "--image", "i", "--root", "gs://bucket/root")
+    command = (*SUBMIT, *OWN_PLACES)
     admin = {"KUBECONFIG": api.kubeconfig(namespace=team)}
 
     refused = toy.cli(*command, status=2, KUBEFLOW_ADAPTER_CLUSTER_PATIENCE="0.05", **admin)

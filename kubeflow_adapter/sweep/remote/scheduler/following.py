@@ -14,7 +14,7 @@ from kubeflow_adapter.cluster.waiting import LOG_PREFIX, Stuck, Unfinished, wait
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.experiment.objective import Objective
-from kubeflow_adapter.results import Confirmation, Sweep, Trial
+from kubeflow_adapter.results import Confirmation, Sweep, Trial, commands
 from kubeflow_adapter.sweep.remote.scheduler.loop_config import COMMAND, OWNER_LABEL, RESULT_PREFIX
 from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
 from kubeflow_adapter.values import from_fields
@@ -62,7 +62,7 @@ def follow(
                 prefix = next(filter(line.startswith, (RESULT_PREFIX, _ERROR_PREFIX, LOG_PREFIX, "")))
                 last[prefix] = line.removeprefix(prefix)
                 if not prefix:
-                    watcher.said(line)
+                    watcher.said(commands.completed(line))
         if ending := ending_of(job):
             return ending
         if (away := of_store()).obstacles:

@@ -163,6 +163,7 @@ def job() -> None:
 
     from kubeflow_adapter.cli.progress import PodProgress
     from kubeflow_adapter.katib import collectors
+    from kubeflow_adapter.processes import program
     from kubeflow_adapter.sweep.remote.pod import run_pod
 
     assignment = Assignment.from_environment()
@@ -171,6 +172,7 @@ def job() -> None:
     is_read = assignment.collector.get("kind") == collectors.STDOUT and "descriptor" not in assignment.collector
     with _exiting_as_a_pod(), output.diverted(verbose=not is_read) as diversion:
         run_pod(PodProgress(diversion, collector), collector)
+    program.exit_quickly()
 
 
 @click.command(hidden=True)

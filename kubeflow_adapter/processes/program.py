@@ -17,7 +17,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing import process, util
 from typing import Any, NoReturn
 
@@ -41,6 +41,12 @@ def run_and_exit(main: Callable[[], None], inherited_files: Sequence[Any] = ()) 
         _end(inherited_files)
     finally:
         os._exit(status)
+
+
+def exit_quickly() -> NoReturn:
+    """End as a program does, but without taking its modules apart, which for TensorFlow takes seconds."""
+    _end(())
+    os._exit(0)
 
 
 def open_files() -> list[Any]:
@@ -103,3 +109,14 @@ def _give_own_position(file: Any) -> None:
                 if os.path.sameopenfile(again.fileno(), file.fileno()):
                     again.seek(file.tell())
                     os.dup2(again.fileno(), file.fileno(), inheritable=False)
+
+
+@contextlib.contextmanager
+def importing_quickly() -> Iterator[None]:
+    """Imports make little garbage, and looking for it again and again takes a fifth of TensorFlow's time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(5_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -9,6 +9,7 @@ from kubeflow_adapter import frontends, results
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.processes import program
 from kubeflow_adapter.processes.forkserver import ForkServer
 from kubeflow_adapter.runtime import sharing
 from kubeflow_adapter.runtime.isolation import step_executor
@@ -37,8 +38,10 @@ def opened(
     """
     identity, assignment = Identity.from_environment(), Assignment.from_environment()
     setup = setup.for_trial(assignment)
-    with frontends.load(setup, files, assignment.parameters) as loaded:
-        prepared = loaded.prepare(rules_for(identity))
+    with contextlib.ExitStack() as stack:
+        with program.importing_quickly():
+            loaded = stack.enter_context(frontends.load(setup, files, assignment.parameters))
+            prepared = loaded.prepare(rules_for(identity))
         with step_executor(loaded, clean_server) as executor:
             store, run_id = Store.open(loaded.store_location), trial_run_id(identity, assignment)
             run = Run(setup, loaded.front_end, prepared.plan, store, run_id, executor, identity, assignment, observer)

@@ -8,11 +8,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 
 from kubeflow_adapter.files.paths import is_within
+from kubeflow_adapter.identity import Identity
 
 _GONE = ""  # The place of a path that has been removed. No call finds anything there.
 _OF_THE_KERNEL = re.compile(r"/(proc|sys)/|/dev/(?!shm)")  # Their links lead elsewhere for us than for the step.
-from kubeflow_adapter.identity import Identity
-
 _MOST_LINKS = 40
 
 
@@ -174,7 +173,7 @@ class View:
 
     def _may_write(self, path: str) -> bool:
         """What the step could not write for real, it must not seem to. In a pod, the project counts as writable."""
-        if self._project and (path + "/").startswith(self._project + "/") and Identity.from_environment().pod_name:
+        if Identity.from_environment().pod_name and is_within(path, {self._project, os.getcwd()} - {"", "/"}):
             return True
         return os.access(path, os.W_OK) if os.path.exists(path) else self._may_write(os.path.dirname(path))
 

@@ -1,6 +1,7 @@
 """KFP 3, against a stand-in that follows its published API. No real one has run this."""
 
 import contextlib
+import dataclasses
 import json
 
 import pytest
@@ -59,7 +60,8 @@ def test_metrics_are_one_artifact_again_which_the_next_task_can_take(started):
         "metrics": [{"accuracy": 0.75, "loss": 0}],
         "none": [{}],
     }
-    assert runner.run(call_of(task_of(judge), {"metrics": made["metrics"]})).values.parameters == {"Output": 1.5}
+    judging = dataclasses.replace(task_of(judge), name="judge")
+    assert runner.run(call_of(judging, {"metrics": made["metrics"]})).values.parameters == {"Output": 1.5}
 
 
 def test_a_failure_has_the_launchers_words(started):

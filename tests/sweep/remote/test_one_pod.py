@@ -1,4 +1,4 @@
-"""`--trial-kind job` for a plain KFP pipeline, with each pod as a plain process. tests/end_to_end/pods has real ones."""
+"""`--trial-kind job` for a plain KFP pipeline, with each pod as a plain process. See also tests/end_to_end/pods."""
 
 import json
 import shutil

@@ -121,6 +121,7 @@ def test_the_scheduler_is_katib_if_it_is_there_and_can_run_the_experiment(api, t
 
 
 def test_a_kfp_is_seen_for_a_user_who_may_not_look_at_it(api, empty):
+    api.install_katib()
     api("POST", "/api/v1/namespaces", {"metadata": {"name": "kubeflow"}})
     services = "/api/v1/namespaces/kubeflow/services"
     names = ("ml-pipeline", "minio-service", "kubeflow-pipelines-profile-controller")

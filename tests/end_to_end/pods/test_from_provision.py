@@ -25,6 +25,7 @@ def test_two_commands_sweep_the_digits_and_the_rest_needs_only_the_namespace(tea
     assert BARE or ("the cluster has no Katib" in submitted.err and "the cluster has no KFP" in submitted.err)
 
     trials = team.cli("trials", "digits", "--json").json["trials"]
+    trials.sort(key=lambda trial: -trial["metrics"]["accuracy"])
     best, worst, strokes = trials[0], trials[-1], {trial["parameters"]["strokes"] for trial in trials}
     assert {trial["state"] for trial in trials} == {"succeeded"}
     assert sum(trial["computed"] for trial in trials) == 2 + len(strokes) + 2 * len(trials)
@@ -61,7 +62,7 @@ def test_a_failed_trials_log_outlasts_its_pod_and_a_finished_sweep_goes_on(team)
     team.folder.experiment(choices("rate", -1, 2, 3), maxFailedTrialCount=2)
     assert "--continue" in team.submit(project.PACED, "experiment.yaml", *BARE).wait(2).err
     swept = team.submit(project.PACED, "experiment.yaml", *BARE, "--continue", "--json").wait(0).json
-    assert [trial["parameters"]["rate"] for trial in swept["trials"]] == [3, 2, -1]
+    assert [trial["parameters"]["rate"] for trial in swept["trials"]] == [-1, 2, 3]
 
     # The trial wrote notes.txt in private, and the deploy task reads it.
     team.cli("promote", project.PACED, "tuning")
@@ -115,6 +116,6 @@ def test_the_same_commands_sweep_the_digits_on_kfp(kfp, team):
     assert "KFP runs the tasks" in team.submit(project.DIGITS, "experiment.yaml").wait(0).err
     tasks = sorted(run["display_name"].split()[0] for run in kfp.runs_in(team.name))
     assert tasks == ["evaluate", "evaluate", "learn-features", "split", "train", "train"]
-    best, _ = team.cli("trials", team.name, "--json").json["trials"]
+    best = max(team.cli("trials", team.name, "--json").json["trials"], key=lambda trial: trial["metrics"]["accuracy"])
     assert best["metrics"]["accuracy"] > 0.8
     assert "KFP Executor" in team.cli("logs", best["name"], "train").out

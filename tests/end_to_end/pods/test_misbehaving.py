@@ -40,7 +40,7 @@ def test_trials_take_turns_under_a_quota_on_jobs_even_if_they_were_to_be_retaine
     team.admin("patch", "quota", "few", "--patch", json.dumps({"spec": {"hard": {"count/jobs.batch": "2"}}}))
     until(lambda: team.admin.one("quota", "few")["status"]["hard"] == {"count/jobs.batch": "2"})
     team.folder.experiment(choices("rate", 1, 2, 3))
-    check(team, submitted := submit("--retain"), [3, 2, 1])
+    check(team, submitted := submit("--retain"), [1, 2, 3])
     assert "exceeded quota: few" in submitted.err
 
 

@@ -98,7 +98,7 @@ def test_a_manifest_goes_on_with_a_sweep_whose_store_is_reached_by_the_pods_addr
     # As the printed commands do, this names the store by the pods' address.
     asked = site.folder.cli("trials", site.name, "-n", site.kube.namespace, "--store", site.pods_store, "--json")
     assert [(t["parameters"]["rate"], t["state"]) for t in asked.json["trials"]] == [
-        (0.4, "succeeded"),
         (0.2, "succeeded"),
+        (0.4, "succeeded"),
     ]
     assert [job["metadata"]["name"] for job in site.kube.items("jobs")] == [site.name]

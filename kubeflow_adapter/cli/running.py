@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kubeflow_adapter as api
+from kubeflow_adapter import redaction
 from kubeflow_adapter.cli import completing, options, output
 from kubeflow_adapter.pipeline import env
 from kubeflow_adapter.results import RunResult, Sweep, commands, text
@@ -157,13 +158,22 @@ def show_sweep(work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[st
         raise
     # The steps of trials on a cluster are not seen from here.
     counts = "" if "image" in given else f" {text.tally(progress.computed, progress.reused)}."
-    promoting = commands.asking("promote", pipeline, result.experiment, namespace=result.namespace)
-    if "image" in given:  # Values are never stored, so the shell supplies them.
-        promoting += "".join(f' --env {name}="${name}"' for name in env.parse(given["env"]))
+    # A sweep on this machine may have a namespace too, and `-n` would lead to the cluster's store.
+    promoting = commands.asking(
+        "promote", pipeline, result.experiment, namespace=result.namespace if "image" in given else None
+    )
+    if "image" in given:  # Values are never stored.
+        promoting += "".join(f" --env {_as_typed(*pair)}" for pair in env.parse(given["env"]).items())
         promoting += "".join(f" --env-file {shlex.quote(file)}" for file in given["env_file"])
         promoting += f" --image {shlex.quote(given['image'])}" * bool(given["store"] or given["root"])
     lines = [*result.lines(models=False), f"Ended because {result.ended_because}.{counts}", _next(result, promoting)]
     output.answer(given["as_json"], result.to_json(), lines)
+
+
+def _as_typed(name: str, value: str) -> str:
+    """A secret is left to the shell, which refuses the command if it lacks the variable."""
+    is_secret = redaction.NAMES_A_SECRET.search(name) or redaction.hidden(value) != value
+    return f'{name}="${{{name}:?}}"' if is_secret else shlex.quote(f"{name}={value}")
 
 
 def _next(result: Sweep, promoting: str) -> str:

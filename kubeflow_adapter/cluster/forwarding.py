@@ -27,7 +27,7 @@ def reachable(kubernetes: Kubernetes, store: Location, password: str | None, aut
     if (service := service_of(kubernetes, store)) is None:
         return store
     tunnel = _Tunnel(kubernetes.within(service["metadata"]["namespace"]), service, store.port)
-    tunnel.open().close()  # So that a refusal is told in its own words, and not as a database that hung up.
+    _hang_up(tunnel.open())  # So that a refusal is told in its own words, and not as a database that hung up.
     key = (kubernetes.address, service["metadata"]["uid"], store.port)
     if key not in _PORTS:
         _PORTS[key] = tunnel.listen()
@@ -89,9 +89,19 @@ class _Tunnel:
 
     def _relay(self, near: socket.socket) -> None:
         near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with near, contextlib.suppress(AdapterError), contextlib.closing(self.open()) as far:
+        with near, contextlib.suppress(AdapterError):
+            far = self.open()
             threading.Thread(target=_copy, args=[near, far], daemon=True).start()
             _copy(far, near)
+            _hang_up(far)
+
+
+def _hang_up(far: Any) -> None:
+    """If a byte is left unread, the thread of Kubernetes' client ends with a traceback."""
+    with contextlib.closing(far), contextlib.suppress(OSError):
+        far.shutdown(socket.SHUT_WR)
+        while far.recv(2**16):
+            pass
 
 
 def _copy(source: Any, target: Any) -> None:

@@ -14,7 +14,7 @@ HOME = {"name": "HOME", "value": security.TEMPORARY_FOLDER}
 KUEUE = "kueue.x-k8s.io/"
 
 _ISTIO = "sidecar.istio.io/inject"
-_CLAIMS = "kubeflow-adapter/claims"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def with_pod_settings(job: KubeObject, primary: str, cluster: Cluster) -> KubeObject:
@@ -33,8 +33,8 @@ def with_pod_settings(job: KubeObject, primary: str, cluster: Cluster) -> KubeOb
     if queue := {name: metadata["labels"].pop(name) for name in cluster.labels if name.startswith(KUEUE)}:
         own = job["metadata"] = job.get("metadata") or {}  # Kueue looks for these on the Job.
         own["labels"] = {**(own.get("labels") or {}), **queue}
-    if cluster.one_node:
-        _keep_together(template, digest(sorted(cluster.volumes))[:12])
+    for claim in cluster.one_node_claims:
+        _keep_together(template, claim)
     if cluster.volume_group is not None:
         handing_over = {"fsGroup": cluster.volume_group, "fsGroupChangePolicy": "OnRootMismatch"}
         pod["securityContext"] = handing_over | (pod.get("securityContext") or {})
@@ -73,12 +73,38 @@ def with_pod_settings(job: KubeObject, primary: str, cluster: Cluster) -> KubeOb
     return job
 
 
-def _keep_together(template: KubeObject, group: str) -> None:
+def without_one_node_claims(job: KubeObject, primary: str) -> KubeObject:
+    """A copy, for a small pod that needs no files. If it came first, it would choose the node for all the others."""
+    job = copy.deepcopy(job)
+    template, container = job["spec"]["template"], dict(workloads.containers(job))[primary]
+    pod, labels = template["spec"], template["metadata"]["labels"]
+    claims = {
+        volume["name"]: volume.get("persistentVolumeClaim", {}).get("claimName") for volume in pod.get("volumes", ())
+    }
+    for name, claim in ((name, claim) for name, claim in claims.items() if claim and _label_of(claim) in labels):
+        del labels[_label_of(claim)]
+        pod["affinity"]["podAffinity"][_REQUIRED].remove(_beside(claim))
+        container["volumeMounts"] = [mount for mount in container["volumeMounts"] if mount["name"] != name]
+        if not any(
+            mount["name"] == name for mount in workloads.mappings_at(list(pod.values()), "*", "*", "volumeMounts", "*")
+        ):
+            pod["volumes"] = [volume for volume in pod["volumes"] if volume["name"] != name]
+    return job
+
+
+def _label_of(claim: str) -> str:
+    return f"kubeflow-adapter/claim-{digest(claim)[:12]}"
+
+
+def _beside(claim: str) -> KubeObject:
+    return {"labelSelector": {"matchLabels": {_label_of(claim): "mounted"}}, "topologyKey": "kubernetes.io/hostname"}
+
+
+def _keep_together(template: KubeObject, claim: str) -> None:
     """The first such pod may go anywhere, and the others follow it."""
-    template["metadata"]["labels"][_CLAIMS] = group
-    beside = {"labelSelector": {"matchLabels": {_CLAIMS: group}}, "topologyKey": "kubernetes.io/hostname"}
+    template["metadata"]["labels"][_label_of(claim)], beside = "mounted", _beside(claim)
     affinity = template["spec"].setdefault("affinity", {}).setdefault("podAffinity", {})
-    terms = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", [])
+    terms = affinity.setdefault(_REQUIRED, [])
     terms += [] if beside in terms else [beside]
 
 

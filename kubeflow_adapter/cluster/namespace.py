@@ -27,7 +27,8 @@ class NamespaceSettings(Carried):
     store_password_secret: str | None = None
     store_ca_secret: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    kfp: Mapping[str, object] = field(default_factory=dict)  # The `KfpInstall` that an admin saw. A user may not look.
+    # The `KfpInstall` that an admin saw, as a user may not. It is empty for none, and None if nobody has looked.
+    kfp: Mapping[str, object] | None = None
 
     @classmethod
     def of(cls, kubernetes: Kubernetes) -> "NamespaceSettings | None":

@@ -14,14 +14,14 @@ from kubeflow_adapter.errors import BadInput, listing
 _COMPUTE = ("cpu", "memory")
 
 
-def check(kubernetes: Kubernetes, jobs: Sequence[KubeObject]) -> None:
-    """Refuse, with every cause at once, Jobs that could never run there side by side."""
+def check(kubernetes: Kubernetes, jobs: Sequence[KubeObject], beside: Sequence[KubeObject] = ()) -> None:
+    """Refuse, with every cause at once, Jobs that could never run there side by side, and `beside` these pods."""
     pods = [job["spec"]["template"]["spec"] for job in jobs]
     causes = []
     for lacking in (_accounts, _secrets, _claims):
         causes += [cause for pod in pods for cause in lacking(kubernetes, pod)]
     with contextlib.suppress(Forbidden):
-        causes += _quotas(kubernetes, pods)
+        causes += _quotas(kubernetes, [*pods, *(pod["spec"] for pod in beside)], len(jobs))
     if causes:
         raise BadInput("\n".join(dict.fromkeys(causes)))
 
@@ -64,12 +64,16 @@ def _claims(kubernetes: Kubernetes, pod: KubeObject) -> Iterator[str]:
             yield f"Only one pod at a time can mount the claim {name}. Give a --volume that trials can share."
 
 
-def _quotas(kubernetes: Kubernetes, pods: Sequence[KubeObject]) -> Iterator[str]:
-    """One that is only full for now is a reason to wait. One with a scope may not apply."""
+def _quotas(kubernetes: Kubernetes, pods: Sequence[KubeObject], jobs: int) -> Iterator[str]:
+    """The first pods are those of the `jobs`. One that is only full for now is a reason to wait."""
     quotas = [q for q in kubernetes.listed("ResourceQuota") if not q["spec"].keys() & {"scopes", "scopeSelector"}]
     ranges = mappings_at(kubernetes.listed("LimitRange") if quotas else [], "*", "spec", "limits", "*")
     defaults = next((found for found in ranges if found["type"] == "Container"), {})
     containers = [container for pod in pods for container in pod["containers"]]
+    counts, own = (
+        {"pods": len(pods), "count/pods": len(pods), "count/jobs.batch": jobs},
+        sum(len(pod["containers"]) for pod in pods[:jobs]),
+    )
     for quota in quotas:
         name, unsaid = quota["metadata"]["name"], []
         for key, most in quota["spec"].get("hard", {}).items():
@@ -77,11 +81,10 @@ def _quotas(kubernetes: Kubernetes, pods: Sequence[KubeObject]) -> Iterator[str]
                 key.partition(".") if key.startswith(("requests.", "limits.")) else ("requests", "", key)
             )
             amounts = [_amount(container, bound, resource, defaults) for container in containers]
-            if resource in _COMPUTE and None in amounts:
+            if resource in _COMPUTE and None in amounts[:own]:
                 unsaid.append(resource)
-            is_count = key in ("pods", "count/pods", "count/jobs.batch")
-            if (len(pods) if is_count else sum(filter(None, amounts))) > parse_quantity(most):
-                yield f"The quota {name} allows {key}={most}, too little for this sweep and one trial. Have it raised."
+            if counts.get(key, sum(filter(None, amounts))) > parse_quantity(most):
+                yield f"The quota {name} allows {key}={most}, too little for the sweep and one trial. Have it raised."
         if unsaid:
             flags = " and ".join(f"--{resource}" for resource in _COMPUTE if resource in unsaid)
             yield f"The quota {name} admits only pods that say what they need. Give {flags}."

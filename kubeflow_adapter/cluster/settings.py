@@ -1,7 +1,7 @@
 """`Cluster`: how the pods that run a pipeline are set up, under KFP or under Katib."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kubeflow_adapter.errors import BadInput
@@ -48,7 +48,7 @@ class Cluster:
             installed and can run the Experiment.
         kfp_store: For a plain KFP pipeline, the URL of KFP's own ML Metadata, if it is not beside `kfp_endpoint`.
         kfp_object_store: The address of KFP's own S3 server, if it is not SeaweedFS beside `kfp_endpoint`.
-        one_node: Keep the pods that mount the same claims on one node, as a ReadWriteOnce claim needs.
+        one_node_claims: Those that are ReadWriteOnce. All pods that mount one are kept on one node.
         volume_group: The group that Kubernetes hands the volumes over to, since a new one belongs to root.
     """
 
@@ -73,7 +73,7 @@ class Cluster:
     scheduler: str | None = None
     kfp_store: str | None = None
     kfp_object_store: str | None = None
-    one_node: bool = False
+    one_node_claims: Sequence[str] = ()
     volume_group: int | None = None
 
     def __post_init__(self) -> None:

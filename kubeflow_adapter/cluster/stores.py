@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,8 @@ from kubeflow_adapter.store.location import STORE_VARIABLE, Location, StoreLike
 
 if TYPE_CHECKING:  # A command that stays on this machine does not import Kubernetes' client.
     from kubeflow_adapter.cluster.namespace import NamespaceSettings
+
+KFPS_STORE = "grpc://metadata-grpc-service.kubeflow:8080"
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class FoundStore:
 def find_store(
     given: StoreLike, namespace: str | None, password_secret: str | None = None, *, only_asks: bool = False
 ) -> FoundStore:
-    """A store that is named wins. Otherwise it is the namespace's, unless this folder's store has sweeps in that.
+    """A store that is named wins. Next is the namespace's. If it has none, this folder's or KFP's may have its sweeps.
 
     Args:
         password_secret: The `SECRET/KEY` of the password, for a store that is named as pods reach it.
@@ -44,16 +45,25 @@ def find_store(
             return FoundStore(forwarding.reachable(Kubernetes(namespace), Location.of(given), password_secret, None))
         return FoundStore(given)
     try:
-        roles.check_namespace(namespace)
-        settings = NamespaceSettings.of(kubernetes := Kubernetes(namespace))
-        if settings is None:
-            fix = f"Give --store, or run: kubeflow-adapter provision -n {namespace} --apply"
-            raise NoCluster(f"The namespace {namespace} has no settings of ours", fix=fix)
-    except BadInput as error:
-        will_do = only_asks and isinstance(error, NoCluster)
-        if _is_here(lambda store: will_do or any(own.namespace == namespace for own in store.experiments())):
+        kubernetes = Kubernetes(namespace)
+    except NoCluster:
+        if _is_here(namespace, only_asks):
             return FoundStore(None)
         raise
+    roles.check_namespace(namespace)
+    try:
+        settings = NamespaceSettings.of(kubernetes)
+    except BadInput as error:  # This folder's store may have a sweep of the same name, which was not meant.
+        raise type(error)(error.cause, fix=f"{error.fix} To ask no cluster, give --store.".strip()) from None
+    if settings is None:
+        if _is_here(namespace, any_will_do=False):
+            return FoundStore(None)
+        if forwarding.service_of(kubernetes, kfps := Location.of(KFPS_STORE)):
+            return FoundStore(forwarding.reachable(kubernetes, kfps, None, None))
+        if _is_here(namespace, only_asks):
+            return FoundStore(None)
+        fix = f"Give --store, or run: kubeflow-adapter provision -n {namespace} --apply"
+        raise BadInput(f"The namespace {namespace} has no settings of ours", fix=fix)
     secrets = (settings.store_password_secret, settings.store_ca_secret)
     return FoundStore(forwarding.reachable(kubernetes, Location.of(settings.store), *secrets), settings)
 
@@ -72,7 +82,9 @@ def _may_be_for_pods(given: StoreLike) -> bool:
     return True
 
 
-def _is_here(is_meant: Callable[[Store], bool]) -> bool:
+def _is_here(namespace: str, any_will_do: bool) -> bool:
+    """Whether this folder has a store, with a sweep of that namespace."""
     with contextlib.suppress(BadInput):
-        return is_meant(Store.open(None, create=False))
+        store = Store.open(None, create=False)
+        return any_will_do or any(own.namespace == namespace for own in store.experiments())
     return False

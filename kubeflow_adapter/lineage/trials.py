@@ -75,6 +75,12 @@ def _newest(store: Store, kind: str, name: str, found: Sequence[tuple[str, Named
     raise NotFound(f"There is no {noun} {name} in {store.location}. {suggest(name.partition('@')[0], known)}")
 
 
+def pipeline_of(store: Store, experiment: StoredExperiment) -> str:
+    """The name of the pipeline that it sweeps. It is empty until a trial has begun a step."""
+    steps = (step for trial in store.trials_of(experiment) for step in store.executions_in(trial))
+    return next((step.record.pipeline for step in steps), "")
+
+
 def steps_of(store: Store, context: Context) -> list[Step]:
     return read_steps(store, store.executions_in(context))
 

@@ -46,7 +46,7 @@ def best_trial(store: Store, experiment: StoredExperiment) -> StoredTrial:
     sweep = trials.read_sweep(store, experiment)
     if sweep.winner is None:
         lack = "meets the constraints" if any(trial.unmet for trial in sweep.trials) else "has a result"
-        see = commands.asking("trials", sweep.experiment, namespace=sweep.namespace)
+        see = commands.asking("trials", sweep.experiment, namespace=commands.NAMESPACE.get())
         raise AdapterError(f"No trial of {sweep.experiment} {lack}. See: {see}")
     return next(trial for trial in store.trials_of(experiment) if trial.given_name == sweep.winner.name)
 

@@ -230,19 +230,19 @@ def _refusal(run: Run, steps: Sequence[Step]) -> str:
 
 
 def _lost_with_pod(run: Run) -> str:
-    """Only now is it known where plain KFP tasks write. One that connects may have sent the model on."""
+    """Only now is it known where plain KFP tasks write. Beside a kept file or a connection, one may be temporary."""
     serving = next(servings.servings(run.store, run.plan), None) if run.setup.volumes is not None else None
-    if serving is None or any(execution.record.why_source for execution in serving.deployers):
+    if serving is None:
         return ""
     written = serving.destination.files
     lost = [
         file for file in map(os.path.realpath, local_among(written)) if not is_within(file, run.setup.volumes or ())
     ]
-    # Beside files that are kept, one elsewhere is likely a temporary one. But one of the image's was to be replaced.
-    lost = lost if len(lost) == len(written) else [file for file in lost if is_within(file, [run.plan.folder])]
-    return (
-        f"{min(lost)} is on no volume, and is lost with its pod. Give a path on a volume with --param" if lost else ""
-    )
+    if of_image := [file for file in lost if is_within(file, [run.plan.folder])] if run.setup.kept_in else []:
+        return f"{min(of_image)} is a file of the image. Add it to .dockerignore, and give the new image with --image"
+    if not lost or len(lost) < len(written) or any(execution.record.why_source for execution in serving.deployers):
+        return ""
+    return f"{min(lost)} is on no volume, and is lost with its pod. Give a path on a volume with --param"
 
 
 def _has_deployed(run: Run, step: Step) -> bool:

@@ -76,6 +76,8 @@ def _find(
     """How the pipeline last ran in production, the serving to undo, and the serving to restore."""
     named = candidates.choose(store, None, to, namespace) if to else None
     last = store.note(notes.last_production_run(given.pipeline)) if isinstance(given.pipeline, str) else None
+    if given.name and last and last[0] != given.name:
+        last = store.note(notes.last_run_in_a_pod(given.name))
     present = (RecordedSetup.of_run(store, *last) if last else None) or (named.recorded if named else None)
     plan = _plan_of(store, given, present)
     if not (history := list(servings.servings(store, plan))):

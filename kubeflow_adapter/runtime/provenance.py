@@ -131,6 +131,8 @@ def record_run(run: Run) -> None:
     record.write(run.store, run.plan.name, run.run_id)
     if run.rules.touches_production and isinstance(setup.pipeline, str):
         run.store.revise_note(notes.last_production_run(setup.pipeline), [run.plan.name, run.run_id])
+        if setup.volumes is not None:
+            run.store.revise_note(notes.last_run_in_a_pod(run.plan.name), [run.plan.name, run.run_id])
 
 
 def record_task(run: Run, own_parameters: Collection[str]) -> None:

@@ -77,6 +77,11 @@ def promotion_ending(run_id: str) -> Subject:
     return ["promotion ended", run_id]
 
 
+def last_run_in_a_pod(pipeline: str) -> Subject:
+    """Like `last_production_run`, for a promotion or a rollback in a pod. There, many projects have the same path."""
+    return ["last run in a pod", pipeline]
+
+
 def errand(job: str) -> Subject:
     """Empty when the Job is made. Its pod writes a `result` or an `error`, and whoever reads that empties it again."""
     return ["errand", job]

@@ -172,3 +172,14 @@ def test_racing_eight_parallel_trials_it_fails_none(toy):
         12 + trial["parameters"]["buckets"] - abs(trial["parameters"]["rate"] - 0.2) for trial in trials
     ]
     assert (len(trials), freed > 0) == (18, True)
+
+
+def test_with_a_namespace_only_its_trials_can_lose(toy):
+    for namespace, rates in (("a", (0.1, 0.2)), ("b", (0.3, 0.4))):
+        toy.experiment(choices("rate", *rates))
+        toy.sweep("-n", namespace)
+    toy.cli("gc", "-n", "a", "--keep-best", "1", "--yes")
+    gone = {
+        namespace: sum(trial.gone for trial in toy.lineage.trials("tuning", namespace).trials) for namespace in "ab"
+    }
+    assert gone == {"a": 1, "b": 0}

@@ -22,10 +22,13 @@ from kubeflow_adapter.store.location import StoreLike
 _LIVE, _MARKED, _DELETED = ArtifactState.LIVE, ArtifactState.MARKED_FOR_DELETION, ArtifactState.DELETED
 
 
-def clean_up(store: StoreLike, keep_best: int, older_than: float | None, yes: bool) -> Cleanup:
-    """`gc`, in this process. `older_than` is in seconds."""
+def clean_up(store: StoreLike, namespace: str | None, keep_best: int, older_than: float | None, yes: bool) -> Cleanup:
+    """`gc`, in this process. `older_than` is in seconds.
+
+    With a `namespace`, only its trials can lose. Another on the same store may have its own volume at the same path.
+    """
     opened, cutoff = Store.open(store, create=False), None if older_than is None else time.time() - older_than
-    losers = Losers.find(opened, keep_best, cutoff)
+    losers = Losers.find(opened, namespace, keep_best, cutoff)
     usage = Usage(opened, losers, cutoff)
     usage.check_roots()
     unwanted = _retire(opened, losers, usage) if yes else usage.unwanted()

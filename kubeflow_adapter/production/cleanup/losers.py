@@ -22,11 +22,11 @@ class Losers:
     foreign_roots: Collection[str]  # Those that belong to the project that this one was copied from.
 
     @classmethod
-    def find(cls, store: Store, keep_best: int, cutoff: float | None) -> "Losers":
+    def find(cls, store: Store, namespace: str | None, keep_best: int, cutoff: float | None) -> "Losers":
         """A trial that may still go on is no loser. Nor is one whose experiment has no objective to rank it by."""
         losers: dict[int, StoredTrial] = {}
         all_ended, foreign = set[int](), set[str]()
-        for experiment in store.experiments():
+        for experiment in (e for e in store.experiments() if namespace in (None, e.namespace)):
             foreign.update(_originals_root(store, experiment))
             ended = {c.given_name: c for c in store.trials_of(experiment, with_repeats=True) if _has_ended(c)}
             all_ended |= {context.id for context in ended.values()}

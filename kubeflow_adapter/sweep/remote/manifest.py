@@ -1,6 +1,5 @@
 """`manifest`: the user's Experiment, with a trial template that runs their pipeline."""
 
-import contextlib
 import dataclasses
 import os
 import secrets
@@ -10,6 +9,7 @@ from typing import Any
 
 from kubeflow_adapter.cluster import jobs, workloads
 from kubeflow_adapter.cluster.kubernetes_api import Kubernetes, NoCluster
+from kubeflow_adapter.cluster.namespace import NamespaceSettings
 from kubeflow_adapter.cluster.settings import KUBERNETES, ON_KFP, Cluster
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import BadInput, suggest
@@ -76,9 +76,13 @@ def manifest(
     options = SweepOptions(seed, restart, continue_, retry_failed, learn_from, time_limit)  # type: ignore[arg-type]
     around = Surroundings()
     if namespace and not (setup.store or setup.root):
-        with contextlib.suppress(NoCluster):
-            seen = Surroundings.seen(Kubernetes(namespace), cluster)
-            around = seen if seen.settings else around
+        try:
+            if NamespaceSettings.of(kubernetes := Kubernetes(namespace)):
+                around = Surroundings.seen(kubernetes, cluster)
+        except NoCluster:
+            pass
+        except BadInput as error:
+            raise BadInput(f"{error} To ask no cluster for its settings, give --root or --store.") from None
     return manifest_for(setup, *spec.document_of(experiment), cluster, namespace, options, around, is_for_one_use=False)
 
 

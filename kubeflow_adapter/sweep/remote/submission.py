@@ -11,7 +11,7 @@ from kubeflow_adapter.cluster.job_status import ending_of, is_deleted
 from kubeflow_adapter.cluster.kubernetes_api import Kubernetes, condition_of
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.cluster.waiting import LeftRunning, Unfinished
-from kubeflow_adapter.cluster.workloads import mapping_at
+from kubeflow_adapter.cluster.workloads import KubeObject, mapping_at
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.experiment import spec
 from kubeflow_adapter.katib import progress
@@ -73,7 +73,7 @@ def submit(
     around = Surroundings.seen(kubernetes, cluster)
     written = manifest_for(setup, document, source, cluster, kubernetes.namespace, options, around, is_for_one_use=True)
     store = _StoreInCluster(kubernetes, written.store)
-    prerequisites.check(kubernetes, written.jobs)
+    prerequisites.check(kubernetes, written.jobs, store.pods_here())
     store.check()
     for choice in around.choices:
         watcher.said(choice)
@@ -121,6 +121,12 @@ class _StoreInCluster:
     def __init__(self, kubernetes: Kubernetes, access: StoreAccess) -> None:
         self._kubernetes, self._access = kubernetes, access
         self._service = forwarding.service_of(kubernetes, Location.of(access.url))
+
+    def pods_here(self) -> list[KubeObject]:
+        """Those that count against the sweep's quota."""
+        if not self._service or self._service["metadata"]["namespace"] != self._kubernetes.namespace:
+            return []
+        return forwarding.pods_behind(self._kubernetes, self._service) or []
 
     def progress(self) -> Unfinished:
         """Its obstacles are what keeps the database's pod from running."""

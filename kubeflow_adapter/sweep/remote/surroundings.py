@@ -49,7 +49,7 @@ class Surroundings:
             try:
                 may_have_kfp = bool(kfp := KfpInstall.seen(kubernetes, home))
             except Forbidden:
-                if settings and home == kfp_install.USUAL_NAMESPACE:
+                if settings and settings.kfp is not None and home == kfp_install.USUAL_NAMESPACE:
                     may_have_kfp = bool(kfp := from_fields(KfpInstall, settings.kfp) if settings.kfp else None)
         return cls(kubernetes, settings, labels, kfp, may_have_kfp)
 
@@ -67,7 +67,9 @@ class Surroundings:
                 **{n: s for n, s in settings.secrets.items() if n not in setup.env},
                 **cluster.secrets,
             }
-            changes["one_node"] = cluster.one_node or any(map(self._is_for_one_node, changes["volumes"]))
+            changes["one_node_claims"] = sorted(
+                {*cluster.one_node_claims, *filter(self._is_for_one_node, changes["volumes"])}
+            )
             if NAME in changes["volumes"] and cluster.volume_group is None:
                 changes["volume_group"] = security.USER
             if not setup.store:
@@ -111,6 +113,10 @@ class Surroundings:
             return cluster.trial_kind
         if not self.may_have_kfp:
             self.choices.append("Each trial runs in one pod, since the cluster has no KFP.")
+        elif self.settings and not (self.kfp or given_root) and cluster.kfp_endpoint == Cluster.kfp_endpoint:
+            self.choices.append(
+                "Each trial runs in one pod, since you may not look for KFP. To use it, give --trial-kind kfp."
+            )
         elif given_root and not is_staged(os.fspath(given_root)):
             self.choices.append("Each trial runs in one pod, since KFP's tasks cannot share a root on a volume.")
         else:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from kubeflow_adapter import frontends
 from kubeflow_adapter.cluster import jobs, kfp_api, reachability
 from kubeflow_adapter.cluster.settings import IN_ONE_POD, ON_KFP, Cluster
+from kubeflow_adapter.cluster.stores import KFPS_STORE
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.experiment.space import sample
@@ -25,10 +26,8 @@ from kubeflow_adapter.sweep.remote.instructions import Instructions, code_in
 from kubeflow_adapter.sweep.remote.surroundings import Surroundings
 from kubeflow_adapter.tfx_on_kfp import payload
 
-KFPS_STORE = "grpc://metadata-grpc-service.kubeflow:8080"
-
 # Fields of `Cluster` that a compiled task has no use for.
-_NOT_FOR_TASKS = ("scheduler", "kfp_store", "kfp_object_store", "one_node", "volume_group")
+_NOT_FOR_TASKS = ("scheduler", "kfp_store", "kfp_object_store", "one_node_claims", "volume_group")
 
 
 @dataclass(frozen=True)

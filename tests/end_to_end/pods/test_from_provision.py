@@ -8,7 +8,6 @@ import yaml
 
 from tests.end_to_end.pods import project
 from tests.end_to_end.pods.kubectl import until
-from tests.end_to_end.pods.team import VOLUME
 from tests.support.workspace import choices
 
 # A node of our own has neither Katib nor KFP, and another cluster may have both.
@@ -43,6 +42,8 @@ def test_two_commands_sweep_the_digits_and_the_rest_needs_only_the_namespace(tea
     assert served() == best["name"]
     team.cli("promote", project.DIGITS, "--trial", trials[1]["name"])
     assert served() == trials[1]["name"]
+    team.folder.write("other/digits/pipeline.py", (team.folder / project.PACED).read_text())
+    assert "has not been swept" in team.cli("rollback", "other/digits/pipeline.py", status=2).err
     team.cli("rollback", project.DIGITS)
     assert served() == best["name"]
 
@@ -106,7 +107,7 @@ def test_the_same_commands_sweep_tfx_under_katib(katib, team):
     assert team.kube.items("trials.kubeflow.org")
     best = team.cli("trials", "tiny", "--json").json["best"]
     team.run_printed(submitted.out, "Next: ")
-    assert team.cli("trace", f"{VOLUME}/projects/tiny/serving", "--json").steps["Fit"]["trial"] == best
+    assert team.cli("trace", "serving", "--json").steps["Fit"]["computed_by"]["trial"] == best
 
 
 @pytest.mark.upstream

@@ -7,9 +7,10 @@ import yaml
 from kubernetes import client
 
 from kubeflow_adapter.cluster.kubernetes_api import Exists, Kubernetes
+from kubeflow_adapter.sweep.remote.scheduler.loop_config import LoopConfig
 from tests.support import kubernetes
 from tests.support.katib import EXPERIMENT, substituted
-from tests.support.workspace import TOY
+from tests.support.workspace import TOY, choices
 from tests.support.zygote import eventually
 
 pytestmark = [pytest.mark.thorough, pytest.mark.xdist_group("cluster")]
@@ -107,7 +108,10 @@ def test_the_scheduler_is_katib_if_it_is_there_and_can_run_the_experiment(api, t
     assert "is still running" in toy.refusal(*SUBMIT, "-n", team, "--continue")
     (job,) = api.items(jobs_in(team))
     pod = job["spec"]["template"]["spec"]
-    assert pod["securityContext"]["fsGroup"] == 1000 and pod["affinity"]["podAffinity"]
+    trial = LoopConfig.from_environment({e["name"]: e.get("value") for e in pod["containers"][0]["env"]}).trial
+    own = trial["spec"]["template"]["spec"]
+    assert own["securityContext"]["fsGroup"] == 1000 and own["affinity"]["podAffinity"] and own["volumes"]
+    assert not (pod["affinity"]["podAffinity"] or pod.get("volumes"))  # The loop must not choose the trials' node.
 
     failed = [{"type": kind, "status": "True"} for kind in ("FailureTarget", "Failed")]
     api(
@@ -140,6 +144,14 @@ def test_a_kfp_is_seen_for_a_user_who_may_not_look_at_it(api, empty):
     )
     assert "serviceAccountName: kubeflow-adapter-trial" in written and '"service_account": null' in written
     assert "lets no namespace write" in empty.refusal("submit", *command[1:], "--root", "minio://mlpipeline/tuning")
+
+
+def test_a_login_that_has_expired_never_leads_to_this_folders_sweep(api, toy):
+    toy.experiment(choices("rate", 0.2))
+    toy.sweep("-n", "team")
+    for command in (("promote", TOY, "tuning"), ("gc", "--yes"), ("trials", "tuning")):
+        assert "Log in again" in toy.refusal(*command, "-n", "team", KUBECONFIG=api.kubeconfig("expired"))
+    toy.promote("-n", "team", KUBECONFIG=api.kubeconfig())  # That namespace has no settings.
 
 
 @pytest.mark.parametrize("is_carried_out", [False, True])

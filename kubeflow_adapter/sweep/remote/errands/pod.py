@@ -50,7 +50,7 @@ def _carry_out(errand: Errand, variables: dict[str, str], observer: Observer) ->
         sys.stdout.buffer.write(logs.read(asked["files"]).encode())
         return RunResult("", [])
     if errand.do == CLEAN_UP:
-        return cleanup.clean_up(errand.store, **asked)
+        return cleanup.clean_up(errand.store, namespace, **asked)
     project = reference.folder_of(errand.setup["pipeline"])  # It refuses an image that lacks the pipeline.
     given = {"store": errand.store, "env": variables, "volumes": errand.mounts, "kept_in": errand.kept_in}
     setup = dataclasses.replace(Setup.from_record(errand.setup), **given)  # type: ignore[arg-type]

@@ -2,15 +2,18 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from kubeflow_adapter import frontends
+from kubeflow_adapter.cluster.kfp_backend import KFPS_SECRET
 from kubeflow_adapter.cluster.stores import FoundStore, find_store
-from kubeflow_adapter.errors import BadInput
-from kubeflow_adapter.files import file_system_for
+from kubeflow_adapter.errors import BadInput, listing
+from kubeflow_adapter.files import S3_ENDPOINTS, file_system_for
 from kubeflow_adapter.lineage import logs, trials
-from kubeflow_adapter.pipeline import runners
+from kubeflow_adapter.pipeline import env as environments, runners
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.production import candidates, cleanup, promotion, rollback
 from kubeflow_adapter.production.deployment import Terms
@@ -61,15 +64,13 @@ class Shipping:
         if runners.hand_over():
             return RunResult("", [])
         found, store = self._open(setup.store)
-        if store:
-            named = setup.for_pods(os.getcwd()).pipeline if isinstance(setup.pipeline, str) else None
-            own = [
-                e for e in store.experiments() if (then := RecordedSetup.of(store, e)) and then.setup.pipeline == named
-            ]
-            # The image that has served last is the one that is known to have a working deploy step.
-            own.sort(key=lambda e: last.promoted_at if (last := trials.last_promoted(store, e)) else 0)
-            if courier := self._courier(found, store, own[-1:]):
-                return courier.roll_back(setup, to)
+        if store and (swept := self._swept_as(store, setup)):
+            name, experiment = swept
+            if courier := self._courier(found, store, [experiment]):
+                return courier.roll_back(dataclasses.replace(setup, name=name), to)
+        elif found.settings or "image" in self.pods:
+            cause = f"The pipeline of {setup.pipeline} has not been swept in pods in {self.namespace or 'this store'}"
+            raise BadInput(cause, fix="Check PIPELINE, the folder that you are in, and -n.")
         return rollback.roll_back(dataclasses.replace(setup, store=found.store), to, self.namespace, observer)
 
     def clean_up(
@@ -86,7 +87,8 @@ class Shipping:
         found, store = self._open(given)
         if store and (courier := self._courier(found, store, [])):
             return courier.clean_up(env or {}, **how)
-        return cleanup.clean_up(found.store, **how)  # type: ignore[arg-type]
+        with environments.applied(env or {}):
+            return cleanup.clean_up(found.store, self.namespace, **how)  # type: ignore[arg-type]
 
     def logs(self, given: StoreLike, run_or_trial: str, node: str | None, env: Mapping[str, str] | None = None) -> str:
         found = find_store(given, self.namespace, self.pods.get("store_password_secret"), only_asks=True)
@@ -95,7 +97,40 @@ class Shipping:
         files = logs.files_of(store, context, node)
         is_here = any(map(os.path.exists, files))
         courier = None if is_here else self._courier(found, store, [store.experiment_of(context)])
-        return courier.read_logs(files, env or {}) if courier else logs.read(files)
+        if courier:
+            return courier.read_logs(files, env or {})
+        with environments.applied(env or {}):
+            return logs.read(files)
+
+    def _swept_as(self, store: Store, setup: Setup) -> tuple[str, StoredExperiment] | None:
+        """The pipeline's name, and its sweep in pods that has served last. Many projects have a `pipeline.py`."""
+        sweeps = [(e, then) for e, then in self._in_pods(store, store.experiments()) if trials.pipeline_of(store, e)]
+        sweeps.sort(key=lambda own: last.promoted_at if (last := trials.last_promoted(store, own[0])) else 0)
+        newest = {(trials.pipeline_of(store, e), e.namespace): (e, then) for e, then in sweeps}
+        found, refusal = [], None
+        for (name, _), (experiment, then) in newest.items():
+            try:
+                with frontends.load(dataclasses.replace(then.under(setup), name=None, mounts={})) as loaded:
+                    # A sweep has pinned a name only if that differs at each load, as one with the time does.
+                    is_it = (
+                        _without_digits(loaded.plan.name) == _without_digits(name)
+                        if then.setup.name
+                        else loaded.plan.name == name
+                    )
+                    found += [(name, experiment)] * is_it
+            except BadInput as error:  # These may be the arguments of another pipeline.
+                refusal = error
+        if len(found) > 1:
+            raise BadInput(f"It was swept as {listing(f'{name} in {e.namespace}' for name, e in found)}. Add -n.")
+        if refusal and not found and self.namespace:
+            raise refusal
+        return found[0] if found else None
+
+    def _in_pods(
+        self, store: Store, experiments: Iterable[StoredExperiment]
+    ) -> list[tuple[StoredExperiment, RecordedSetup]]:
+        own = (experiment for experiment in experiments if self.namespace in (None, experiment.namespace))
+        return [(experiment, then) for experiment in own if (then := RecordedSetup.of(store, experiment)) and then.pods]
 
     def _open(self, given: StoreLike) -> tuple[FoundStore, Store | None]:
         """The store is None if no pod could be meant. The pipeline itself may then name another."""
@@ -110,18 +145,27 @@ class Shipping:
         meant: Iterable[StoredExperiment | None],
     ) -> "Courier | None":
         """For the experiment that is meant. If there is none, for the newest that ran in pods."""
-        own = list(filter(None, meant)) or [e for e in store.experiments() if self.namespace in (None, e.namespace)]
-        in_pods = [(e, then) for e in own if (then := RecordedSetup.of(store, e)) and then.pods]
+        in_pods = self._in_pods(store, list(filter(None, meant)) or store.experiments())
         if not in_pods:
             if "image" in self.pods:
                 cause = "--image takes its pod settings from a sweep that `manifest` or `submit` made, and this is none"
                 raise BadInput(cause, fix="Drop --image.")
             return None
         experiment, recorded = in_pods[-1]
-        root = str(recorded.setup.root)
-        is_only_there = file_system_for(root).is_local and not file_system_for(root).names_in(root)
-        if not ("image" in self.pods or found.settings or is_only_there):
+        if not ("image" in self.pods or found.settings or _is_only_there(recorded)):
             return None
         from kubeflow_adapter.sweep.remote.errands.sending import Courier
 
-        return Courier(store, experiment, recorded, found.settings, self.pods, self.watcher)
+        return Courier(store, experiment, recorded, self.pods, self.watcher)
+
+
+def _is_only_there(recorded: RecordedSetup) -> bool:
+    """Whether the root is on a volume, or in KFP's own bucket."""
+    system = file_system_for(root := str(recorded.setup.root))
+    if system.is_local:
+        return not system.names_in(root)
+    return KFPS_SECRET in str(recorded.pods) and not any(map(os.environ.get, S3_ENDPOINTS))
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"[0-9a-f]*[0-9][0-9a-f]*", "", name)

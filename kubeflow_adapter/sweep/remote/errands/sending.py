@@ -1,6 +1,8 @@
 """Make an errand's Job, wait for it, and give its answer as if the command had run here."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import secrets
@@ -12,7 +14,7 @@ from pydantic import TypeAdapter
 
 from kubeflow_adapter.cluster import jobs, prerequisites, reachability, workloads
 from kubeflow_adapter.cluster.job_status import JobWatch, ending_of
-from kubeflow_adapter.cluster.kubernetes_api import Kubernetes
+from kubeflow_adapter.cluster.kubernetes_api import Forbidden, Kubernetes, NoCluster
 from kubeflow_adapter.cluster.namespace import NamespaceSettings
 from kubeflow_adapter.cluster.settings import Cluster
 from kubeflow_adapter.cluster.stores import folder_of
@@ -21,6 +23,7 @@ from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import AdapterError, BadInput, listing
 from kubeflow_adapter.files import S3_ENDPOINTS, is_within
 from kubeflow_adapter.katib import manifests
+from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import Cleanup, RunResult
 from kubeflow_adapter.runtime.provenance import PodSettings, RecordedSetup
@@ -45,7 +48,6 @@ class Courier:
     store: Store
     experiment: StoredExperiment
     recorded: RecordedSetup
-    settings: NamespaceSettings | None
     changes: Mapping[str, Any]
     watcher: Watcher
 
@@ -74,18 +76,28 @@ class Courier:
             raise RunFailed(result, answer["error"])
         return result
 
+    @functools.cached_property
+    def _kubernetes(self) -> Kubernetes:
+        return Kubernetes(self.experiment.namespace, self.watcher.warn)
+
+    @functools.cached_property
+    def _settings(self) -> NamespaceSettings | None:
+        with contextlib.suppress(Forbidden, NoCluster):
+            return NamespaceSettings.of(self._kubernetes)
+        return None
+
     @property
     def _pods(self) -> PodSettings:
         assert self.recorded.pods is not None
         return self.recorded.pods
 
     def _variables(self, given: Mapping[str, str]) -> dict[str, str]:
-        return {**(self.settings.env if self.settings else {}), **given}
+        return {**(self._settings.env if self._settings else {}), **given}
 
     def _send(self, errand: Errand, env: Mapping[str, str]) -> tuple[Mapping[str, Any], str]:
         """Gives its answer and its log. An answer with no result is raised."""
         job = self._job_for(errand, self._variables(env))
-        kubernetes, name = Kubernetes(self.experiment.namespace, self.watcher.warn), job["metadata"]["name"]
+        kubernetes, name = self._kubernetes, job["metadata"]["name"]
         prerequisites.check(kubernetes, [job])
         self.store.write_note(notes.errand(name), {})
         kubernetes.create(job)
@@ -133,10 +145,9 @@ class Courier:
 
     def _kept_in(self, root: str, mounts: Mapping[str, object]) -> str:
         """On the namespace's own volume, each pipeline has a folder."""
-        volumes = [path for path in (self.settings.volumes.values() if self.settings else ()) if path in mounts]
+        volumes = [path for path in (self._settings.volumes.values() if self._settings else ()) if path in mounts]
         volume = next((path for path in volumes if is_within(root, [path])), next(iter(volumes), None))
-        steps = (step for trial in self.store.trials_of(self.experiment) for step in self.store.executions_in(trial))
-        return folder_of(volume, step.record.pipeline) if volume and (step := next(steps, None)) else ""
+        return folder_of(volume, trials.pipeline_of(self.store, self.experiment)) if volume else ""
 
     def _wait(self, kubernetes: Kubernetes, job: KubeObject, do: str) -> None:
         name, watch = job["metadata"]["name"], JobWatch(kubernetes, self.watcher.warn)

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kubeflow_adapter.cluster import roles, workloads
+from kubeflow_adapter.cluster import jobs, roles, workloads
 from kubeflow_adapter.cluster.carried import Carried
 from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.katib import admission, manifests
+from kubeflow_adapter.store.location import Location
 
 COMMAND = ("python3", "-m", "kubeflow_adapter", "loop")
 OWNER_LABEL = "kubeflow-adapter/loop"  # On each Job that a loop makes, and on its pods: the uid of the loop's Job.
@@ -47,6 +48,8 @@ class LoopConfig(Carried):
 
 def loop_job(config: LoopConfig, pod: KubeObject) -> KubeObject:
     """The loop's Job. Its `pod` is set up as a trial's is, so that it reaches the store in the same way."""
+    store = Location.of(config.store)
+    pod = jobs.without_one_node_claims(pod, config.primary) if store.is_server and not store.options else pod
     job, metadata = config.given_to(pod), config.experiment["metadata"]
     job["metadata"] = {key: value for key, value in metadata.items() if key in ("name", "namespace", "labels")}
     job["spec"].pop("activeDeadlineSeconds", None)

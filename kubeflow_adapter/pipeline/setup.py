@@ -58,7 +58,7 @@ class Setup:
         formats: How the Experiment's collector reads printed metrics. A sweep sets it.
         reached: The steps that the Experiment's parameters reach. A repeat sets it, since it may give them no values.
         volumes: In the pod of a promotion or a rollback, the paths that outlast it.
-        kept_in: In such a pod, the folder on a volume that gets what would be served from the project's own.
+        kept_in: In such a pod, the image's working folder, and the folder on a volume that stands in for it.
     """
 
     pipeline: Any
@@ -86,7 +86,7 @@ class Setup:
     formats: Sequence[str] = ()
     reached: Sequence[str] = ()
     volumes: Sequence[str] | None = None
-    kept_in: str = ""
+    kept_in: tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
         if self.enable_cache and not self.cache:
@@ -119,6 +119,11 @@ class Setup:
             return digest(conversions.recordable(self.arguments))
         except BadInput:  # An argument that cannot be stored cannot be compared, so it counts as changed.
             return secrets.token_hex(16)
+
+    def as_kept(self, path: str) -> str:
+        """Where a path of the image's working folder is to be written. Any other is given back."""
+        image, volume = self.kept_in or ("", "")
+        return volume + path.removeprefix(image) if image and (path + "/").startswith(image + "/") else path
 
     def targets_of(self, parameter: str) -> Sequence[str]:
         return self.aliases.get(parameter, [parameter])

@@ -238,7 +238,7 @@ def _lost_with_pod(run: Run) -> str:
     lost = [
         file for file in map(os.path.realpath, local_among(written)) if not is_within(file, run.setup.volumes or ())
     ]
-    if of_image := [file for file in lost if is_within(file, [run.plan.folder])] if run.setup.kept_in else []:
+    if of_image := [file for file in lost if run.setup.as_kept(file) != file]:
         return f"{min(of_image)} is a file of the image. Add it to .dockerignore, and give the new image with --image"
     if not lost or len(lost) < len(written) or any(execution.record.why_source for execution in serving.deployers):
         return ""

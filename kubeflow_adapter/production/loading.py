@@ -93,21 +93,17 @@ def _loaded(
         values, left_out = loaded.setup.parameters, ORDINARY.left_out(loaded.plan, setup.until)
         plan = loaded.bound(loaded.bindings(values), values, ignoring=left_out)
         plan = scoring.with_later_steps(plan, loaded.front_end)
-        yield loaded, _onto_volume(plan, setup.kept_in) if setup.kept_in else plan, left_out
+        yield loaded, _onto_volume(plan, setup) if setup.kept_in else plan, left_out
 
 
-def _onto_volume(plan: Plan, kept_in: str) -> Plan:
+def _onto_volume(plan: Plan, setup: Setup) -> Plan:
     """In a pod, the project's folder is the image's. A path in it that only later steps get moves to the volume."""
-    later = {node.id for node in plan.nodes if node.is_later}
-
-    def moved(value: object) -> str | None:
-        is_in_project = isinstance(value, str) and value.startswith(plan.folder + "/") and not os.path.isfile(value)
-        return kept_in + str(value).removeprefix(plan.folder) if is_in_project else None
-
     if plan.dialect.runs_on_kfp and KfpBackend.named_in():  # Its tasks have images of their own.
         return plan
-    paths = {b.target: path for b in tunables(plan) if later.issuperset(b.nodes) and (path := moved(b.default))}
-    return with_pinned(plan, paths)
+    later = {node.id for node in plan.nodes if node.is_later}
+    texts = {b.target: b.default for b in tunables(plan) if later.issuperset(b.nodes) and isinstance(b.default, str)}
+    moved = {name: setup.as_kept(text) for name, text in texts.items() if not os.path.isfile(text)}
+    return with_pinned(plan, {name: path for name, path in moved.items() if path != texts[name]})
 
 
 def _settings_read_by(executions: Iterable[Execution], recorded: RecordedSetup) -> set[str]:

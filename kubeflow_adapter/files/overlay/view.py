@@ -5,7 +5,7 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from kubeflow_adapter.files.paths import is_within
 from kubeflow_adapter.identity import Identity
@@ -21,9 +21,11 @@ class View:
     Args:
         project: The pipeline's folder. Paths within it are stored relative to it, so that it can be moved.
         folder: Where the step's own files go. It is made when the first is written.
+        moved: Gives the path at which to show one that a layer names.
     """
 
-    def __init__(self, project: str = "/", folder: str = "") -> None:
+    def __init__(self, project: str = "/", folder: str = "", moved: Callable[[str], str] = str) -> None:
+        self._moved = moved
         self._project, self.folder = os.path.realpath(project).rstrip("/"), folder
         self._places: dict[str, str] = {}
         self._names: dict[str, set[str]] = collections.defaultdict(set)  # By folder, those that `_places` has.
@@ -47,7 +49,7 @@ class View:
 
     def path_named(self, name: str) -> str:
         top, _, rest = name.partition("/")
-        return f"{self._project if top == 'project' else ''}/{rest}".rstrip("/") or "/"
+        return self._moved(f"{self._project if top == 'project' else ''}/{rest}".rstrip("/") or "/")
 
     def path_at(self, place: str) -> str:
         """A process that has entered or opened a private folder knows it by its place, and a volume by its mount."""

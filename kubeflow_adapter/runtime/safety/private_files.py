@@ -94,7 +94,7 @@ def view_of(
     run: Run, stored_layers: Iterable[StoredArtifact], folder: str = "", shows: Callable[[str], bool] = bool
 ) -> View:
     """`shows` tells which of the layers' paths it is to have."""
-    view = View(run.setup.kept_in or run.plan.folder, folder)
+    view = View(run.plan.folder, folder, run.setup.as_kept if run.setup.kept_in else str)
     for layer in stored_layers:
         local = os.path.realpath(run.cleanup.enter_context(file_system_for(layer.uri).local_copy(layer.uri)))
         layers.add_to(view, local, _manifest_of(layer), contents.of_artifact(layer), lambda: run.scratch, shows)

@@ -107,7 +107,7 @@ def test_the_same_commands_sweep_tfx_under_katib(katib, team):
     assert team.kube.items("trials.kubeflow.org")
     best = team.cli("trials", "tiny", "--json").json["best"]
     team.run_printed(submitted.out, "Next: ")
-    assert team.cli("trace", "serving", "--json").steps["Fit"]["computed_by"]["trial"] == best
+    assert team.cli("trace", "tiny/serving", "--json").steps["Fit"]["computed_by"]["trial"] == best
 
 
 @pytest.mark.upstream

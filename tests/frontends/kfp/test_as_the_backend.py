@@ -5,9 +5,7 @@ import inspect
 import pytest
 from kfp import dsl
 
-from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.frontends.kfp import backend_spec, execution, texts
-from kubeflow_adapter.frontends.kfp.backend import BackendRunner
 from kubeflow_adapter.frontends.kfp.task import Task, TaskCall, Values
 from tests.support import plain
 from tests.support.plain import PLAIN, value_of
@@ -51,12 +49,6 @@ def test_a_secret_or_a_toleration_whose_input_has_no_value_is_left_out():
         "secretAsEnv": [{"secretNameParameter": {"runtimeValue": {"constant": "login"}}}],
         "tolerations": [],
     }
-
-
-def test_a_handler_on_kfp_2_is_told_what_that_backend_tells():
-    told = BackendRunner(KfpBackend("http://kfp", "grpc://store:1")).final_status
-    assert told({"state": "SUCCEEDED", "error": {}}) == {"state": "COMPLETE", "error": {}}
-    assert told({"state": "FAILED", "error": {"code": 1}}) == {"state": "FAILED", "error": {}}
 
 
 def test_kfp_itself_retries_a_lost_pod_and_is_given_the_deadline_and_the_lifetimes():

@@ -75,7 +75,12 @@ def test_a_kfp_with_no_task_api_needs_its_store_and_its_run_is_ended_without_one
     with pytest.raises(AdapterError, match="Check --kfp-store"):
         runner.run(call_of(task_of(echo), text="", count=1))
     assert [run["state"] for run in kfp.stored["runs"]] == ["FAILED"]
-    assert runner.final_status({"state": "SUCCEEDED"})["state"] == "COMPLETE"
+
+
+def test_a_handler_on_kfp_2_is_told_what_that_backend_tells(started):
+    told = started(OneTaskKfp)[1].final_status
+    assert told({"state": "SUCCEEDED", "error": {}}) == {"state": "COMPLETE", "error": {}}
+    assert told({"state": "FAILED", "error": {"code": 1}}) == {"state": "FAILED", "error": {}}
 
 
 def test_an_experiment_that_differs_only_in_case_is_the_same_one(started):

@@ -26,4 +26,4 @@ class Errand(Carried):
     store: str = ""  # The store's URL, as pods reach it.
     root: str = ""
     mounts: Sequence[str] = ()  # Where the pod has volumes.
-    kept_in: str = ""  # As in `Setup`.
+    kept_in: str = ""  # The folder on a volume that is to stand in for the image's working folder.

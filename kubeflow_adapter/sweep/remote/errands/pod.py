@@ -9,6 +9,7 @@ from typing import Any
 
 from kubeflow_adapter import redaction
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
+from kubeflow_adapter.files import is_within
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.lineage import logs
 from kubeflow_adapter.pipeline import reference
@@ -52,10 +53,10 @@ def _carry_out(errand: Errand, variables: dict[str, str], observer: Observer) ->
     if errand.do == CLEAN_UP:
         return cleanup.clean_up(errand.store, namespace, **asked)
     project = reference.folder_of(errand.setup["pipeline"])  # It refuses an image that lacks the pipeline.
-    given = {"store": errand.store, "env": variables, "volumes": errand.mounts, "kept_in": errand.kept_in}
+    given = {"store": errand.store, "env": variables, "volumes": errand.mounts}
     setup = dataclasses.replace(Setup.from_record(errand.setup), **given)  # type: ignore[arg-type]
-    if errand.kept_in:
-        setup = setup.for_pods("/")
+    if errand.kept_in and not is_within(os.getcwd(), errand.mounts) and os.getcwd() != "/":
+        setup = dataclasses.replace(setup.for_pods("/"), kept_in=(os.getcwd(), errand.kept_in))
         _mirror(Path.cwd(), Path(errand.kept_in))
         sys.path.append(project)
         os.chdir(errand.kept_in)

@@ -3,9 +3,13 @@
 import base64
 import contextlib
 import dataclasses
+import select
 import socket
+import ssl
 import threading
 from typing import Any
+
+import websocket
 
 from kubeflow_adapter.cluster import waiting
 from kubeflow_adapter.cluster.job_status import is_deleted
@@ -14,6 +18,7 @@ from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import AdapterError, BadInput, StoreUnavailable
 from kubeflow_adapter.store.location import Location
 
+_BYTES = b"\0"  # The channel.
 _PORTS: dict[tuple[object, ...], int] = {}  # Each forward lasts as long as this process.
 
 
@@ -27,7 +32,7 @@ def reachable(kubernetes: Kubernetes, store: Location, password: str | None, aut
     if (service := service_of(kubernetes, store)) is None:
         return store
     tunnel = _Tunnel(kubernetes.within(service["metadata"]["namespace"]), service, store.port)
-    _hang_up(tunnel.open())  # So that a refusal is told in its own words, and not as a database that hung up.
+    tunnel.open().shutdown()  # So that a refusal is told in its own words, and not as a database that hung up.
     key = (kubernetes.address, service["metadata"]["uid"], store.port)
     if key not in _PORTS:
         _PORTS[key] = tunnel.listen()
@@ -65,7 +70,7 @@ class _Tunnel:
         self._kubernetes, self._service = kubernetes, service
         self._target = next((own["targetPort"] for own in service["spec"]["ports"] if own["port"] == port), port)
 
-    def open(self) -> Any:
+    def open(self) -> websocket.WebSocket:
         pods = pods_behind(self._kubernetes, self._service) or []
         if (pod := next((pod for pod in pods if condition_of(pod, ["Ready"])), None)) is None:
             why = next((str(found) for pod in pods for found in waiting.of_pod(pod, [])), "it has no pod that is ready")
@@ -75,7 +80,7 @@ class _Tunnel:
             )
         ports = (port for container in pod["spec"]["containers"] for port in container.get("ports", ()))
         number = next((port["containerPort"] for port in ports if port.get("name") == self._target), self._target)
-        return self._kubernetes.socket_to(pod["metadata"]["name"], number)
+        return self._kubernetes.port_forward(pod["metadata"]["name"], number)
 
     def listen(self) -> int:
         listener = socket.create_server(("127.0.0.1", 0))
@@ -89,24 +94,31 @@ class _Tunnel:
 
     def _relay(self, near: socket.socket) -> None:
         near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with near, contextlib.suppress(AdapterError):
+        with near, contextlib.suppress(AdapterError, OSError, websocket.WebSocketException):
             far = self.open()
-            threading.Thread(target=_copy, args=[near, far], daemon=True).start()
-            _copy(far, near)
-            _hang_up(far)
+            try:
+                _copy_both_ways(near, far)
+            finally:
+                far.shutdown()
 
 
-def _hang_up(far: Any) -> None:
-    """If a byte is left unread, the thread of Kubernetes' client ends with a traceback."""
-    with contextlib.closing(far), contextlib.suppress(OSError):
-        far.shutdown(socket.SHUT_WR)
-        while far.recv(2**16):
-            pass
-
-
-def _copy(source: Any, target: Any) -> None:
-    with contextlib.suppress(OSError):
-        while data := source.recv(2**16):
-            target.sendall(data)
-    with contextlib.suppress(OSError):
-        target.shutdown(socket.SHUT_RDWR)
+def _copy_both_ways(near: socket.socket, far: Any) -> None:
+    """Until either side hangs up. The client's own relay stalls if bytes come in one TLS record with the handshake."""
+    opened = set[bytes]()  # The first message of each channel only names the port.
+    while True:
+        is_decrypted = isinstance(far.sock, ssl.SSLSocket) and far.sock.pending()
+        ready = [far.sock] if is_decrypted else select.select([near, far.sock], [], [])[0]
+        if near in ready:
+            if not (data := near.recv(2**16)):
+                return
+            far.send_binary(_BYTES + data)
+        if far.sock in ready:
+            kind, message = far.recv_data(control_frame=True)
+            if kind in (websocket.ABNF.OPCODE_PING, websocket.ABNF.OPCODE_PONG):
+                continue
+            if kind == websocket.ABNF.OPCODE_BINARY and message[:1] not in opened:
+                opened.add(message[:1])
+            elif kind == websocket.ABNF.OPCODE_BINARY and message[:1] == _BYTES:
+                near.sendall(message[1:])
+            else:
+                return

@@ -12,7 +12,9 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import urllib3
-from kubernetes import client, config, stream, watch
+import websocket
+from kubernetes import client, config, watch
+from kubernetes.stream import ws_client
 
 from kubeflow_adapter.cluster.waiting import patience_in_seconds
 from kubeflow_adapter.cluster.workloads import KubeObject
@@ -150,14 +152,18 @@ class Kubernetes:
         """None if the cluster does not show it."""
         return self._if_shown(self._core.read_namespaced_pod_log, pod, self.namespace, container=container, **query)
 
-    def socket_to(self, pod: str, port: int) -> Any:
-        """A connection to a pod's port, through the API server."""
-        own = client.CoreV1Api(client.ApiClient(self._settings))  # `portforward` swaps a method of its client.
+    def port_forward(self, pod: str, port: int) -> websocket.WebSocket:
+        """Each message begins with its channel: 0 for the port's bytes, and 1 for an error."""
+        url = f"ws{self.address.removeprefix('http')}/api/v1/namespaces/{self.namespace}/pods/{pod}/portforward"
+        login = {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values()}
         with self._explained("create", "pods/portforward"):
-            forward = stream.portforward(
-                own.connect_get_namespaced_pod_portforward, pod, self.namespace, ports=f"{port}"
-            )
-        return forward.socket(port)
+            try:
+                return ws_client.create_websocket(self._settings, f"{url}?ports={port}", login)
+            except (websocket.WebSocketException, OSError) as error:
+                status = getattr(error, "status_code", 0)
+                raise client.ApiException(
+                    status, "cannot create resource" if status == 403 else str(error)[:200]
+                ) from None
 
     @staticmethod
     def _if_shown(read: Callable[..., Any], *arguments: str, **query: Any) -> str | None:

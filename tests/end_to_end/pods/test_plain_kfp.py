@@ -98,7 +98,9 @@ def test_a_loop_is_shared_and_text_and_secrets_arrive_as_they_are(plain):
     lengths = {"text_length": len(text), "variable_length": len(text), "token_length": 6}
     assert good.metrics.items() >= {"score": 3 + len(text) / 100, **lengths}.items()
     assert failed.failed_step == "measure"
-    assert "ValueError: it was told to fail, and knows $TOKEN. See: kubectl logs" in failed.error
+    assert "ValueError: it was told to fail, and knows $TOKEN" in failed.error
+    log = site.folder.cli("logs", failed.name, "--store", site.store).out
+    assert "Traceback" in log and "s3cret" not in log
 
 
 def test_under_katib_a_trial_has_a_claim_of_its_own_and_runs_no_exit_handler(katib, plain):

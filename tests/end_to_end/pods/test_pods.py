@@ -42,8 +42,9 @@ def test_a_failed_step_is_not_tried_again_and_the_hint_shows_its_log(site):
     assert site.submit().wait(1).json["trials"][0]["state"] == "failed"
     assert len(site.trial_pods()) == 1
     shown = site.folder.cli("trials", site.name, "--store", site.store).out
-    hint = shlex.split(shown.partition("Log: kubectl ")[2].splitlines()[0])
-    assert "ValueError: Train was told to fail" in site.kube(*hint)
+    site.delete_experiment()
+    hint = shlex.split(shown.partition("Log: kubeflow-adapter ")[2].splitlines()[0])
+    assert "ValueError: Train was told to fail" in site.folder.cli(*hint).out
 
 
 def test_restricted_pods_run_on_a_root_that_another_user_has_written_to(new_site):

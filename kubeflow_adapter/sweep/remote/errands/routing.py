@@ -22,7 +22,7 @@ from kubeflow_adapter.runtime.provenance import RecordedSetup
 from kubeflow_adapter.runtime.run import Observer
 from kubeflow_adapter.store import StoredExperiment
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.location import Location, StoreLike
+from kubeflow_adapter.store.location import STORE_VARIABLE, Location, StoreLike
 from kubeflow_adapter.sweep.watcher import Watcher
 from kubeflow_adapter.values import Duration, seconds_in
 
@@ -135,7 +135,8 @@ class Shipping:
     def _open(self, given: StoreLike) -> tuple[FoundStore, Store | None]:
         """The store is None if no pod could be meant. The pipeline itself may then name another."""
         found = find_store(given, self.namespace, self.pods.get("store_password_secret"))
-        may_mean_pods = "image" in self.pods or Location.of(found.store).is_server
+        is_named = found.store is not None or STORE_VARIABLE in os.environ
+        may_mean_pods = "image" in self.pods or (is_named and Location.of(found.store).is_server)
         return found, Store.open(found.store, create=False) if may_mean_pods else None
 
     def _courier(

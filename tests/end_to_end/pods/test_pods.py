@@ -116,20 +116,19 @@ def test_a_store_that_is_away_as_the_pod_starts_does_not_fail_the_trial(site):
     assert submitted.wait(0).json["best"] == site.stored().best
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ("--image localhost/absent:1", "localhost/absent:1"),
-        ("--volume absent:/mnt/absent", '"absent" not found'),
-        ("--secret TOKEN=absent/token", '"absent" not found'),
-        ("--service-account absent", '"absent" not found'),
-    ],
-)
-def test_a_wait_that_is_stuck_says_on_what_and_ends(site, options, cause):
+def test_a_wait_that_is_stuck_says_on_what_and_ends(site):
     site.experiment(choices("rate", 0.2))
-    *_, warning, error = site.submit(*options.split(), **IMPATIENT).wait(1).err.splitlines()
-    assert (warning.startswith("Warning"), cause in warning) == (True, True)
-    assert (f"kubectl delete experiment {site.name}" in error, cause in error) == (True, True)
+    *_, warning, error = site.submit("--image", image := "localhost/absent:1", **IMPATIENT).wait(1).err.splitlines()
+    assert (warning.startswith("Warning"), image in warning) == (True, True)
+    assert (f"kubectl delete experiment {site.name}" in error, image in error) == (True, True)
+
+
+def test_what_the_namespace_lacks_is_refused_before_anything_is_made(site):
+    site.experiment(choices("rate", 0.2))
+    lacking = ("--volume", "absent:/mnt/absent", "--secret", "TOKEN=absent/token", "--service-account", "absent")
+    said = site.submit(*lacking).wait(2).err
+    assert all(f"has no {kind} absent" in said for kind in ("claim", "Secret", "service account"))
+    assert not site.kube.items("experiments.kubeflow.org")
 
 
 def test_a_manifest_can_be_applied_over_itself_and_once_deleted_it_begins_anew_on_new_data(site):

@@ -124,11 +124,11 @@ def test_a_suggestion_service_that_fails_is_named(site):
         from kubeflow_adapter.cli import main
         from kubeflow_adapter.cluster.kubernetes_api import Kubernetes
 
-        def create(self, document, create=Kubernetes.create_experiment):
+        def create(self, document, create=Kubernetes.create):
             document["spec"]["parameters"][0]["feasibleSpace"] |= {{"min": "1"}}
             create(self, document)
 
-        Kubernetes.create_experiment = create
+        Kubernetes.create = create
         main({[*command, *site.options(project.TINY)]})
     """
     failed = site.folder.python(script, status=1, KUBEFLOW_ADAPTER_CLUSTER_PATIENCE="60")

@@ -11,7 +11,7 @@ from kubeflow_adapter import frontends
 from kubeflow_adapter.cluster.kfp_backend import KFPS_SECRET
 from kubeflow_adapter.cluster.stores import FoundStore, find_store
 from kubeflow_adapter.errors import BadInput, listing
-from kubeflow_adapter.files import S3_ENDPOINTS, file_system_for
+from kubeflow_adapter.files import file_system_for
 from kubeflow_adapter.lineage import logs, trials
 from kubeflow_adapter.pipeline import env as environments, runners
 from kubeflow_adapter.pipeline.setup import Setup
@@ -165,7 +165,7 @@ def _is_only_there(recorded: RecordedSetup) -> bool:
     system = file_system_for(root := str(recorded.setup.root))
     if system.is_local:
         return not system.names_in(root)
-    return KFPS_SECRET in str(recorded.pods) and not any(map(os.environ.get, S3_ENDPOINTS))
+    return KFPS_SECRET in str(recorded.pods) and not os.environ.get("MINIO_ENDPOINT_URL")
 
 
 def _without_digits(name: str) -> str:

@@ -89,6 +89,11 @@ def hidden(value: Any) -> Any:
     return _with_texts(value, lambda text: without_passwords(_replaced(text, variables, "<value of {}>", _as_is)))
 
 
+def may_be_secret(name: str, value: str) -> bool:
+    """Whether a variable should not be shown, by its name or by what it holds."""
+    return bool(NAMES_A_SECRET.search(name)) or hidden(value) != value
+
+
 def revealed(value: Any) -> Any:
     """A mark stays if its value is not known here."""
 

@@ -31,7 +31,7 @@ def together(*options: Decorator) -> Decorator:
 
 def _note_store(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
     """So that the commands which we print name the store as the user did."""
-    if given and context.info_name != "provision" and not context.resilient_parsing:
+    if given and not context.resilient_parsing:
         shown = text.short_path(repr(Location.of(given))) if option.name == "store" else given
         commands.STORE_OPTIONS.set([*commands.STORE_OPTIONS.get(), option.opts[0], shown])
     return given

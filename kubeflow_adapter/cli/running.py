@@ -172,8 +172,7 @@ def show_sweep(work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[st
 
 def _as_typed(name: str, value: str) -> str:
     """A secret is left to the shell, which refuses the command if it lacks the variable."""
-    is_secret = redaction.NAMES_A_SECRET.search(name) or redaction.hidden(value) != value
-    return f'{name}="${{{name}:?}}"' if is_secret else shlex.quote(f"{name}={value}")
+    return f'{name}="${{{name}:?}}"' if redaction.may_be_secret(name, value) else shlex.quote(f"{name}={value}")
 
 
 def _next(result: Sweep, promoting: str) -> str:

@@ -113,9 +113,7 @@ def _completed(namespace: str, given: NamespaceSettings) -> NamespaceSettings:
         raise BadInput(f"The file {store} could not be asked from outside", fix="Give a database, or drop --store.")
     reachability.check_root(root, environments.checked(given.env))
     reachability.check_shared(root, store, volumes.values())
-    for name in (
-        n for n, text in given.env.items() if redaction.NAMES_A_SECRET.search(n) or redaction.hidden(text) != text
-    ):
+    for name in (n for n, text in given.env.items() if redaction.may_be_secret(n, text)):
         raise BadInput(f"{name} would be readable in a ConfigMap", fix=f"Give --secret {name}=SECRET/KEY.")
     return dataclasses.replace(given, store=repr(store), root=root, volumes=volumes, store_password_secret=password)
 

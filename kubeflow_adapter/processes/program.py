@@ -113,7 +113,7 @@ def _give_own_position(file: Any) -> None:
 
 @contextlib.contextmanager
 def importing_quickly() -> Iterator[None]:
-    """Imports make little garbage, and looking for it again and again takes a fifth of TensorFlow's time."""
+    """Imports make little garbage, and looking for it again and again slows TensorFlow's down."""
     thresholds = gc.get_threshold()
     gc.set_threshold(5_000_000)
     try:

@@ -104,9 +104,9 @@ class Shipping:
 
     def _swept_as(self, store: Store, setup: Setup) -> tuple[str, StoredExperiment] | None:
         """The pipeline's name, and its sweep in pods that has served last. Many projects have a `pipeline.py`."""
-        sweeps = [(e, then) for e, then in self._in_pods(store, store.experiments()) if trials.pipeline_of(store, e)]
+        sweeps = self._in_pods(store, store.experiments())
         sweeps.sort(key=lambda own: last.promoted_at if (last := trials.last_promoted(store, own[0])) else 0)
-        newest = {(trials.pipeline_of(store, e), e.namespace): (e, then) for e, then in sweeps}
+        newest = {(name, e.namespace): (e, then) for e, then in sweeps if (name := trials.pipeline_of(store, e))}
         found, refusal = [], None
         for (name, _), (experiment, then) in newest.items():
             try:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 from kubeflow_adapter import __version__
-from kubeflow_adapter.cli import asking, cluster, output, running
+from kubeflow_adapter.cli import asking, cluster, debugging, output, running
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.files.local import DISK_FAULTS
 
@@ -21,7 +21,9 @@ class _InOrder(click.Group):
 
 
 @click.group(
-    cls=_InOrder, commands=[*running.COMMANDS, *cluster.COMMANDS, *asking.COMMANDS], context_settings=_SETTINGS
+    cls=_InOrder,
+    commands=[*running.COMMANDS, *debugging.COMMANDS, *cluster.COMMANDS, *asking.COMMANDS],
+    context_settings=_SETTINGS,
 )
 @click.version_option(__version__)
 def commands() -> None:

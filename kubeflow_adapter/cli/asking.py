@@ -13,8 +13,6 @@ from kubeflow_adapter.results import text
 from kubeflow_adapter.results.sweeps import experiment_lines
 from kubeflow_adapter.values import printable
 
-_image = click.option("--image", metavar="I", help="For its Job on a cluster, in place of the sweep's.")
-
 
 def _lineage(given: dict[str, Any]) -> "api.Lineage":
     if given["store"] is None:
@@ -74,19 +72,6 @@ def why(run_or_trial: str, node: str, as_json: bool, **given: Any) -> None:
 
 
 @click.command()
-@click.argument("run_or_trial", shell_complete=completing.trials)
-@click.argument("node", required=False)
-@_image
-@options.environment
-@options.asking
-def logs(run_or_trial: str, node: str | None, as_json: bool, **given: Any) -> None:
-    """Print what a run or a trial has printed, even after its pod is gone. With NODE, the log that has that step."""
-    variables = env.parse(given["env"], given["env_file"])
-    log = options.shipping_from(given).logs(given["store"], run_or_trial, node, variables)
-    output.answer(as_json, {"log": log}, log.replace("\r\n", "\n").expandtabs().split("\n"))
-
-
-@click.command()
 @click.argument("first", metavar="TRIAL", shell_complete=completing.trials)
 @click.argument("second", metavar="TRIAL", shell_complete=completing.trials)
 @options.asking
@@ -124,7 +109,7 @@ def export(experiment: str, uri: str, as_json: bool, **given: Any) -> None:
 @click.option("--keep-best", type=click.IntRange(0), default=3, metavar="N", help="Of each experiment. 3 by default.")
 @click.option("--older-than", metavar="DURATION", help="Only what ended longer ago. It ends in s, m, h or d.")
 @click.option("--yes", is_flag=True, help="Remove them. Without it, they are only listed.")
-@_image
+@options.errand_image
 @options.environment
 @options.asking
 def gc(keep_best: int, older_than: str | None, yes: bool, as_json: bool, **given: Any) -> None:
@@ -154,4 +139,4 @@ def doctor(store: str | None, root: str | None, namespace: str | None, as_json: 
     return int(any(finding.level == doctor.PROBLEM for finding in findings))
 
 
-COMMANDS = [trials, trace, impact, why, logs, compare, report, export, gc, doctor, completing.completion]
+COMMANDS = [trials, trace, impact, why, compare, report, export, gc, doctor, completing.completion]

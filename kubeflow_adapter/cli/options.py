@@ -73,6 +73,7 @@ environment = together(
         "--env-file", type=PATH, multiple=True, metavar="FILE", help="Variables from a file. --env wins over it."
     ),
 )
+errand_image = click.option("--image", metavar="I", help="For its Job on a cluster, in place of the sweep's.")
 anyway = click.option("--anyway", is_flag=True, help="Serve a model that was rolled back, is worse or is unconfirmed.")
 force = click.option("--force", multiple=True, metavar="NODE", help="Compute this node even if its result is stored.")
 enable_cache = click.option(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from kubeflow_adapter.errors import NotFound, listing, suggest
+from kubeflow_adapter.errors import AdapterError, NotFound, listing, suggest
 from kubeflow_adapter.files import exists, file_system_for
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.store import Context, StoredTrial
@@ -37,3 +37,11 @@ def read(files: Sequence[str]) -> str:
             heading = f"==> {file} <==\n" * (len(present) > 1) + f"[{cut:,} earlier bytes are in {file}]\n" * bool(cut)
             texts.append(heading + log.read().decode(errors="replace"))
     return "".join(texts)
+
+
+def last_lines(file: str, count: int) -> str:
+    """Empty if the file cannot be read from here."""
+    try:
+        return "\n".join(read([file]).splitlines()[-count:])
+    except (AdapterError, OSError):
+        return ""

@@ -18,10 +18,12 @@ _HOMES = {
     "Lineage": "questions",
     "LocalDagRunner": "runner",
     "Setup": "pipeline.setup",
+    "debug": "debugging",
     "declare": "pipeline.declare",
+    "follow_logs": "debugging",
     "gc": "shipping",
     "inject": "katib.injection",
-    "logs": "shipping",
+    "logs": "debugging",
     "manifest": "sweep.remote.manifest",
     "promote": "shipping",
     "provision": "cluster.provisioning",
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from kubeflow_adapter.cluster.provisioning import provision as provision
     from kubeflow_adapter.cluster.settings import Cluster as Cluster
     from kubeflow_adapter.components.keras import report_each_epoch as report_each_epoch
+    from kubeflow_adapter.debugging import debug as debug, follow_logs as follow_logs, logs as logs
     from kubeflow_adapter.errors import AdapterError as AdapterError, BadInput as BadInput
     from kubeflow_adapter.identity import Identity as Identity
     from kubeflow_adapter.katib.injection import inject as inject
@@ -51,7 +54,7 @@ if TYPE_CHECKING:
     from kubeflow_adapter.runner import LocalDagRunner as LocalDagRunner
     from kubeflow_adapter.runtime.metrics import report_metrics as report_metrics
     from kubeflow_adapter.runtime.recording import record_step as record_step
-    from kubeflow_adapter.shipping import gc as gc, logs as logs, promote as promote, rollback as rollback
+    from kubeflow_adapter.shipping import gc as gc, promote as promote, rollback as rollback
     from kubeflow_adapter.sweep.local import run_sweep as run_sweep
     from kubeflow_adapter.sweep.remote.manifest import manifest as manifest
     from kubeflow_adapter.sweep.remote.submission import submit as submit

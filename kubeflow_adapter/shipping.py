@@ -1,4 +1,4 @@
-"""`promote`, `rollback`, `gc` and `logs`: each runs here, or in a pod if that is where the sweep's files are."""
+"""`promote`, `rollback` and `gc`: each runs here, or in a pod if that is where the sweep's files are."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -134,16 +134,6 @@ def gc(
         yes: Remove them. Otherwise they are only listed, and nothing is written.
     """
     return Shipping(namespace, _pods(image)).clean_up(store, keep_best, older_than, yes)
-
-
-def logs(run_or_trial: str, node: str | None = None, *, store: StoreLike = None, namespace: str | None = None) -> str:
-    """What a run or a trial has printed, even after its pod is gone. `store` and `namespace` are as for `gc`.
-
-    Args:
-        run_or_trial: A run's id, or a trial's name.
-        node: Give the log that has this step. For one that was reused, that is the log of the run that computed it.
-    """
-    return Shipping(namespace).logs(store, run_or_trial, node)
 
 
 def _pods(image: str | None) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Answers go to stdout, progress and errors to stderr, and TensorFlow's chatter to a file."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -65,6 +66,8 @@ class Diversion:
             LocalFiles().make_shared(str(path.parent))
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(path, "ab") as log:
+                with contextlib.suppress(OSError):  # `logs -f` learns from this that more may come.
+                    fcntl.flock(log, fcntl.LOCK_SH)
                 self._spool.seek(0)
                 shutil.copyfileobj(self._spool, log)
                 _point(log.fileno(), log.fileno())

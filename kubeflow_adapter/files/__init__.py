@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from kubeflow_adapter.errors import BadInput
+from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.files.buckets.file_system import BucketFiles
 from kubeflow_adapter.files.gfile import TensorFlowFiles
 from kubeflow_adapter.files.local import LocalFiles, disk_fault_in, nearest_existing
@@ -68,6 +68,23 @@ def removed_on_failure(folders: Iterable[str]) -> Iterator[None]:
             with contextlib.suppress(Exception):
                 file_system_for(folder).remove(folder)
         raise
+
+
+@contextlib.contextmanager
+def output_at(path: str) -> Iterator[str]:
+    """A local path for a step to write to. What it writes reaches `path`, even if it then fails."""
+    with file_system_for(path).written_to(path) as local:
+        try:
+            yield local
+        except Exception:
+            upload_if_possible(local, path)
+            raise
+
+
+def upload_if_possible(local: str, path: str) -> None:
+    with contextlib.suppress(AdapterError, OSError):
+        if is_staged(path) and LocalFiles().tree(local).files:
+            file_system_for(path).write_over(local, path)
 
 
 def is_out_of_order(root: str, error: str = "") -> bool:

@@ -61,6 +61,7 @@ def step_of(execution: Execution, links: Links, computed: Execution | None, reco
         counts_for=record.counts_for,
         refused=record.refused,
         incidental=record.incidental,
+        kept=record.kept,
     )
 
 

@@ -4,17 +4,28 @@ import contextlib
 import os
 import select
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.processes.signals import describe_ending
 
-_KEPT_BYTES = 2000
+_KEPT_BYTES = 2**15
 _SECONDS_TO_END = 1
 
 
-def run(words: Sequence[str], variables: Mapping[str, str], folder: str = ".") -> None:
-    """`variables` are its whole environment. A failure is raised with the last line of its errors."""
+class CommandFailed(AdapterError):
+    """Its message has the last line of its `errors`."""
+
+    def __init__(self, status: int, errors: str) -> None:
+        said = errors.strip().rpartition("\n")[2][-500:]
+        super().__init__(describe_ending(status) + (f": {said}" if said else ""))
+        self.errors = errors
+
+
+def run(
+    words: Sequence[str], variables: Mapping[str, str], folder: str = ".", reword: Callable[[bytes], bytes] = bytes
+) -> None:
+    """`variables` are its whole environment. Its errors pass through `reword` on their way to the log."""
     try:
         process = subprocess.Popen(words, env=variables, cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     except OSError as error:
@@ -28,7 +39,7 @@ def run(words: Sequence[str], variables: Mapping[str, str], folder: str = ".") -
                 if is_ready and not (more := os.read(errors, 2**16)):
                     break
                 if is_ready:
-                    pass_on(2, more)
+                    pass_on(2, reword(more))
                     last = (last + more)[-_KEPT_BYTES:]
             process.wait()
         except BaseException:
@@ -38,8 +49,7 @@ def run(words: Sequence[str], variables: Mapping[str, str], folder: str = ".") -
             process.kill()
             raise
     if process.returncode:
-        said = last.decode(errors="replace").strip().rpartition("\n")[2][-500:]
-        raise AdapterError(describe_ending(process.returncode) + (f": {said}" if said else ""))
+        raise CommandFailed(process.returncode, last.decode(errors="replace"))
 
 
 def pass_on(descriptor: int, content: bytes) -> None:

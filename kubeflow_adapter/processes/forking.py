@@ -107,7 +107,7 @@ class _Server:
             if self._requests in ready:
                 modules = self._requests.recv()
                 if modules is None:
-                    self._fork(*socket.recv_fds(self._control, 1, 4)[1])
+                    self._fork(*socket.recv_fds(self._control, 1, 5)[1])
                 else:
                     self._import(modules)
 
@@ -138,15 +138,15 @@ class _Server:
         gc.freeze()
         gc.enable()
 
-    def _fork(self, line: int, news: int, out: int, err: int) -> None:
-        pid = os.fork()
+    def _fork(self, *descriptors: int) -> None:
+        (*streams, line, news), pid = descriptors, os.fork()
+        for number, stream in enumerate(streams):
+            if pid == 0:
+                os.dup2(stream, number)
+            if pid or stream != number:
+                os.close(stream)
         if pid == 0:
             os.close(news)
-            os.dup2(out, 1)
-            os.dup2(err, 2)
-        os.close(out)
-        os.close(err)
-        if pid == 0:
             program.run_and_exit(lambda: self._be_child(Connection(line)), self._files)
         os.close(line)
         if self._own_groups:

@@ -142,14 +142,23 @@ class ForkServer:
             self._request(list(modules))
 
     def start(
-        self, function: Callable[..., None], *arguments: object, log: str | None = None, streams: Sequence[int] = (1, 2)
+        self,
+        function: Callable[..., None],
+        *arguments: object,
+        log: str | None = None,
+        streams: Sequence[int] = (1, 2),
+        has_input: bool = False,
     ) -> Child:
-        """Run `function(parent, *arguments)` in a new process. Its output is appended to `log`, or to `streams`."""
+        """Run `function(parent, *arguments)` in a new process. Its output is appended to `log`, or to `streams`.
+
+        If it `has_input`, that is our own standard input.
+        """
         (line, their_line), (news, their_news) = Pipe(), Pipe(duplex=False)
         with their_line, their_news, contextlib.ExitStack() as stack:
             if log is not None:
                 streams = [stack.enter_context(open(log, "ab")).fileno()] * 2
-            self._request(None, [their_line.fileno(), their_news.fileno(), *streams])
+            source = 0 if has_input else stack.enter_context(open(os.devnull, "rb")).fileno()
+            self._request(None, [source, *streams, their_line.fileno(), their_news.fileno()])
         child = Child(self, line, news)
         child.send((function, arguments))
         self._children = [*(other for other in self._children if other.ended is None), child]

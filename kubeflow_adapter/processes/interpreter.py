@@ -20,14 +20,23 @@ from kubeflow_adapter.cache.watching.code_use import LoadedCode
 from kubeflow_adapter.cache.watching.step import Watch
 from kubeflow_adapter.code_digest import Code, Sources
 from kubeflow_adapter.errors import AdapterError
-from kubeflow_adapter.processes import reports
+from kubeflow_adapter.processes import debugger, reports
+from kubeflow_adapter.processes.debugger import Debugging
 from kubeflow_adapter.processes.signals import StepDied
 
 _BOOT = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); from {__name__} import serve; serve()"
+_RUNNERS = (__name__, "runpy", "__main__", "kfp.")
 
 
 class ProgramFailed(AdapterError):
-    """The program raised an error."""
+    """The program raised an error. Its `traceback` starts at the user's code, and is what the log is to show."""
+
+    def __init__(self, error: str, traceback: str, fix: str = "") -> None:
+        super().__init__(error, fix=fix)
+        self.traceback = traceback
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return ProgramFailed, (str(self), self.traceback)
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,6 @@ class Program:
 
     module: str
     arguments: Sequence[str]
-    users_file: str  # One that we wrote the user's code into. An error is placed by the text of its line there.
 
 
 @dataclass(frozen=True)
@@ -45,12 +53,7 @@ class _Request:
     import_path: Sequence[str]
     sources: Mapping[str, bytes]
     watch: Watch
-
-
-@dataclass(frozen=True)
-class _Failure:
-    error: str
-    traceback: str
+    debugging: Debugging
 
 
 def run_here(program: Program) -> None:
@@ -61,7 +64,7 @@ def run_here(program: Program) -> None:
         runpy.run_module(program.module, run_name="__main__")
     except (Exception, SystemExit) as error:
         if not (isinstance(error, SystemExit) and not error.code):
-            raise ProgramFailed(_described(error, program.users_file)) from error
+            raise _failure(error) from error
     finally:
         sys.argv, sys.path[:] = arguments, path
 
@@ -70,16 +73,20 @@ def run_anew(
     program: Program, python: str, variables: Mapping[str, str], sources: Mapping[str, bytes], watch: Watch
 ) -> None:
     """Run a program in a new interpreter, on the `sources` that the key has. It is watched, and can report."""
-    line, far_end = Pipe()
+    (line, far_end), keyboard = Pipe(), debugger.keyboard()
     command = [python, "-c", _BOOT, str(far_end.fileno())]
     with (
         events.paused(),  # Until the new process tells that it is watched.
         line,
-        subprocess.Popen(command, env={**os.environ, **variables}, pass_fds=[far_end.fileno()]) as process,
+        subprocess.Popen(
+            command, env={**os.environ, **variables}, stdin=keyboard, pass_fds=[far_end.fileno()]
+        ) as process,
     ):
         far_end.close()
         try:
-            failure = _converse(line, process, _Request(program, list(sys.path), dict(sources), watch))
+            failure = _converse(
+                line, process, _Request(program, list(sys.path), dict(sources), watch, debugger.current())
+            )
         except BaseException:
             process.terminate()
             raise
@@ -93,12 +100,8 @@ def _converse(line: Connection, process: "subprocess.Popen[bytes]", request: _Re
         line.send(request)
         while (is_ready := line.poll(0.2)) or process.poll() is None:  # Its workers may keep the line open.
             if is_ready:
-                if isinstance(message := line.recv(), _Failure):
-                    failure = ProgramFailed(message.error)
-                    failure.__cause__ = AdapterError(
-                        message.traceback
-                    )  # The step logs it, without the values of --env.
-                    return failure
+                if isinstance(message := line.recv(), ProgramFailed):
+                    return message
                 reports.tell_listener(message.values)
                 line.send(None)
     return None
@@ -114,16 +117,22 @@ def serve() -> None:
     request: _Request = line.recv()
     sys.path += [folder for folder in request.import_path if folder not in sys.path]
 
+    debugger.reserve_keyboard()
+    _until_exit.enter_context(debugger.ready(request.debugging))
     _until_exit.enter_context(Sources(request.sources).serving())
     _until_exit.enter_context(reports.reporting_to(os.environ[reports.FILE_VARIABLE], reports.Relay(line)))
     _until_exit.enter_context(step.watching(request.watch, Code(), LoadedCode({}, {})))
     try:
         run_here(request.program)
     except ProgramFailed as error:
-        line.send(_Failure(str(error), "".join(traceback.format_exception(error.__cause__))))
+        line.send(error)
 
 
-def _described(error: BaseException, file: str) -> str:
-    lines = [frame.line for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    place = f" (at `{lines[-1]:.120}`)" if lines and lines[-1] else ""
-    return f"{type(error).__name__}: {error}".removesuffix(": ") + place
+def _failure(error: BaseException) -> ProgramFailed:
+    """The frames that lead to the user's code tell them nothing."""
+    frames = error.__traceback__
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_RUNNERS):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+    debugger.after_failure(error, text)
+    return ProgramFailed(f"{type(error).__name__}: {error}".removesuffix(": "), text)

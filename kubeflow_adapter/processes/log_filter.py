@@ -14,12 +14,15 @@ from kubeflow_adapter import redaction
 class LogFilter:
     """For a step's process. A filter is a process too, so that a server which the step leaves behind can go on."""
 
-    def __init__(self) -> None:
+    def __init__(self, out: int, err: int) -> None:
         self._filters: list[subprocess.Popen[bytes]] = []
-        self.streams = [1, 2]  # The descriptors of the step's output and errors. Without secrets, they are our own.
+        self.streams = [
+            out,
+            err,
+        ]  # The descriptors of the step's output and errors. Without secrets, it needs no filter.
         if secrets := redaction.for_filter():
-            output = self._start(1, secrets)
-            self.streams = [output, output if os.path.sameopenfile(1, 2) else self._start(2, secrets)]
+            output = self._start(out, secrets)
+            self.streams = [output, output if os.path.sameopenfile(out, err) else self._start(err, secrets)]
 
     def hand_over(self) -> None:
         """Call this once the step has its descriptors."""

@@ -49,7 +49,7 @@ def loaded_for(
             raise BadInput(f"{candidate.name} was measured with {name}={candidate.values[name]}", fix=_NO_OTHER_VALUE)
     has_values = bool(given.parameters or given.arguments)
     without = _as_measured(store, candidate, given, executions, restores) if has_values else None
-    with _loaded(store, candidate, given, executions, restores) as (loaded, plan, left_out):
+    with loaded_as_then(store, candidate, given, executions, restores) as (loaded, plan, left_out):
         ran = servings.succeeded_in(store, plan, executions)
         needed = [step for step, execution in ran.items() if not deploy_steps.is_later(plan, records[execution.id])]
         # A rollback is often urgent, so it does not mind the loss of a call that nothing depended on.
@@ -73,9 +73,10 @@ def loaded_for(
 
 
 @contextlib.contextmanager
-def _loaded(
+def loaded_as_then(
     store: Store, candidate: Candidate, given: Setup, executions: Sequence[Execution], restores: bool
 ) -> Iterator[tuple[LoadedPipeline, Plan, Mapping[str, str]]]:
+    """Gives the pipeline, its plan with the candidate's values, and the nodes that an ordinary run leaves out."""
     setup = candidate.recorded.under(given) if candidate.recorded else given
     setup = dataclasses.replace(setup, store=store.location, searched=list(candidate.values))
     records = [store.record_of(execution) for execution in executions]
@@ -118,7 +119,7 @@ def _as_measured(
 ) -> Plan | None:
     """The plan without the values that are given now, unless it does not load without them."""
     plain = dataclasses.replace(given, parameters={}, arguments={})
-    with contextlib.suppress(BadInput), _loaded(store, candidate, plain, executions, restores) as (_, plan, _):
+    with contextlib.suppress(BadInput), loaded_as_then(store, candidate, plain, executions, restores) as (_, plan, _):
         return plan
     return None
 

@@ -95,6 +95,7 @@ class Step(Answer):
     counts_for: Mapping[str, str] = field(default_factory=dict)  # What it calls each of its trial's metrics, if any.
     refused: bool = False  # It failed because it was about to do what a trial must not.
     incidental: Sequence[str] = ()  # Those of its metrics that a trial has only if its Experiment names them.
+    kept: Sequence[str] = ()  # The folders with what it wrote before it failed. They stay until `gc`.
 
     @property
     def succeeded(self) -> bool:
@@ -147,7 +148,9 @@ class RunResult(Answer):
                 if not a.uri and a.value is not None
             )
             log = [f"log: {logs_of(step)}"] if step.state == FAILED and logs_of(step) else []
-            yield from (f"{'':{width}}    {detail}" for detail in (*values, *step.notes, *pushed, *log))
+            yield from (
+                f"{'':{width}}    {detail}" for detail in (*values, *step.notes, *pushed, *log, *kept_lines(step))
+            )
         states = [step.state for step in self.steps]
         yield f"Run {self.run_id}: {tally(states.count(EXECUTED), states.count(REUSED))}."
         yield from (f"{note}." for note in self.notes)
@@ -184,6 +187,10 @@ def logs_of(step: Any, namespace: str | None = None) -> str | None:
     return shlex.join(command)
 
 
+def kept_lines(step: Step) -> list[str]:
+    return [f"what it wrote is kept until gc: {short_path(folder)}" for folder in step.kept]
+
+
 def verb_of(step: Step) -> str:
     return "computed" if step.state == EXECUTED else step.state
 
@@ -202,6 +209,7 @@ def history_of(step: Step) -> Iterator[str]:
         yield "its files are gone"
     if log := logs_of(step.computed_by or step):
         yield f"log: {log}"
+    yield from kept_lines(step)
     for attempt in step.earlier_attempts:
         ending = "died" if attempt.dead else f"failed ({one_line(str(attempt.error))})"
         yield f"attempt {attempt.attempt} by {who(attempt)} {ending}; log: {logs_of(attempt) or 'none'}"

@@ -16,6 +16,7 @@ from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import Node, Plan
 from kubeflow_adapter.pipeline.binding import Binding, ValueOf
 from kubeflow_adapter.pipeline.scoring import Measuring
+from kubeflow_adapter.processes.debugger import Debugging
 from kubeflow_adapter.store import Artifacts, RecordType, StoredArtifact, Value
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.facts import Facts
@@ -48,6 +49,7 @@ class StepRequest:
     store: Store | Location  # Few steps need it, so a step's own process is given only where it is.
     watch: Watch | None = None  # It is for the engine, which watches what `execute` reads and runs.
     seed: int | None = None  # For its random generators, in place of the states that loading left.
+    debugging: Debugging = field(default_factory=Debugging)
 
 
 @dataclass(frozen=True)

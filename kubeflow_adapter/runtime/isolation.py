@@ -40,7 +40,9 @@ class StepExecutor(Protocol):
 
     imported: list[str]  # The libraries that steps have had to import, which a sweep can import once for later trials.
 
-    def start(self, request: StepRequest, reports: Reports, observation: Observation) -> StepProcess | Produced:
+    def start(
+        self, request: StepRequest, reports: Reports, observation: Observation, streams: tuple[int, int]
+    ) -> StepProcess | Produced:
         """Start a step. If it has no process of its own, it has ended when this returns or raises."""
 
 
@@ -95,7 +97,9 @@ class InThisProcess:
         self._loaded = loaded
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: Reports, observation: Observation) -> Produced:
+    def start(
+        self, request: StepRequest, reports: Reports, observation: Observation, streams: tuple[int, int]
+    ) -> Produced:
         surroundings, generators = Surroundings(), Generators.as_they_are()
         try:
             with reporting_to(reports.file, reports.listener), self._loaded.running(request) as ready:
@@ -111,8 +115,10 @@ class _InForks:
         self._server = server
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: Reports, observation: Observation) -> StepProcess:
-        return StepProcess(self._server, _sendable(request), reports, self.imported, observation)
+    def start(
+        self, request: StepRequest, reports: Reports, observation: Observation, streams: tuple[int, int]
+    ) -> StepProcess:
+        return StepProcess(self._server, _sendable(request), reports, self.imported, observation, streams)
 
 
 class _LoadedAgain:
@@ -122,11 +128,13 @@ class _LoadedAgain:
         self._reload = Reload(setup, loaded.loader, sources, loaded.surroundings_before, loaded.digested)
         self.imported: list[str] = []
 
-    def start(self, request: StepRequest, reports: Reports, observation: Observation) -> StepProcess:
+    def start(
+        self, request: StepRequest, reports: Reports, observation: Observation, streams: tuple[int, int]
+    ) -> StepProcess:
         if self._server is None:  # It takes as long as importing TFX, so a run that reuses every step starts none.
             self._server = ForkServer.spawned({}, [step_process.__name__, *_frameworks_loaded_here()])
             self._stack.callback(self._server.close)
-        return StepProcess(self._server, _sendable(request), reports, self.imported, observation, self._reload)
+        return StepProcess(self._server, _sendable(request), reports, self.imported, observation, streams, self._reload)
 
 
 def _sendable(request: StepRequest) -> StepRequest:

@@ -18,7 +18,8 @@ from kubeflow_adapter.pipeline import Node, Plan, Role, env, reference, runners,
 from kubeflow_adapter.pipeline.binding import Binding, bind, bindings_for, with_pinned
 from kubeflow_adapter.pipeline.scoring import Scoring
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.processes import flags, log_filter
+from kubeflow_adapter.processes import debugger, flags, log_filter
+from kubeflow_adapter.processes.debugger import Debugging
 from kubeflow_adapter.processes.generators import Generators, SeedWatch, seed_all
 from kubeflow_adapter.runtime.front_end import Loader, StepRequest
 from kubeflow_adapter.runtime.rules import ISOLATED, TRIAL, Rules
@@ -73,6 +74,8 @@ def loading(
         stack.enter_context(redaction.hiding(setup.env, texts_in(given)))
         stack.enter_context(log_filter.for_python())
         stack.enter_context(sources.serving())
+        if sys.breakpointhook is sys.__breakpointhook__:  # Otherwise an IDE has a debugger of its own here.
+            stack.enter_context(debugger.ready(Debugging(debugger.is_at_terminal())))
         if isinstance(setup.pipeline, str | reference.Pickled):  # An object comes from a program with flags of its own.
             stack.enter_context(flags.without_ours(reference.program_name(str(setup.pipeline)), sources))
         watch = stack.enter_context(contextlib.closing(SeedWatch()))

@@ -18,6 +18,7 @@ from kubeflow_adapter.files import absolute
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import Node, Plan, git
 from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.processes.debugger import Debugging
 from kubeflow_adapter.processes.signals import StepDied, Stopped, Terminated, on_sigterm
 from kubeflow_adapter.results import FAILED, RunResult, Step
 from kubeflow_adapter.runtime.front_end import FrontEnd
@@ -89,6 +90,7 @@ class Run:
     promoted_trial_id: int | None = None
     hidden_history: Collection[int] = ()  # The ids of artifacts that its Resolvers must not find.
     log: str | None = None
+    debugging: Debugging | None = None  # Only `debug` sets it.
     db_manager: str | None = None  # Where a step asked for its metrics to be pushed.
     stopped: Stopped | None = None  # Set once the run has been told to stop, in case the step catches the exception.
     death: StepDied | None = None  # Set if a step's process was killed.

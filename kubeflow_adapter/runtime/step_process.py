@@ -21,9 +21,10 @@ from kubeflow_adapter.files.system import Refused
 from kubeflow_adapter.pipeline import Node
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.pipeline.user_code import describe
-from kubeflow_adapter.processes import forking
+from kubeflow_adapter.processes import debugger, forking
 from kubeflow_adapter.processes.forking import GRACE_SECONDS, Parent
 from kubeflow_adapter.processes.forkserver import Ended, ForkServer, ServerLost
+from kubeflow_adapter.processes.interpreter import ProgramFailed
 from kubeflow_adapter.processes.log_filter import LogFilter
 from kubeflow_adapter.processes.reports import Relay, Reported, Reports, reporting_to
 from kubeflow_adapter.processes.signals import StepDied, Stopped, Terminated, on_sigterm, raise_terminated
@@ -71,6 +72,7 @@ class StepProcess:
         reports: Reports,
         imported: list[str],
         observation: Observation,
+        streams: tuple[int, int],
         reload: Reload | None = None,
     ) -> None:
         self._listener, self._imported, self._observation = reports.listener, imported, observation
@@ -81,9 +83,10 @@ class StepProcess:
         obstacle = "it runs in a container" if request.node.is_unwatched else step.obstacle()
         obstacle = obstacle or ("it uses sudo" if needs_root else "")
         observation.why_coarse = obstacle
-        self._filter = LogFilter()
+        self._filter = LogFilter(*streams)
         try:
-            self._child = server.start(_main, request, reports.file, reload, not obstacle, streams=self._filter.streams)
+            arguments, has_input = (request, reports.file, reload, not obstacle), request.debugging.has_keyboard
+            self._child = server.start(_main, *arguments, streams=self._filter.streams, has_input=has_input)
         except ServerLost:
             raise StepDied(-signal.SIGKILL) from None
         finally:
@@ -150,8 +153,9 @@ def log_error(error: BaseException, variables: Mapping[str, str]) -> None:
     """Print a traceback, without the values of these variables. A server's outage or refusal needs none."""
     if isinstance(error, ServiceAway | Refused):
         return
+    text = error.traceback if isinstance(error, ProgramFailed) else "".join(traceback.format_exception(error))
     with contextlib.suppress(OSError):
-        print(redaction.scrubbed("".join(traceback.format_exception(error)), variables), file=sys.stderr, flush=True)
+        print(redaction.scrubbed(text, variables), end="", file=sys.stderr, flush=True)
 
 
 # The rest runs in the step's process.
@@ -164,6 +168,7 @@ def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reloa
     loaded: LoadedPipeline = parent.inherited
     outcome: Produced | BaseException
     reporter = Relay(parent.line)
+    debugger.reserve_keyboard()
     if may_filter and request.watch and _hand_over_system_calls(parent.line):
         request = dataclasses.replace(request, watch=dataclasses.replace(request.watch, is_supervised=True))
     os.register_at_fork(after_in_child=parent.line.close)
@@ -173,12 +178,15 @@ def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reloa
                 loaded = _load_again(reload)
                 has_other_code = not any(node.code.entries == request.node.code.entries for node in loaded.digested)
             _until_exit.enter_context(reporting_to(metrics_file, reporter))
+            _until_exit.enter_context(debugger.ready(request.debugging))
             request = _until_exit.enter_context(loaded.running(request))
             outcome = loaded.front_end.execute(request)
     except (Stopped, KeyboardInterrupt, StoreUnavailable, StepDied) as error:
         outcome = error
     except BaseException as error:
-        log_error(error, (reload or loaded).setup.env)
+        if not (isinstance(error, ProgramFailed) and request.debugging.stops_at_failure):  # That has stopped already.
+            log_error(error, (reload or loaded).setup.env)
+            debugger.after_failure(error)
         outcome = StepFailed(describe(error))
     with reporter.lock, contextlib.suppress(OSError):  # The run may be gone.
         parent.line.send(_Finished(outcome, forking.frameworks_imported_since(newest), has_other_code))

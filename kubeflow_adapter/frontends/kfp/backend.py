@@ -15,10 +15,13 @@ from kubeflow_adapter.cache.watching import events
 from kubeflow_adapter.cluster import kfp_api
 from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.cluster.waiting import Stuck
+from kubeflow_adapter.code_digest import Sources
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.files import exists, file_system_for
 from kubeflow_adapter.frontends.kfp import backend_key, backend_spec, nodes
 from kubeflow_adapter.frontends.kfp.backend_results import Results
+from kubeflow_adapter.frontends.kfp.places import Places
+from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import Json, Task, TaskArtifact, TaskCall, TaskResult
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import Node
@@ -36,6 +39,7 @@ class BackendRunner:
     backend: KfpBackend
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # Those of `--env`, which every task gets.
     config: Json = field(default_factory=dict)  # The pipeline's own, with its deadline and its runs' lifetimes.
+    sources: Sources = field(default_factory=Sources)
 
     def key_of(self, task: Task) -> tuple[Mapping[str, str], Sequence[str]]:
         backend_spec.check(task, self.variables)
@@ -115,6 +119,7 @@ class _Runs:
         backend, identity = runner.backend, Identity.from_environment()
         pipeline, platform = backend_spec.spec_of(call, runner.variables, backend.secrets, runner.config)
         self._task, self._printed, self._tries = call.task, call.printed, 0
+        self._places = (component := PythonComponent.of(call.task)) and Places(component, runner.sources)
         self._hidden = {name: os.environ.get(name, "") for name in backend.secrets} | dict(runner.variables)
         self._kfp, self._mlmd = kfp_api.KfpClient(backend.endpoint, identity.namespace), backend.store
         self._elsewhere = self._kfp.other_namespace()
@@ -149,9 +154,11 @@ class _Runs:
             raise
         ended = results.ended(self._task, state == "SUCCEEDED")
         if log := ended.log() if ended else "":  # So that it is kept with the trial's own.
-            print(redaction.scrubbed(log.rstrip("\n"), self._hidden), flush=True)
+            shown = self._places.in_users_terms(log) if self._places else log
+            print(redaction.scrubbed(shown.rstrip("\n"), self._hidden), flush=True)
         if state != "SUCCEEDED" or ended is None:
             said = ended.failure(log) if ended and not ended.has_succeeded else ""
+            said = self._places.placed(said, log) if said and self._places else said
             message = f"the KFP run {run_id} ended as {state}. {said or self._kfp.failure_of(run_id)}"
             raise _TaskFailed(redaction.scrubbed(message, self._hidden))
         outcome = ended.result(self._task, log, self._printed)

@@ -229,7 +229,7 @@ def _runner_for(
     if backend := KfpBackend.named_in():
         from kubeflow_adapter.frontends.kfp.backend import BackendRunner  # A local run need not import HTTP clients.
 
-        return BackendRunner(backend, setup.env, spec.config)
+        return BackendRunner(backend, setup.env, spec.config, sources)
     volumes = Volumes(flat.leaves, made, "workspace" in spec.config, {n: str(f) for n, f in setup.mounts.items()})
     is_read_only = Identity.from_environment().pod_name and not os.access(
         nearest_existing(STATE_FOLDER.absolute()), os.W_OK

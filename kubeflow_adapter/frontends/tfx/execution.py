@@ -46,7 +46,7 @@ _LOCAL_RUNNERS = ("direct", "directrunner", "fnapirunner")
 
 
 def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Produced:
-    """Run a node, with its imported `module` if TFX would have packaged one. If it fails, its outputs are removed."""
+    """Run a node, with its imported `module` if TFX would have packaged one."""
     node, handle = request.node, KubeflowMetadataAdapter(request.store)
     with_schemas = inputs_utils.resolve_parameters_with_schema(nodes.ir_of(node).parameters)
     parameters = data_types_utils.build_parsed_value_dict(with_schemas)
@@ -122,10 +122,6 @@ def _folders(plan: Plan, request: StepRequest, outputs: TfxArtifacts, keeps_urls
     file_system_for(folder).make_shared(os.path.dirname(scratch))
     try:
         yield _with_working_folders(scratch)
-    except BaseException:
-        with contextlib.suppress(Exception):
-            outputs_utils.remove_output_dirs(outputs)
-        raise
     finally:
         with contextlib.suppress(Exception):
             fileio.rmtree(scratch)

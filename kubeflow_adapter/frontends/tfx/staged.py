@@ -7,7 +7,7 @@ from typing import Any
 from tfx import types
 
 from kubeflow_adapter.cache.watching.events import paused, paused_around
-from kubeflow_adapter.files import file_system_for, is_staged
+from kubeflow_adapter.files import file_system_for, is_staged, output_at
 from kubeflow_adapter.frontends.tfx import nodes, spans
 from kubeflow_adapter.frontends.tfx.launcher import TfxArtifacts
 from kubeflow_adapter.pipeline import Node
@@ -36,7 +36,7 @@ class Staged:
         """An output that the pipeline points outside of the root is the step's own to write."""
         for artifact in self._copied(outputs):
             if artifact.uri.startswith(root + "/"):
-                artifact.uri = self._enter(file_system_for(artifact.uri).written_to(artifact.uri), artifact.uri)
+                artifact.uri = self._enter(output_at(artifact.uri), artifact.uri)
 
     def restore(self, outputs: TfxArtifacts, properties: Mapping[str, Any]) -> None:
         """Executors copy URIs into properties, as an Evaluator does with that of the model that it blesses."""
@@ -64,7 +64,7 @@ class Staged:
 
 @contextlib.contextmanager
 def staged(keeps_urls: bool) -> Iterator[Staged]:
-    """The outputs are uploaded when the block ends without an error."""
+    """The outputs are uploaded when the block ends."""
     with contextlib.ExitStack() as stack:
         yield Staged(stack, keeps_urls)
 

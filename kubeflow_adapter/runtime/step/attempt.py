@@ -81,6 +81,7 @@ class Attempt:
             trial_id=run.trial.id if run.trial else None,
             promoted_trial_id=run.promoted_trial_id,
             log=run.log,
+            marks_log=run.log is not None,
             commit=run.commit,
             counts_for=counts_for(run.plan, node.id, run.metrics),
             is_later=node.is_later,

@@ -14,7 +14,17 @@ from kubeflow_adapter.cache.outputs import inventory
 from kubeflow_adapter.cache.watching.findings import Findings, findings_of
 from kubeflow_adapter.cache.watching.step import Observation
 from kubeflow_adapter.errors import AdapterError, Harmful
-from kubeflow_adapter.files import absolute, exists, file_system_for, is_closed, is_within, names_files, staging
+from kubeflow_adapter.files import (
+    absolute,
+    exists,
+    file_system_for,
+    is_closed,
+    is_staged,
+    is_within,
+    names_files,
+    staging,
+    upload_if_possible,
+)
 from kubeflow_adapter.files.local import DISK_FAULTS, disk_fault_in
 from kubeflow_adapter.files.overlay import layers
 from kubeflow_adapter.files.overlay.mounts import is_virtual
@@ -22,15 +32,23 @@ from kubeflow_adapter.files.overlay.policy import Policy
 from kubeflow_adapter.files.overlay.privacy import Privacy
 from kubeflow_adapter.files.overlay.view import View
 from kubeflow_adapter.katib.collectors import DB_MANAGER
+from kubeflow_adapter.lineage import logs
 from kubeflow_adapter.pipeline import Node, Role, env
 from kubeflow_adapter.pipeline.scoring import counts_for
+from kubeflow_adapter.processes import debugger
+from kubeflow_adapter.processes.debugger import Debugging
 from kubeflow_adapter.processes.reports import Reports
 from kubeflow_adapter.processes.signals import Stopped
+from kubeflow_adapter.processes.step_output import StepOutput
+from kubeflow_adapter.results import commands
+from kubeflow_adapter.results.text import short_path
 from kubeflow_adapter.runtime.front_end import Produced, StepRequest
 from kubeflow_adapter.runtime.inputs import data_of
+from kubeflow_adapter.runtime.isolation import InThisProcess
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.safety import bucket_paths, private_files, shared_volumes
 from kubeflow_adapter.runtime.sharing import refuse_changes
+from kubeflow_adapter.runtime.step import leftovers
 from kubeflow_adapter.runtime.step.attempt import Attempt, Result
 from kubeflow_adapter.runtime.step.early_stopping import Pruner
 from kubeflow_adapter.runtime.step_process import StepProcess
@@ -51,6 +69,8 @@ class Computation:
         self._run, self._node, self._inputs, self._keyed_data = run, node, inputs, keyed_data
         self._process: StepProcess | None = None
         self._result: Result | None = None
+        self._attempt, self._has_failed = attempt, False
+        self._output: StepOutput | None = None
         self._pruner = Pruner(run, node.id)
         self.reports = Reports(self._show_report)
         self._observation, self._day = self._new_observation(), freshness.today()
@@ -71,24 +91,26 @@ class Computation:
         watch = self._observation.watch
         inputs = {name: [a.with_texts(redaction.revealed) for a in members] for name, members in self._inputs.items()}
         given = (inputs, types, run.store, watch, run.assignment.seed_of(run.plan.node_id_of(node.id)))
-        request = StepRequest(node, run.run_id, self._execution_id, self._folder_name, *given)
+        request = StepRequest(node, run.run_id, self._execution_id, self._folder_name, *given, self._debugging())
         assert run.executor is not None
         # An Importer runs none of the user's code, so it needs no process.
         if node.role is Role.IMPORTER:
             self._result = self._checked(run.front_end.execute(request))
             return
-        with self._unless_stopped():
-            started = run.executor.start(request, self.reports, self._observation)
-        if isinstance(started, Produced):
-            self._result = self._checked(started)
-        else:
-            self._process = started
+        marks = logs.marks_of(self._attempt.record) if run.log else None
+        self._output = StepOutput(marks, is_alone=run.jobs == 1 or isinstance(run.executor, InThisProcess))
+        with self._noting_failure():
+            started = run.executor.start(request, self.reports, self._observation, self._output.streams)
+            if isinstance(started, Produced):
+                self._result = self._checked(started)
+            else:
+                self._process = started
 
     def poll(self) -> Result | None:
         if self._result is None and self._process:
-            with self._unless_stopped():
+            with self._noting_failure():
                 produced = self._process.poll()
-            self._result = self._checked(produced) if produced else None
+                self._result = self._checked(produced) if produced else None
         return self._result
 
     def stop(self) -> None:
@@ -98,18 +120,38 @@ class Computation:
     def close(self) -> None:
         """Read what the step reported, and remove the files that it wrote for us."""
         self._observation.close()
+        if self._output:
+            self._output.close()
+        if self._result is None:
+            self._keep_leftovers()
         self.reports.close()
         if working_copy := self._observation.watch.privacy.working_copy:
             shutil.rmtree(working_copy, ignore_errors=True)
-        if not (self._result and private_files.OUTPUT in self._result.outputs):
+        if self._result and private_files.OUTPUT not in self._result.outputs:
             private_files.discard(self._view)
 
+    def _keep_leftovers(self) -> None:
+        if self._view.folder != os.path.realpath(self._private_uri):  # It is a temporary folder.
+            if self._has_failed and is_staged(self._private_uri):
+                upload_if_possible(self._view.folder, self._private_uri)
+            private_files.discard(self._view)
+        kept = leftovers.sort_out(self._run.plan.root, self._node.id, self._folder_name, self._has_failed)
+        self._attempt.record = dataclasses.replace(self._attempt.record, kept=kept)
+
+    def _debugging(self) -> Debugging:
+        run = self._run
+        pipeline = run.setup.pipeline if isinstance(run.setup.pipeline, str) else "PIPELINE"
+        where, name = pipeline.partition(":")[0], run.identity.trial_name or run.run_id
+        command = commands.asking("debug", short_path(where) + pipeline.removeprefix(where), name, self._node.id)
+        return run.debugging or Debugging(debugger.is_at_terminal(), command=command)
+
     @contextlib.contextmanager
-    def _unless_stopped(self) -> Iterator[None]:
+    def _noting_failure(self) -> Iterator[None]:
         """If we stopped a step, that is why it failed, whatever error it made of it."""
         try:
             yield
         except Exception:
+            self._has_failed = not self._run.stopped
             if refusal := self._observation.refusal():
                 raise Harmful(refusal) from None
             raise

@@ -48,6 +48,8 @@ class StepRecord:
     error: str | None = None
     dead: bool = False
     log: str | None = None
+    marks_log: bool = False  # Whether its output stands between marks there.
+    kept: Sequence[str] = ()  # The folders with what it wrote before it failed.
     db_manager: str | None = None  # Where the step asked for its metrics to be pushed.
     position: int = 0  # The node's place in its plan. Steps are listed by it, whichever ran first.
     commit: str = ""  # The state of the git checkout, as `pipeline/git.py` writes it.

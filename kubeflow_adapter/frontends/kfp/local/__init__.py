@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from kubeflow_adapter.cache.external_data import DataSource
 from kubeflow_adapter.cache.watching import events
 from kubeflow_adapter.errors import AdapterError, Harmful
+from kubeflow_adapter.files import file_system_for
 from kubeflow_adapter.files.overlay.mounts import is_virtual
 from kubeflow_adapter.frontends.kfp import nodes, printed, scores
 from kubeflow_adapter.frontends.kfp.local import staging
@@ -24,7 +25,7 @@ from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import CREATE_CLAIM, DELETE_CLAIM, Task, TaskCall, TaskResult, Values
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import Node
-from kubeflow_adapter.processes import reports
+from kubeflow_adapter.processes import debugger, reports
 from kubeflow_adapter.runtime.metrics import report_metrics
 from kubeflow_adapter.runtime.step_process import log_error
 from kubeflow_adapter.store.facts import Facts
@@ -80,7 +81,7 @@ class LocalRunner:
     def run(self, call: TaskCall) -> TaskResult:
         if _is_for_claim(call.task):  # The engine gives each run its own folders, and removes none of the user's.
             return claim_made_by(call) if call.task.image == CREATE_CLAIM else TaskResult(Values())
-        for pause in call.task.pauses_before_retries():
+        for pause in () if debugger.current().stops_at_failure else call.task.pauses_before_retries():
             try:
                 return self._attempt(call)
             except Harmful:
@@ -89,6 +90,9 @@ class LocalRunner:
                 log_error(error, self.hidden)
                 print(f"{call.task.name} is tried again in {pause:g} s", flush=True)
                 reports.forget_reports()
+                with events.paused():
+                    for folder in (Exchange.folder_for(call, name) for name in call.task.outputs("artifacts")):
+                        file_system_for(folder).remove(folder)
                 time.sleep(pause)
         return self._attempt(call)
 

@@ -6,6 +6,7 @@ import dataclasses
 import importlib.util
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,14 +19,18 @@ from kubeflow_adapter.code_digest import LIBRARY, Sources, libraries
 from kubeflow_adapter.code_digest.modules import file_of
 from kubeflow_adapter.code_digest.ownership import Ownership
 from kubeflow_adapter.code_digest.walk import Walk
-from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.frontends.kfp.local import dockerfiles
 from kubeflow_adapter.frontends.kfp.local.environments import Environment, environment_for
 from kubeflow_adapter.frontends.kfp.local.exchange import Exchange
+from kubeflow_adapter.frontends.kfp.places import COPY, Places
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import Task
-from kubeflow_adapter.processes import commands, interpreter
+from kubeflow_adapter.processes import commands, debugger, interpreter
+from kubeflow_adapter.processes.commands import CommandFailed
+from kubeflow_adapter.processes.interpreter import ProgramFailed
 from kubeflow_adapter.values import digest
+
+_BREAKS = re.compile(r"\b(breakpoint|set_trace)\(")
 
 
 @dataclass(frozen=True)
@@ -76,19 +81,24 @@ class InPython:
             # The result depends on the versions that pip chose. If they are installed anew, they may be others.
             audit.depends_on(str(environment.contents))
             events.ignore([str(environment.folder)])
+        places = Places(_component_of(task), self.sources)
         try:
             with self.importing_as_in_image(task):
-                self._execute(exchange, environment)
-        except AdapterError as error:
-            if "ModuleNotFoundError: No module named" not in str(error):
-                raise
+                self._execute(exchange, environment, places)
+        except (ProgramFailed, CommandFailed) as error:
+            lacks_module = "ModuleNotFoundError: No module named" in str(error)
             fix = f"If its image {task.image} has that, install it here too, or add its folder to PYTHONPATH."
-            raise interpreter.ProgramFailed(str(error), fix=fix) from error.__cause__
+            told, unlogged = (error.traceback,) * 2 if isinstance(error, ProgramFailed) else (error.errors, "")
+            with events.paused():
+                failure = ProgramFailed(
+                    places.placed(str(error), told), places.in_users_terms(unlogged), fix * lacks_module
+                )
+            raise failure from None
 
-    def _execute(self, exchange: Exchange, environment: Environment | None) -> None:
+    def _execute(self, exchange: Exchange, environment: Environment | None, places: Places) -> None:
         task, watch = exchange.call.task, exchange.call.watch
         component, variables = _component_of(task), exchange.moved(task.variables)
-        program = _program(component, exchange)
+        program = _program(places, exchange)
         # This process has libraries imported already, and cannot be started over for a retry.
         if not (environment or variables or component.sets_variables or task.pauses_before_retries()):
             interpreter.run_here(program)
@@ -97,7 +107,7 @@ class InPython:
         path = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])
         variables = {"_KFP_RUNTIME": "true", "PATH": path, **variables}
         if environment and not environment.is_ours:
-            _run_as_child(program, python, variables, component)
+            _run_as_child(program, python, variables, places)
             return
         assert watch is not None
         unwatched = [exchange.scratch, *exchange.places.values(), *([str(environment.folder)] if environment else [])]
@@ -105,16 +115,18 @@ class InPython:
         interpreter.run_anew(program, python, variables, self.sources.files, watch)
 
 
-def _run_as_child(
-    program: interpreter.Program, python: str, variables: dict[str, str], component: PythonComponent
-) -> None:
+def _run_as_child(program: interpreter.Program, python: str, variables: dict[str, str], places: Places) -> None:
     """Another Python cannot import our watcher, so it is watched as any program is that a step starts."""
-    for name in watched_variables.mentioned_in([component.source]):
+    for name in watched_variables.mentioned_in([places.component.source]):
         events.tell(events.Kind.VARIABLE, name)
     with events.paused():
         own = [folder for folder in sys.path if os.path.isdir(folder) and libraries.is_editable(f"{folder}/module.py")]
         variables = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(own), "PYTHONUNBUFFERED": "1"}
-    commands.run([python, "-m", program.module, *program.arguments], variables)
+
+    def reword(errors: bytes) -> bytes:
+        return os.fsencode(places.in_users_terms(os.fsdecode(errors)))
+
+    commands.run([python, "-m", program.module, *program.arguments], variables, reword=reword)
 
 
 def _component_of(task: Task) -> PythonComponent:
@@ -127,10 +139,14 @@ def _is_missing(module: str) -> bool:
     return module not in sys.modules and importlib.util.find_spec(module) is None
 
 
-def _program(component: PythonComponent, exchange: Exchange) -> interpreter.Program:
+def _program(places: Places, exchange: Exchange) -> interpreter.Program:
     """What the task's command does in a pod, once its packages are installed."""
-    file = Path(exchange.scratch, "ephemeral_component.py")
-    file.write_text(exchange.moved(component.source) + exchange.mount(), encoding="utf-8")
+    component, file, debugging = places.component, Path(exchange.scratch, COPY), debugger.current()
+    source = exchange.moved(component.source)
+    if debugging.stops_at_failure or (debugging.has_keyboard and _BREAKS.search(source)):
+        with events.paused():
+            source += places.moving(source)
+    file.write_text(source + exchange.mount(), encoding="utf-8")
     told = json.dumps(exchange.moved(exchange.executor_input()))
     arguments = [told if word == "{{$}}" else word for word in component.arguments]
-    return interpreter.Program("kfp.dsl.executor_main", ["--component_module_path", str(file), *arguments], str(file))
+    return interpreter.Program("kfp.dsl.executor_main", ["--component_module_path", str(file), *arguments])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from kubeflow_adapter.cache.watching import events, fingerprints
 from kubeflow_adapter.errors import AdapterError, Harmful
-from kubeflow_adapter.files import file_system_for, is_closed, local_among, matching, removed_on_failure
+from kubeflow_adapter.files import file_system_for, is_closed, local_among, matching, output_at
 from kubeflow_adapter.frontends.kfp.local.exchange import Exchange
 from kubeflow_adapter.frontends.kfp.task import TaskCall, TaskResult
 
@@ -30,11 +30,10 @@ def outcome_of(exchange: Exchange) -> TaskResult:
 
 @contextlib.contextmanager
 def staged(call: TaskCall) -> Iterator[dict[str, str]]:
-    """The folder of each input and output, with its path on this machine. After a failure no output is left."""
+    """The folder of each input and output, with its path on this machine."""
     inputs = {Exchange.home_of(artifact.uri, call.root) for some in call.given.artifacts.values() for artifact in some}
     outputs = [Exchange.folder_for(call, name) for name in call.task.outputs("artifacts")]
     with contextlib.ExitStack() as stack:
-        stack.enter_context(removed_on_failure(outputs))
         stack.enter_context(_left_as_they_are([uri for uri in inputs if uri.startswith(call.root + "/")]))
         # As another task has named it, this one may have its own way there, or only pass the name on.
         for uri in (closed := {uri for uri in inputs if not uri.startswith(call.root + "/") and is_closed(uri)}):
@@ -42,7 +41,7 @@ def staged(call: TaskCall) -> Iterator[dict[str, str]]:
         places = {uri: stack.enter_context(file_system_for(uri).local_copy(uri)) for uri in sorted(inputs - closed)}
         for folder in outputs:
             file_system_for(folder).make_shared(os.path.dirname(folder))
-            places[folder] = stack.enter_context(file_system_for(folder).written_to(folder))
+            places[folder] = stack.enter_context(output_at(folder))
             os.makedirs(places[folder])
         yield places
 

@@ -48,7 +48,7 @@ def run_errand(observer: Observer) -> None:
 def _carry_out(errand: Errand, variables: dict[str, str], observer: Observer) -> Answer:
     asked, namespace = errand.arguments, Identity.from_environment().namespace
     if errand.do == READ_LOGS:
-        sys.stdout.buffer.write(logs.read(asked["files"]).encode())
+        sys.stdout.buffer.write(logs.read([logs.Part(**part) for part in asked["parts"]]).encode())
         return RunResult("", [])
     if errand.do == CLEAN_UP:
         return cleanup.clean_up(errand.store, namespace, **asked)

@@ -12,7 +12,7 @@ from kubeflow_adapter.cluster.kfp_backend import KFPS_SECRET
 from kubeflow_adapter.cluster.stores import FoundStore, find_store
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.files import file_system_for
-from kubeflow_adapter.lineage import logs, trials
+from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline import env as environments, runners
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.production import candidates, cleanup, promotion, rollback
@@ -51,7 +51,7 @@ class Shipping:
         if store and (experiment or trial):
             context = trials.find_experiment(store, experiment, self.namespace) if experiment else None
             chosen = candidates.choose(store, context, trial, self.namespace)
-            if courier := self._courier(found, store, [context or store.experiment_of(chosen.context)]):
+            if courier := self.courier(found, store, [context or store.experiment_of(chosen.context)]):
                 if chosen.trial:
                     candidates.check_succeeded(store, chosen, but_for={})
                 if not anyway:
@@ -66,7 +66,7 @@ class Shipping:
         found, store = self._open(setup.store)
         if store and (swept := self._swept_as(store, setup)):
             name, experiment = swept
-            if courier := self._courier(found, store, [experiment]):
+            if courier := self.courier(found, store, [experiment]):
                 return courier.roll_back(dataclasses.replace(setup, name=name), to)
         elif found.settings or "image" in self.pods:
             cause = f"The pipeline of {setup.pipeline} has not been swept in pods in {self.namespace or 'this store'}"
@@ -85,22 +85,10 @@ class Shipping:
             raise BadInput(f"keep_best is {keep_best!r}. Give a whole number, from 0 up.")
         how = {"keep_best": keep_best, "older_than": None if older_than is None else seconds_in(older_than), "yes": yes}
         found, store = self._open(given)
-        if store and (courier := self._courier(found, store, [])):
+        if store and (courier := self.courier(found, store, [])):
             return courier.clean_up(env or {}, **how)
         with environments.applied(env or {}):
             return cleanup.clean_up(found.store, self.namespace, **how)  # type: ignore[arg-type]
-
-    def logs(self, given: StoreLike, run_or_trial: str, node: str | None, env: Mapping[str, str] | None = None) -> str:
-        found = find_store(given, self.namespace, self.pods.get("store_password_secret"), only_asks=True)
-        store = Store.open(found.store, create=False)
-        context = trials.find_run_or_trial(store, run_or_trial, self.namespace)
-        files = logs.files_of(store, context, node)
-        is_here = any(map(os.path.exists, files))
-        courier = None if is_here else self._courier(found, store, [store.experiment_of(context)])
-        if courier:
-            return courier.read_logs(files, env or {})
-        with environments.applied(env or {}):
-            return logs.read(files)
 
     def _swept_as(self, store: Store, setup: Setup) -> tuple[str, StoredExperiment] | None:
         """The pipeline's name, and its sweep in pods that has served last. Many projects have a `pipeline.py`."""
@@ -139,7 +127,7 @@ class Shipping:
         may_mean_pods = "image" in self.pods or (is_named and Location.of(found.store).is_server)
         return found, Store.open(found.store, create=False) if may_mean_pods else None
 
-    def _courier(
+    def courier(
         self,
         found: FoundStore,
         store: Store,

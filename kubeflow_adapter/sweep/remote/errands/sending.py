@@ -24,6 +24,7 @@ from kubeflow_adapter.errors import AdapterError, BadInput, listing
 from kubeflow_adapter.files import S3_ENDPOINTS, is_within
 from kubeflow_adapter.katib import manifests
 from kubeflow_adapter.lineage import trials
+from kubeflow_adapter.lineage.logs import Part
 from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.results import Cleanup, RunResult
 from kubeflow_adapter.runtime.provenance import PodSettings, RecordedSetup
@@ -61,9 +62,9 @@ class Courier:
     def clean_up(self, env: Mapping[str, str], **how: Any) -> Cleanup:
         return TypeAdapter(Cleanup).validate_python(self._send(Errand(CLEAN_UP, how), env)[0]["result"])
 
-    def read_logs(self, files: Sequence[str], env: Mapping[str, str]) -> str:
+    def read_logs(self, parts: Sequence[Part], env: Mapping[str, str]) -> str:
         """They come through the pod's own log, since what a step prints does not belong in the store."""
-        return self._send(Errand(READ_LOGS, {"files": files}), env)[1]
+        return self._send(Errand(READ_LOGS, {"parts": list(map(dataclasses.asdict, parts))}), env)[1]
 
     def _serve(self, do: str, setup: Setup, **arguments: Any) -> RunResult:
         self.recorded.check_secrets(setup, but_for=self.recorded.env_digests)  # Only the pod knows which it needs.

@@ -34,6 +34,8 @@ def logs(run_or_trial: str, node: str | None, follow: bool, as_json: bool, **giv
         lines = piece.replace("\r\n", "\n").replace("\r", "\n").expandtabs().split("\n")
         sys.stdout.buffer.write("\n".join(map(printable, lines)).encode(sys.stdout.encoding, errors="replace"))
         sys.stdout.flush()
+    for line in reader.failures():
+        output.tell(line)
 
 
 @click.command()

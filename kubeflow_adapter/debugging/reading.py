@@ -15,7 +15,9 @@ from kubeflow_adapter.cluster.stores import find_store
 from kubeflow_adapter.errors import BadInput, NotFound, listing
 from kubeflow_adapter.lineage import logs, trials
 from kubeflow_adapter.lineage.logs import Part
+from kubeflow_adapter.lineage.steps import latest_attempts, read_steps
 from kubeflow_adapter.pipeline import env as environments
+from kubeflow_adapter.results.steps import kept_lines, step_line
 from kubeflow_adapter.store import StoredTrial
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import StoreLike
@@ -68,6 +70,12 @@ class LogReader:
             if not is_going:
                 return
             time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def failures(self) -> Iterator[str]:
+        """How its steps failed. A log lacks that if a step was killed."""
+        for step in latest_attempts(read_steps(self._store, logs.attempts_at(self._store, self._context, self._node))):
+            if step.state == results.FAILED and step.ended:
+                yield from (step_line(step), *kept_lines(step))
 
     def _parts(self) -> list[Part]:
         if isinstance(self._context, StoredTrial):

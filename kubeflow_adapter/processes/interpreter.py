@@ -4,6 +4,7 @@ This file is both ends. The new process may have other packages than ours, proto
 """
 
 import contextlib
+import logging
 import os
 import runpy
 import subprocess
@@ -22,6 +23,7 @@ from kubeflow_adapter.code_digest import Code, Sources
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.processes import debugger, reports
 from kubeflow_adapter.processes.debugger import Debugging
+from kubeflow_adapter.processes.program import exit_quickly
 from kubeflow_adapter.processes.signals import StepDied
 
 _BOOT = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); from {__name__} import serve; serve()"
@@ -60,6 +62,11 @@ def run_here(program: Program) -> None:
     arguments, path = sys.argv, list(sys.path)
     sys.argv = [program.module, *program.arguments]
     sys.path.insert(0, os.getcwd())
+
+    def is_worth_logging(record: logging.LogRecord) -> bool:  # Its own chatter is about our temporary files.
+        return record.module != program.module.rpartition(".")[2] or record.levelno > logging.INFO
+
+    logging.root.addFilter(is_worth_logging)
     try:
         runpy.run_module(program.module, run_name="__main__")
     except (Exception, SystemExit) as error:
@@ -67,6 +74,7 @@ def run_here(program: Program) -> None:
             raise _failure(error) from error
     finally:
         sys.argv, sys.path[:] = arguments, path
+        logging.root.removeFilter(is_worth_logging)
 
 
 def run_anew(
@@ -126,6 +134,7 @@ def serve() -> None:
         run_here(request.program)
     except ProgramFailed as error:
         line.send(error)
+    exit_quickly()
 
 
 def _failure(error: BaseException) -> ProgramFailed:

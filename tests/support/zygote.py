@@ -68,12 +68,16 @@ class Process:
     def err(self):
         return Path(f"{self._stem}.err").read_text()
 
+    @property
+    def out(self):
+        return Path(f"{self._stem}.out").read_text()
+
     def signal(self, number):
         os.kill(self.pid, number)
 
     def wait(self, status=None):
         ended = self._child.receive()
-        result = Result(ended.status, Path(f"{self._stem}.out").read_text(), self.err)
+        result = Result(ended.status, self.out, self.err)
         assert status is None or result.status == status, result.err[-4000:]
         return result
 

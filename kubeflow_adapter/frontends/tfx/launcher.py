@@ -13,7 +13,7 @@ from tfx import types
 from tfx.components.example_gen import utils as example_gen_utils
 from tfx.components.util import udf_utils
 from tfx.dsl.compiler import placeholder_utils
-from tfx.orchestration.portable import data_types, inputs_utils
+from tfx.orchestration.portable import data_types, inputs_utils, outputs_utils
 from tfx.orchestration.portable.input_resolution import exceptions as resolution
 from tfx.orchestration.portable.launcher import Launcher
 from tfx.proto import example_gen_pb2, range_config_pb2
@@ -23,6 +23,7 @@ from tfx.types.value_artifact import ValueArtifact
 from tfx.utils import proto_utils
 
 from kubeflow_adapter.adapter import KubeflowMetadataAdapter
+from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.files import file_system_for, is_staged
 from kubeflow_adapter.frontends.tfx import nodes
 from kubeflow_adapter.pipeline import Node, Plan
@@ -63,7 +64,11 @@ class NodeLauncher:
             stateful_working_dir=os.path.join(scratch, "work"),
             tmp_dir=os.path.join(scratch, "tmp", ""),
         )
-        return launcher._run_executor(info)
+        outputs_utils.make_output_dirs(outputs)
+        answer = launcher._executor_operator.run_executor(info)  # The Launcher would remove a failed step's outputs.
+        if (result := answer.execution_result).code:
+            raise AdapterError(f"Its executor gave the error code {result.code}: {result.result_message}")
+        return answer
 
 
 def packages_module_file(component: Any) -> bool:

@@ -123,7 +123,7 @@ def test_a_task_that_ignores_a_failure_gets_its_default_and_the_run_still_fails(
         """,
     )
     steps = light.run(pipeline=PLAIN, status=1).steps
-    assert steps["broken"]["error"] == 'ValueError: no luck (at `raise ValueError("no luck")`)'
+    assert steps["broken"]["error"] == f"ValueError: no luck ({light / PLAIN}, line 14)"
     assert value_of(steps["clean-up"]) == "nothing came"
 
 

@@ -1,0 +1,115 @@
+"""`debug`: one step again, on its stored inputs."""
+
+import pytest
+
+from tests.support import plain
+from tests.support.plain import PLAIN
+from tests.support.terminal import typing_at
+from tests.support.workspace import choices
+
+FLOW = """
+@component
+def load(rows: Output[Dataset], size: int) -> int:
+    open(rows.path + ".txt", "w").write("stored" * size)
+    open("side.txt", "w").write("private")
+    return size
+
+@component
+def train(rows: Input[Dataset], size: int, rate: float, model: Output[Model], metrics: Output[Metrics]):
+    import json
+    EPOCHS = 1
+    text = open(rows.path + ".txt").read() + open("side.txt").read()
+    open("served", "w").write(text)
+    open(model.path, "w").write(text)
+    metrics.log_metric("score", size * rate * EPOCHS)
+    if rate > 0.15:
+        json.loads(text)
+
+@component
+def announce(model: Input[Model]):
+    import urllib.request
+    urllib.request.urlopen("http://127.0.0.1:9", b"")
+
+@component
+def deploy(model: Input[Model]):
+    open("deployed", "w")
+
+@dsl.pipeline
+def p(size: int = 1, rate: float = 0.1):
+    loaded = load(size=size)
+    trained = train(rows=loaded.outputs["rows"], size=loaded.outputs["Output"], rate=rate)
+    announce(model=trained.outputs["model"])
+    deploy(model=trained.outputs["model"]).set_env_variable("KUBEFLOW_ADAPTER_DEPLOY", "true")
+"""
+
+
+def files_of(workspace):
+    return {path: path.is_file() and path.read_bytes() for path in workspace.folder.rglob("*")}
+
+
+@pytest.fixture
+def swept(light):
+    plain.write(light, FLOW).experiment(choices("rate", 0.1, 0.2), choices("train.EPOCHS", 5))
+    trials = light.sweep("--param", "size=2", pipeline=PLAIN).json["trials"]
+    return {trial["state"]: trial["name"] for trial in trials}
+
+
+@pytest.mark.parametrize("watch", ["on", "off"])
+def test_it_stops_in_the_users_frame_with_the_trials_inputs_and_leaves_nothing(light, swept, watch):
+    light.variables["KUBEFLOW_ADAPTER_WATCH"] = watch
+    before = files_of(light)
+    keys = ["p text, size, rate, EPOCHS", "ll", "q"]
+    screen = typing_at(light, "debug", PLAIN, swept["failed"], "train", keys=keys, status=1)
+    assert "('storedstoredprivate', 2, 0.2, 5)" in screen and f"{light / PLAIN}(27)train()" in screen
+    assert "EPOCHS = 5" in screen and "Nothing was stored." in screen
+    assert files_of(light) == before
+
+
+def test_it_runs_todays_code_and_reads_piped_commands(light, swept):
+    light.edit(PLAIN, "json.loads(text)", "breakpoint()")
+    light.edit(PLAIN, '"stored" * size', '"edited"')
+    light.write("keys", "p text.upper()\nc\n")
+    code = f"""
+        import os, kubeflow_adapter
+        os.dup2(os.open("keys", os.O_RDONLY), 0)
+        step = kubeflow_adapter.debug({PLAIN!r}, {swept["failed"]!r}, "train")
+        print(step.state, step.metrics)
+    """
+    assert "STOREDSTOREDPRIVATE" in (out := light.python(code).out) and "executed {'score': ['2" in out
+    again = light.cli("debug", PLAIN, swept["failed"], "train", "--param", "rate=0.125", "--json").json
+    assert again["metrics"] == {"score": ["1.25"]}
+
+
+def test_it_refuses_what_a_trial_would_not_run_and_what_has_no_inputs(light, swept):
+    assert "deploy deploys" in light.refusal("debug", PLAIN, swept["succeeded"], "deploy")
+    assert "announce may deploy" in light.refusal("debug", PLAIN, swept["succeeded"], "announce")
+    assert "since train failed" in light.refusal("debug", PLAIN, swept["failed"], "deploy", "--allow", "deploy")
+    assert "Did you mean train?" in light.refusal("debug", PLAIN, swept["failed"], "trian")
+    assert not (light / "deployed").exists()
+    light.cli("gc", "--yes", "--keep-best", 0)
+    assert "removed by gc" in light.refusal("debug", PLAIN, swept["failed"], "train")
+
+
+def test_a_step_of_a_loop_is_named_by_its_item_and_a_run_keeps_its_defaults(light):
+    flow = """
+        @component
+        def part(item: int, shift: int, metrics: Output[Metrics]):
+            metrics.log_metric("sum", item + shift)
+
+        @dsl.pipeline
+        def p(shift: int = 10):
+            with dsl.ParallelFor([1, 2]) as item:
+                part(item=item, shift=shift)
+    """
+    plain.write(light, flow).run("--run-id", "r", pipeline=PLAIN)
+    light.edit(PLAIN, "= 10", "= 20")
+    assert "part.0, part.1" in light.refusal("debug", PLAIN, "r", "part")
+    assert "sum=12" in light.cli("debug", PLAIN, "r", "part.1").out
+
+
+@pytest.mark.thorough
+@pytest.mark.xdist_group("s3")
+def test_inputs_come_from_a_bucket_with_what_lies_beside_them(light, bucket):
+    light.variables = bucket.variables
+    plain.write(light, FLOW).run("--root", f"{bucket.url}/root", "--run-id", "r", "--until", "train", pipeline=PLAIN)
+    assert "score=0.1" in light.cli("debug", PLAIN, "r", "train").out

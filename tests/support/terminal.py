@@ -1,0 +1,33 @@
+"""Type at a command, on a real terminal."""
+
+import contextlib
+import os
+import pty
+import sys
+
+
+def converse(arguments, keys):
+    """For a workspace's `python`. It types each key at a prompt of pdb's, prints the screen, and exits as they do."""
+    from kubeflow_adapter.cli import main
+
+    pid, screen = pty.fork()
+    if not pid:
+        sys.stdin = open(0, closefd=False)  # noqa: SIM115
+        try:
+            main(arguments)
+        except SystemExit as ended:
+            os._exit(ended.code or 0)
+    seen, typed = b"", 0
+    with contextlib.suppress(OSError):
+        while more := os.read(screen, 4096):
+            seen += more
+            if seen.count(b"(Pdb) ") > typed:
+                os.write(screen, f"{keys[typed]}\n".encode())
+                typed += 1
+    print(seen.decode().replace("\r\n", "\n"))
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def typing_at(workspace, *arguments, keys=(), status=0):
+    code = f"from tests.support.terminal import converse; converse({list(arguments)!r}, {list(keys)!r})"
+    return workspace.python(code, status).out

@@ -1,6 +1,7 @@
 """python -m benchmarks [NAME ...] [--repeats N]"""
 
 import argparse
+import compileall
 import os
 import platform
 import tempfile
@@ -10,6 +11,7 @@ os.environ |= {"NO_GCE_CHECK": "true", "GLOG_minloglevel": "3", "TF_CPP_MIN_LOG_
 
 import psutil
 
+import kubeflow_adapter
 from benchmarks import growth, plain_kfp, pods, report, sweeps, watching
 from benchmarks.search import end_to_end, on_tables
 from kubeflow_adapter.code_digest import libraries
@@ -17,6 +19,8 @@ from kubeflow_adapter.code_digest import libraries
 BENCHMARKS = {
     "penguins": sweeps.penguins,
     "kfp": plain_kfp.example,
+    "kfp-overhead": plain_kfp.overhead,
+    "kfp-run": plain_kfp.reused_run,
     "kfp-reuse": plain_kfp.reused_task,
     "watch-penguins": watching.penguins,
     "watch-digits": watching.digits,
@@ -52,6 +56,7 @@ def main() -> None:
         parser.error(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(known)}.")
     if set(given.names) & set(ON_A_CLUSTER) and not {"TEST_KUBECONFIG", "TEST_IMAGE"} <= set(os.environ):
         parser.error("This benchmark runs on a cluster. Set TEST_KUBECONFIG and TEST_IMAGE, as for make test-cluster.")
+    compileall.compile_dir(Path(kubeflow_adapter.__file__).parent, quiet=1)  # As pip has done for the peers.
     machine = f"{psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.machine()}"
     print(f"TFX {libraries.version_of('tfx')}, Python {platform.python_version()}, {machine}")
     print(f"Each figure is the median of {given.repeats}, with the lowest and highest in brackets.")

@@ -3,12 +3,14 @@
 import itertools
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
-from benchmarks.measure import HERE, OURS, cost_of, require_same, spread, versus
+from benchmarks.measure import HERE, OURS, cost_of, ratios, require_same, spread, versus
+from benchmarks.sweeps import grid, sweep
 from kubeflow_adapter import LocalDagRunner
 from kubeflow_adapter.sweep.scaffold import init
 
@@ -42,3 +44,33 @@ def reused_task(folder: Path, repeats: int) -> Iterator[str]:
         costs.append((ends[-1] - ends[0]) / (len(ends) - 1) * 1000)
     require_same({step.state for step in steps}, {"reused", "skipped"})
     yield spread(costs[1:], " ms")
+
+
+def overhead(folder: Path, repeats: int) -> Iterator[str]:
+    """What one more plain KFP trial adds, 2 at a time. Each reuses two idle steps, and computes a third."""
+    rates, ours, imports = [number / 1000 for number in range(1, 203)], [], []
+    for here in (folder / str(repeat) for repeat in range(repeats)):
+        few, many = (sweep(here / str(n), f"{HERE}/idle_kfp.py", grid("rate", rates[:n]), "score") for n in (2, 202))
+        require_same(
+            [trial["metrics"]["score"] for trial in json.loads(many.printed[0])["trials"]], [3 * r for r in rates]
+        )
+        ours.append((many.wall - few.wall) / 200 * 1000)
+        imports.append(_fastest([sys.executable, "-c", "import kfp"], here))
+    yield f"ours {spread(ours, ' ms')}, import kfp {spread(imports, ' ms')}; ours/import {ratios(ours, imports)}"
+
+
+def reused_run(folder: Path, repeats: int) -> Iterator[str]:
+    """`run` of the digits example with every step reused, against `python -c "import kfp"`."""
+    init(folder, "kfp")
+    command, ours, imports = [*OURS, "run", "pipeline.py", "--json"], [], []
+    cost_of([command], folder)
+    require_same({step["state"] for step in json.loads(cost_of([command], folder).printed[0])["steps"]}, {"reused"})
+    for _ in range(repeats):
+        ours.append(_fastest(command, folder))
+        imports.append(_fastest([sys.executable, "-c", "import kfp"], folder))
+    yield f"ours {spread(ours, ' ms')}, import kfp {spread(imports, ' ms')}; ours/import {ratios(ours, imports)}"
+
+
+def _fastest(command: Sequence[Any], folder: Path) -> float:
+    """Of five, in milliseconds. So short a command is easily disturbed."""
+    return min(cost_of([command], folder).wall for _ in range(5)) * 1000

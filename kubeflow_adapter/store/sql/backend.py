@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Literal
 
-import sqlalchemy as sql
-
 from kubeflow_adapter.retrying import Done
 from kubeflow_adapter.store import Context, Execution, Family, Record, RecordType, StoredArtifact, StoredEvent
 from kubeflow_adapter.store.backend import HIGHEST_ID, Backend, Group, History, StepWrite
@@ -128,7 +126,7 @@ class SqlBackend(Backend):
     def _records(self, kind: type[Kind], by: queries.By, **values: Any) -> list[Kind]:
         return self._rows.records_from(kind, self._read(queries.records(kind.family, by), **values))
 
-    def _paged(self, build: Callable[[bool, bool], sql.Executable], search: History) -> Iterator[Any]:
+    def _paged(self, build: Callable[[bool, bool], str], search: History) -> Iterator[Any]:
         """Each page is far longer than the last, and starts from the top again. Rows descend, so the rest are lower."""
         query = build(search.output is not None, self.location.kind == "mysql")
         wanted = {"id": search.context_id, "type_name": search.type_name, "output": search.output}
@@ -141,7 +139,7 @@ class SqlBackend(Backend):
                 return
             last, most = tuple(page[-1]), most * 32
 
-    def _read(self, query: sql.Executable, **values: Any) -> Sequence[Any]:
+    def _read(self, query: str, **values: Any) -> Sequence[Any]:
         texts = {name: self._rows.stored_name(value) for name, value in values.items() if isinstance(value, str)}
         return self._database.read(query, **values | texts)
 

@@ -3,8 +3,6 @@
 import contextlib
 import time
 
-import sqlalchemy as sql
-
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.store.backend import Conflict
 from kubeflow_adapter.store.sql import schema
@@ -12,7 +10,7 @@ from kubeflow_adapter.store.sql.cursor import Cursor
 from kubeflow_adapter.store.sql.database import Again, Database, NoStore, no_store
 from kubeflow_adapter.store.sql.drivers import Fault
 
-_VERSIONS = sql.select(schema.ENVIRONMENT)
+_VERSIONS = "SELECT schema_version FROM MLMDEnv"
 _SECONDS_FOR_A_RIVAL = 5
 
 
@@ -69,18 +67,19 @@ def _create_tables(database: Database, cursor: Cursor, started: float) -> list[i
         present = _tables(database, cursor)
         if "mlmdenv" in present and (versions := [version for (version,) in cursor.run(_VERSIONS)]):
             return versions
-        if "mlmdenv" not in present and (others := present & {name.lower() for name in schema.TABLES.tables}):
+        if "mlmdenv" not in present and (others := present & {name.lower() for name in schema.TABLES}):
             if database.location.kind == "mysql" and time.monotonic() < started + _SECONDS_FOR_A_RIVAL:
                 raise Again("ML Metadata's own client is creating the tables")
             cause = (
                 f"The database {database.location} has a table {min(others)}, but no version of ML Metadata's schema"
             )
             raise BadInput(cause, fix="Name an empty database, or a store of ML Metadata 1.14 or newer.")
-        for table in schema.TABLES.tables.values():
-            if table.name.lower() not in present:
-                cursor.create(table if table.primary_key or not _needs_keys(cursor) else _with_key(table))
+        needs_keys = _needs_keys(cursor)
+        for table in (table for table in schema.TABLES if table.lower() not in present):
+            for statement in schema.statements_for(table, cursor.dialect, needs_keys):
+                cursor.run(statement)
         _add_base_types(cursor)
-        cursor.run(sql.insert(schema.ENVIRONMENT), schema_version=schema.VERSION)
+        cursor.insert_all("MLMDEnv", [{"schema_version": schema.VERSION}])
         return [schema.VERSION]
     finally:
         if unlock:
@@ -93,18 +92,11 @@ def _needs_keys(cursor: Cursor) -> bool:
     return cursor.dialect == "mysql" and bool(cursor.run(asking))
 
 
-def _with_key(table: sql.Table) -> sql.Table:
-    """ML Metadata names the columns that it uses, so one more does it no harm."""
-    table = table.to_metadata(sql.MetaData())
-    table.append_column(sql.Column("row_id", sql.BigInteger, primary_key=True))
-    return table
-
-
 def _add_base_types(cursor: Cursor) -> None:
-    present = {name for (name,) in cursor.run(sql.select(schema.TYPE.c.name))}
+    present = {name for (name,) in cursor.run("SELECT name FROM Type")}
     for family, names in schema.BASE_TYPES.items():
         for name in (name for name in names if name not in present):
-            cursor.insert(schema.TYPE, {"name": name, "type_kind": schema.TYPE_KINDS[family]})
+            cursor.insert("Type", {"name": name, "type_kind": schema.TYPE_KINDS[family]})
 
 
 def _tables(database: Database, cursor: Cursor) -> set[str]:

@@ -1,45 +1,47 @@
-"""Run SQLAlchemy's statements on a driver's own cursor. Each is compiled once in a process.
-
-SQLAlchemy's engine would take several times as long over each call as SQLite takes to answer it.
-"""
+"""Run our statements on a driver's own cursor. They name their values as SQLite does: `:name`."""
 
 import functools
-import importlib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-
-import sqlalchemy as sql
 
 
 class Cursor:
-    """A value named `ids` is a list, for an `IN`."""
+    """A value named `ids` is a list, for an `IN (:ids)`."""
 
     def __init__(self, own: Any, dialect: str) -> None:
         self._own, self.dialect = own, dialect
 
-    def run(self, statement: sql.Executable | str, **values: Any) -> Sequence[Any]:
+    def run(self, statement: str, **values: Any) -> Sequence[Any]:
         """Gives its rows, if it has any."""
-        if isinstance(statement, str):
-            self._own.execute(statement)
-        else:
+        if values:
             ids = _padded(values.pop("ids", ()))
-            text, constants = _compiled(statement, self.dialect, tuple(values), len(ids))
-            self._own.execute(text, {**constants, **values, **{f"ids_{n}": i for n, i in enumerate(ids, 1)}})
+            values |= {f"ids_{n}": found for n, found in enumerate(ids)}
+            self._own.execute(_for_driver(statement, self.dialect, len(ids)), values)
+        else:
+            self._own.execute(statement)
         return list(self._own.fetchall()) if self._own.description else []
 
-    def run_for_each(self, statement: sql.Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+    def run_for_each(self, statement: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            self._own.executemany(_compiled(statement, self.dialect, tuple(rows[0]), 0)[0], rows)
+            self._own.executemany(_for_driver(statement, self.dialect, 0), rows)
 
-    def insert(self, table: sql.Table, row: Mapping[str, Any]) -> int:
+    def insert(self, table: str, row: Mapping[str, Any]) -> int:
         """Gives the new row's id."""
-        returned = self.run(_inserting(table, self.dialect), **row)
+        returned = self.run(_inserting(table, row) + " RETURNING id" * (self.dialect == "postgresql"), **row)
         return returned[0][0] if returned else self._own.lastrowid
 
-    def create(self, table: sql.Table) -> None:
-        indexes = sorted(table.indexes, key=lambda index: index.name)
-        for part in (sql.schema.CreateTable(table), *map(sql.schema.CreateIndex, indexes)):
-            self.run(str(part.compile(dialect=_dialect(self.dialect))))
+    def insert_all(self, table: str, rows: Sequence[Mapping[str, Any]], unless_there: bool = False) -> None:
+        statement = _inserting(table, rows[0]) if rows else ""
+        if unless_there and self.dialect == "postgresql":
+            statement += " ON CONFLICT DO NOTHING"
+        elif unless_there:
+            statement = statement.replace("INSERT", "INSERT IGNORE" if self.dialect == "mysql" else "INSERT OR IGNORE")
+        self.run_for_each(statement, rows)
+
+
+def _inserting(table: str, columns: Iterable[str]) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(f':{name}' for name in columns)})"
 
 
 def _padded(ids: Sequence[object]) -> list[object]:
@@ -48,23 +50,6 @@ def _padded(ids: Sequence[object]) -> list[object]:
 
 
 @functools.cache
-def _inserting(table: sql.Table, dialect: str) -> sql.Executable:
-    return sql.insert(table).returning(table.c.id) if dialect == "postgresql" else sql.insert(table).inline()
-
-
-@functools.cache
-def _compiled(statement: Any, dialect: str, names: tuple[str, ...], ids: int) -> tuple[str, Mapping[str, Any]]:
-    """Its text, and the values that it has in itself."""
-    if not isinstance(statement, sql.Select):
-        return str(statement.compile(dialect=_dialect(dialect), column_keys=list(names))), {}
-    given = dict.fromkeys(names) | {"ids": [None] * ids}
-    expanded = statement.compile(dialect=_dialect(dialect)).construct_expanded_state(given)
-    return expanded.statement, expanded.parameters
-
-
-@functools.cache
-def _dialect(name: str) -> Any:
-    """Placeholders have names, in the form that the driver takes."""
-    driver = {"sqlite": "pysqlite", "mysql": "pymysql", "postgresql": "psycopg"}[name]
-    module = importlib.import_module(f"sqlalchemy.dialects.{name}.{driver}")
-    return module.dialect(paramstyle="named" if name == "sqlite" else "pyformat")
+def _for_driver(statement: str, dialect: str, ids: int) -> str:
+    statement = statement.replace(":ids", ", ".join(f":ids_{n}" for n in range(ids)) or "NULL")
+    return statement if dialect == "sqlite" else re.sub(r":(\w+)", r"%(\1)s", statement)

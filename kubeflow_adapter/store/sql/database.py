@@ -8,8 +8,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import sqlalchemy as sql
-
 from kubeflow_adapter.errors import AdapterError, BadInput, StoreUnavailable
 from kubeflow_adapter.retrying import Done
 from kubeflow_adapter.store import waiting
@@ -36,7 +34,7 @@ class Database:
         self._process, self._lock = os.getpid(), threading.RLock()
         self._connection: Any = None
 
-    def read(self, query: sql.Executable, **values: Any) -> Sequence[Any]:
+    def read(self, query: str, **values: Any) -> Sequence[Any]:
         return self.using(lambda cursor: cursor.run(query, **values))
 
     def write(self, work: Callable[[Cursor], Done]) -> Done:

@@ -1,15 +1,13 @@
-"""The tables and indexes of ML Metadata's schema 10, which every release from 1.14 to 1.21 has."""
+"""The tables and indexes of ML Metadata's schema 10, which every release from 1.14 to 1.21 has.
 
-from dataclasses import dataclass
-from typing import Any
+No name is quoted, so PostgreSQL has them in lower case.
+"""
 
-import sqlalchemy as sql
-from sqlalchemy import Boolean, Column, Index, Integer, String, Text, UniqueConstraint
+from collections.abc import Iterator
 
 from kubeflow_adapter.store import Family
 
 VERSION = 10
-TABLES = sql.MetaData()
 
 # The types that others derive from, in the order of ML Metadata's numbers for them, from 1.
 BASE_TYPES: dict[Family, tuple[str, ...]] = {
@@ -19,136 +17,72 @@ BASE_TYPES: dict[Family, tuple[str, ...]] = {
 }
 TYPE_KINDS: dict[Family, int] = {"execution": 0, "artifact": 1, "context": 2}
 
-_NAME = String(255)
-_MEDIUM = 2**24 - 1  # Given a length, MySQL picks the kind of TEXT or BLOB that holds it, in its widest encoding.
-_LONG_TEXT = Text().with_variant(Text(_MEDIUM // 4), "mysql")
-_BYTES = sql.LargeBinary().with_variant(sql.LargeBinary(_MEDIUM), "mysql")
-_TEXT_PREFIX = 255  # MySQL indexes only the start of a text.
-
-
-def _table(name: str, *parts: Any) -> sql.Table:
-    """Names are not quoted, so PostgreSQL has them in lower case."""
-    has_id = isinstance(parts[0], Column) and parts[0].name == "id"
-    return sql.Table(name, TABLES, *parts, quote=False, sqlite_autoincrement=has_id, mysql_engine="InnoDB")
-
-
-def _id() -> Column[int]:
-    return Column("id", Integer, primary_key=True)
-
-
-def _number(name: str, **how: Any) -> Column[int]:
-    return Column(name, Integer, nullable=False, autoincrement=False, **how)
-
-
-def _records(family: Family, *own: Any) -> sql.Table:
-    times = [f"{event}_time_since_epoch" for event in ("create", "last_update")]
-    return _table(
-        family.title(),
-        _id(),
-        _number("type_id"),
-        *own,
-        Column("name", _NAME, nullable=family != "context"),
-        Column("external_id", _NAME, unique=True),
-        *(Column(name, sql.BigInteger, nullable=False, server_default=sql.text("0")) for name in times),
-        UniqueConstraint("type_id", "name"),
-        *(Index(f"idx_{family}_{name}", name) for name in (*times, "external_id")),
-    )
-
-
-def _properties(family: Family) -> sql.Table:
-    def index(kind: str) -> Index:
-        column = f"{kind}_value"
-        how = {"sqlite_where": sql.text(f"{column} IS NOT NULL"), "mysql_length": {"string_value": _TEXT_PREFIX}}
-        return Index(f"idx_{family}_property_{kind}", "name", "is_custom_property", column, **how)
-
-    return _table(
-        f"{family.title()}Property",
-        _number(f"{family}_id", primary_key=True),
-        Column("name", _NAME, primary_key=True),
-        Column("is_custom_property", Boolean, primary_key=True),
-        Column("int_value", Integer),
-        Column("double_value", sql.Double),
-        Column("string_value", _LONG_TEXT),
-        Column("byte_value", _BYTES),
-        Column("proto_value", _BYTES),
-        Column("bool_value", Boolean),
-        *map(index, ("int", "double", "string")),
-    )
-
-
-def _members(name: str, family: Family) -> sql.Table:
-    pair = ("context_id", f"{family}_id")
-    return _table(name, _id(), *map(_number, pair), UniqueConstraint(*pair))
-
-
-ENVIRONMENT = _table("MLMDEnv", _number("schema_version", primary_key=True))
-TYPE = _table(
-    "Type",
-    _id(),
-    Column("name", _NAME, nullable=False),
-    Column("version", _NAME),
-    Column("type_kind", sql.SmallInteger, nullable=False),
-    *(Column(name, Text) for name in ("description", "input_type", "output_type")),
-    Column("external_id", _NAME, unique=True),
-    Index("idx_type_name", "name"),
-    Index("idx_type_external_id", "external_id"),
+_TIMES = ("create_time_since_epoch", "last_update_time_since_epoch")
+_OF_RECORDS = (
+    f"external_id VARCHAR(255), {_TIMES[0]} BIGINT NOT NULL DEFAULT 0, {_TIMES[1]} BIGINT NOT NULL DEFAULT 0,"
+    " UNIQUE (type_id, name), UNIQUE (external_id)"
 )
-TYPE_PROPERTY = _table(
-    "TypeProperty",
-    _number("type_id", primary_key=True),
-    Column("name", _NAME, primary_key=True),
-    Column("data_type", Integer),
-)
-PARENT_TYPE = _table("ParentType", _number("type_id", primary_key=True), _number("parent_type_id", primary_key=True))
-ARTIFACT = _records(
-    "artifact",
-    Column("uri", Text),
-    Column("state", Integer),
-    Index("idx_artifact_uri", "uri", mysql_length=_TEXT_PREFIX),
-)
-EXECUTION = _records("execution", Column("last_known_state", Integer))
-CONTEXT = _records("context")
-PARENT_CONTEXT = _table(
-    "ParentContext",
-    _number("context_id", primary_key=True),
-    _number("parent_context_id", primary_key=True),
-    Index("idx_parentcontext_parent_context_id", "parent_context_id"),
-)
-EVENT = _table(
-    "Event",
-    _id(),
-    *map(_number, ("artifact_id", "execution_id", "type")),
-    Column("milliseconds_since_epoch", sql.BigInteger),
-    UniqueConstraint("artifact_id", "execution_id", "type"),
-    Index("idx_event_execution_id", "execution_id"),
-)
-EVENT_PATH = _table(
-    "EventPath",
-    _number("event_id"),
-    Column("is_index_step", Boolean, nullable=False),
-    Column("step_index", Integer),
-    Column("step_key", Text),
-    Index("idx_eventpath_event_id", "event_id"),
-)
-ASSOCIATION = _members("Association", "execution")
-ATTRIBUTION = _members("Attribution", "artifact")
 
-
-@dataclass(frozen=True)
-class Shelf:
-    """Where the records of one family are."""
-
-    rows: sql.Table
-    properties: sql.Table
-
-    @property
-    def owner(self) -> Column[int]:
-        """The column that says whose a property is."""
-        return self.properties.c[0]
-
-
-SHELVES: dict[Family, Shelf] = {
-    "artifact": Shelf(ARTIFACT, _properties("artifact")),
-    "execution": Shelf(EXECUTION, _properties("execution")),
-    "context": Shelf(CONTEXT, _properties("context")),
+TABLES = {
+    "MLMDEnv": "schema_version INTEGER NOT NULL, PRIMARY KEY (schema_version)",
+    "Type": """id {key}, name VARCHAR(255) NOT NULL, version VARCHAR(255), type_kind SMALLINT NOT NULL,
+        description TEXT, input_type TEXT, output_type TEXT, external_id VARCHAR(255), UNIQUE (external_id)""",
+    "TypeProperty": """type_id INTEGER NOT NULL, name VARCHAR(255) NOT NULL, data_type INTEGER,
+        PRIMARY KEY (type_id, name)""",
+    "ParentType": "type_id INTEGER NOT NULL, parent_type_id INTEGER NOT NULL, PRIMARY KEY (type_id, parent_type_id)",
+    "Artifact": "id {key}, type_id INTEGER NOT NULL, uri TEXT, state INTEGER, name VARCHAR(255), " + _OF_RECORDS,
+    "Execution": "id {key}, type_id INTEGER NOT NULL, last_known_state INTEGER, name VARCHAR(255), " + _OF_RECORDS,
+    "Context": "id {key}, type_id INTEGER NOT NULL, name VARCHAR(255) NOT NULL, " + _OF_RECORDS,
+    "ParentContext": """context_id INTEGER NOT NULL, parent_context_id INTEGER NOT NULL,
+        PRIMARY KEY (context_id, parent_context_id)""",
+    "Event": """id {key}, artifact_id INTEGER NOT NULL, execution_id INTEGER NOT NULL, type INTEGER NOT NULL,
+        milliseconds_since_epoch BIGINT, UNIQUE (artifact_id, execution_id, type)""",
+    "EventPath": "event_id INTEGER NOT NULL, is_index_step BOOLEAN NOT NULL, step_index INTEGER, step_key TEXT",
+    "Association": """id {key}, context_id INTEGER NOT NULL, execution_id INTEGER NOT NULL,
+        UNIQUE (context_id, execution_id)""",
+    "Attribution": """id {key}, context_id INTEGER NOT NULL, artifact_id INTEGER NOT NULL,
+        UNIQUE (context_id, artifact_id)""",
+    **{
+        f"{family.title()}Property": f"""{family}_id INTEGER NOT NULL, name VARCHAR(255) NOT NULL,
+        is_custom_property BOOLEAN NOT NULL, int_value INTEGER, double_value {{double}}, string_value {{text}},
+        byte_value {{bytes}}, proto_value {{bytes}}, bool_value BOOLEAN,
+        PRIMARY KEY ({family}_id, name, is_custom_property)"""
+        for family in BASE_TYPES
+    },
 }
+
+_INDEXED = {
+    "Type": ("external_id", "name"),
+    "Artifact": (*_TIMES, "external_id", "uri"),
+    "Execution": (*_TIMES, "external_id"),
+    "Context": (*_TIMES, "external_id"),
+    "ParentContext": ("parent_context_id",),
+    "Event": ("execution_id",),
+    "EventPath": ("event_id",),
+}
+_COLUMN_TYPES = {
+    "sqlite": ("INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT", "DOUBLE", "TEXT", "BLOB"),
+    # Given a length, MySQL picks the kind of TEXT or BLOB that holds it, in its widest encoding.
+    "mysql": ("INTEGER NOT NULL AUTO_INCREMENT PRIMARY KEY", "DOUBLE", "TEXT(4194303)", "BLOB(16777215)"),
+    "postgresql": ("SERIAL NOT NULL PRIMARY KEY", "DOUBLE PRECISION", "TEXT", "BYTEA"),
+}
+
+
+def statements_for(table: str, dialect: str, needs_key: bool = False) -> Iterator[str]:
+    """Those that create it. With `needs_key`, one that has no key gets a column that ML Metadata never names."""
+    columns = TABLES[table].format_map(
+        dict(zip(("key", "double", "text", "bytes"), _COLUMN_TYPES[dialect], strict=True))
+    )
+    columns += ", row_id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY" * (needs_key and "PRIMARY KEY" not in columns)
+    yield f"CREATE TABLE {table} ({' '.join(columns.split())})" + " ENGINE=InnoDB" * (dialect == "mysql")
+
+    def indexed(column: str) -> str:  # MySQL indexes only the start of a text.
+        return column + "(255)" * (dialect == "mysql" and column in ("uri", "string_value"))
+
+    for column in _INDEXED.get(table, ()):
+        yield f"CREATE INDEX idx_{table.lower()}_{column} ON {table} ({indexed(column)})"
+    if (family := table.removesuffix("Property").lower()) in BASE_TYPES and table.endswith("Property"):
+        for kind in ("double", "int", "string"):
+            columns = f"name, is_custom_property, {indexed(f'{kind}_value')}"
+            only = f" WHERE {kind}_value IS NOT NULL" * (dialect == "sqlite")
+            yield f"CREATE INDEX idx_{family}_property_{kind} ON {table} ({columns}){only}"

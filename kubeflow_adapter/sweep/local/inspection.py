@@ -22,7 +22,7 @@ from kubeflow_adapter.sweep.local import children
 from kubeflow_adapter.sweep.local.children import Inspection
 from kubeflow_adapter.sweep.preview.reloading import Snapshot, Variation, snapshot_at, variation_of
 
-_FOR_ALL = (children.__name__, "kubeflow_adapter.store.sql.backend", "sqlalchemy.dialects.sqlite", "tenacity")
+_FOR_ALL = (children.__name__, "kubeflow_adapter.store.sql.backend", "tenacity")
 _FOR_KFP = ("kfp.dsl.executor", "kubeflow_adapter.frontends.kfp.front_end", *_FOR_ALL)
 _FOR_TFX = (
     "tfx.v1",

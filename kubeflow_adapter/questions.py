@@ -17,6 +17,8 @@ from kubeflow_adapter.store.location import StoreLike
 if TYPE_CHECKING:
     import pandas
 
+    from kubeflow_adapter.render.live import LiveReport
+
 
 class Lineage:
     """Ask a store what made a model.
@@ -152,6 +154,22 @@ class Lineage:
         if output is not None:
             write_text(os.fspath(output), page)
         return page
+
+    def live_report(self, experiment: str, namespace: str | None = None, *, port: int = 0) -> "LiveReport":
+        """Serve the report on loopback, and keep it current. It returns at once, with the page's `url`.
+
+        It serves until `close()`, the end of a `with` block, or the end of this process. `wait()` blocks until then.
+
+        Args:
+            experiment: As for `trials`. A name alone follows the newest experiment of that name.
+            namespace: As for `trials`.
+            port: By default, a free one.
+        """
+        from kubeflow_adapter.render.following import Follower
+        from kubeflow_adapter.render.live import LiveReport
+
+        within = trials.find_experiment(self._store, experiment, namespace).namespace
+        return LiveReport(Follower(self._store, lambda store: trials.find_experiment(store, experiment, within)), port)
 
     def export(
         self,

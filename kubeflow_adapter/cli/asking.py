@@ -1,5 +1,6 @@
 """Commands that need only a store. None loads TensorFlow."""
 
+import contextlib
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from kubeflow_adapter.cli import completing, options, output
 from kubeflow_adapter.cluster.stores import find_store
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.processes import signals
 from kubeflow_adapter.results import text
 from kubeflow_adapter.results.sweeps import experiment_lines
 from kubeflow_adapter.values import printable
@@ -82,13 +84,27 @@ def compare(first: str, second: str, as_json: bool, **given: Any) -> None:
 
 @click.command()
 @click.argument("experiment", shell_complete=completing.experiments)
-@click.option(
-    "-o", "--output", "out", type=options.PATH, default="report.html", metavar="OUT", help="By default, report.html."
-)
+@click.option("-o", "--output", "out", type=options.PATH, metavar="OUT", help="By default, report.html.")
+@click.option("--live", is_flag=True, help="Serve the page on loopback, and keep it current until Ctrl-C.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="For --live. By default, a free one.")
 @options.asking
-def report(experiment: str, out: str, as_json: bool, **given: Any) -> None:
+def report(experiment: str, out: str | None, live: bool, port: int | None, as_json: bool, **given: Any) -> None:
     """Write an experiment's plots, lineage and trials as one HTML page."""
-    output.deliver(_lineage(given).report(experiment, namespace=given["namespace"]), out, as_json, {"file": out})
+    if live and out is not None:
+        raise BadInput("--live serves the page, and writes no file", fix="Leave out either --live or --output.")
+    if port is not None and not live:
+        raise BadInput("--port is for a page that is served", fix="Add --live.")
+    if not live:
+        out = "report.html" if out is None else out
+        output.deliver(_lineage(given).report(experiment, namespace=given["namespace"]), out, as_json, {"file": out})
+        return
+    with (
+        contextlib.suppress(KeyboardInterrupt, signals.Terminated),
+        signals.on_sigterm(signals.raise_terminated),
+        _lineage(given).live_report(experiment, given["namespace"], port=port or 0) as served,
+    ):
+        output.answer(as_json, {"url": served.url}, [f"Serving {experiment} at {served.url} until Ctrl-C"])
+        served.wait()
 
 
 @click.command()

@@ -9,7 +9,7 @@ from typing import Any
 from kubeflow_adapter import results
 from kubeflow_adapter.render import plotting
 from kubeflow_adapter.render.importance import importance_of
-from kubeflow_adapter.render.plotting import BLUE, GREY, MARKS, PALE, Figure, label
+from kubeflow_adapter.render.plotting import BLUE, GREY, MARKS, OUT_OF_BOUNDS, PALE, Figure, label
 from kubeflow_adapter.results import Metrics, Step, Sweep
 
 MOST_PARAMETERS, MOST_CURVES, MOST_CURVE_POINTS = 12, 4, 20_000
@@ -67,7 +67,7 @@ class Figures:
                 strip |= {"tickvals": [0], "ticktext": ["no result"]}
                 figure["layout"]["yaxis2"] = strip | {"zeroline": False, "automargin": True, "gridcolor": "#f6c9c4"}
                 figure["layout"]["xaxis"] |= {"anchor": "y2"}
-            figures.append(figure)
+            figures.append(figure | {"name": name})
         return figures
 
     def parallel(self) -> list[Figure]:
@@ -108,9 +108,8 @@ class Figures:
         named = ((self._shares[name], name) for name in self._parameters if name in self._shares)
         shares = sorted(named, key=lambda pair: pair[0].value)
         texts = [f"<b>{share.value:.0%}</b> ({share.low:.0%} to {share.high:.0%})" for share, _ in shares]
-        bars = {"type": "bar", "orientation": "h", "width": 0.22, "hoverinfo": "text"}
+        bars = {"type": "bar", "orientation": "h", "width": 0.22, "hoverinfo": "skip"}
         bars |= {"x": [share.value for share, _ in shares], "y": list(range(len(shares)))}
-        bars |= {"hovertext": [f"{label(name)}: {text}" for (_, name), text in zip(shares, texts, strict=True)]}
         whiskers = {"array": [s.high - s.value for s, _ in shares], "arrayminus": [s.value - s.low for s, _ in shares]}
         bars |= {"error_x": whiskers | {"color": "#1b2230", "thickness": 1.5, "width": 4}, "marker": {"color": PALE}}
         labels = [
@@ -145,7 +144,7 @@ class Figures:
             figure["layout"]["yaxis"] |= plotting.axis_for([y for _, path in paths for _, y in path if y is not None])
             if max(len(of.get(name, ())) for of in series) <= 8:
                 figure["layout"]["xaxis"] |= {"dtick": 1}
-            figures.append(figure | {"metric": name})
+            figures.append(figure | {"name": name, "metric": name})
         return figures
 
     def _progress(self, seconds: Mapping[int, float], what: str) -> list[Figure]:
@@ -159,7 +158,8 @@ class Figures:
         line = {"x": [*(x[n] for n in in_order), max(x.values())], "y": best + best[-1:], "name": "best so far"}
         style = {"mode": "lines", "line": {"shape": "hv", "color": PALE}, "hoverinfo": "skip"}
         so_far = [line | style] if self._sweep.objective else []
-        return [self._against_objective([*so_far, *self._marks(x)], f"{unit} {what}", showlegend=True)]
+        figure = self._against_objective([*so_far, *self._marks(x)], f"{unit} {what}", showlegend=True)
+        return [figure | {"seconds": size}]
 
     def _against_objective(self, traces: list[dict[str, Any]], x: str, **layout: Any) -> Figure:
         figure = plotting.figure(traces, x, self._metric, **layout)
@@ -171,8 +171,9 @@ class Figures:
         return {n: self._trials[n].parameters[parameter] for n in shown if parameter in self._trials[n].parameters}
 
     def _marks(self, x: Mapping[int, Any]) -> Iterator[dict[str, Any]]:
+        states = [OUT_OF_BOUNDS if trial.unmet else trial.state for trial in self._trials]
         for state in MARKS:
-            if numbers := [n for n in self._values if self._trials[n].state == state and n in x]:
+            if numbers := [n for n in self._values if states[n] == state and n in x]:
                 yield self._trace(state, numbers, [x[n] for n in numbers], [self._values[n] for n in numbers])
 
     def _trace(self, state: str, numbers: list[int], x: list[Any], y: Sequence[float]) -> dict[str, Any]:
@@ -214,10 +215,8 @@ def _ticks_for(distinct: Sequence[Any], scale: str) -> dict[str, Any]:
         return {}
     places = [math.log10(value) if scale == "log" else value for value in distinct]
     length = places[-1] - places[0]
-    if len(places) <= 6 and all(right - left >= length / 9 for left, right in itertools.pairwise(places)):
-        return {"tickvals": distinct}
-    # Over a few decades Plotly would label each 2 and 5 too, and those labels collide.
-    return {"nticks": math.ceil(length)} if scale == "log" and length < 5 else {}
+    has_room = len(places) <= 6 and all(right - left >= length / 9 for left, right in itertools.pairwise(places))
+    return {"tickvals": distinct} if has_room else {}
 
 
 def _anchor(place: float) -> str:

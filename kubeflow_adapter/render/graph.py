@@ -2,7 +2,7 @@
 
 import graphlib
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,12 +18,23 @@ class Box:
     trials: Sequence[int]
     author: int | None  # The trial that computed it. None if a run or another experiment did.
     unfinished: str  # Why it has no result: "running", "failed" or "stopped". It is empty if it has one.
+    is_promotion: bool
 
 
 @dataclass(frozen=True)
 class Graph:
     rows: Mapping[str, Sequence[Box]]
     edges: Sequence[tuple[Box, Box]]
+
+    def tally(self) -> dict[str, int]:
+        """How many boxes there are of each kind. The header counts these, so that the two cannot disagree."""
+        counts = Counter(
+            "from other runs" if box.author is None else "by promote" if box.is_promotion else box.unfinished
+            for boxes in self.rows.values()
+            for box in boxes
+        )
+        kinds = ("running", "failed", "stopped", "by promote", "from other runs")
+        return {"computed": counts[""]} | {kind: counts[kind] for kind in kinds if counts[kind]}
 
 
 def box_id(step: Step) -> int:
@@ -49,7 +60,8 @@ def graph_of(paths: Sequence[Sequence[Step]]) -> Graph:
         ids = sorted((i for i in steps if steps[i].node == node), key=middle.__getitem__)
         width = 100 / len(ids)
         rows[node] = [
-            Box(i, row, at * width, width, users[i], authors.get(i), _unfinished(steps[i])) for at, i in enumerate(ids)
+            Box(i, row, at * width, width, users[i], authors.get(i), _unfinished(steps[i]), not steps[i].trial)
+            for at, i in enumerate(ids)
         ]
     boxes = {box.id: box for row in rows.values() for box in row}
     return Graph(rows, [(boxes[start], boxes[end]) for start, end in sorted(edges)])

@@ -15,8 +15,10 @@ from kubeflow_adapter.results import text
 Figure = dict[str, Any]
 
 BLUE, PALE, GREY, RED, AMBER = "#2456a6", "#b4c7e4", "#6b7280", "#b42318", "#b26a00"
+OUT_OF_BOUNDS = "out_of_bounds"
 MARKS = {
     results.SUCCEEDED: ("circle", BLUE),
+    OUT_OF_BOUNDS: ("circle-open", BLUE),
     results.EARLY_STOPPED: ("square-open", AMBER),
     results.RUNNING: ("triangle-right-open", GREY),
     results.SILENT: ("diamond-open", GREY),
@@ -34,7 +36,6 @@ def figure(traces: Iterable[dict[str, Any]], x: str, y: str, **layout: Any) -> F
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#374151"},
         "showlegend": False,
         "hovermode": "closest",
-        "hoverlabel": {"bgcolor": "white", "bordercolor": GREY, "font": {"color": "#1b2230"}, "align": "left"},
         "legend": {
             "orientation": "h",
             "x": 0,

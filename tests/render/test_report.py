@@ -22,6 +22,12 @@ pytestmark = pytest.mark.thorough
 TAG, QUOTES, FORMULA = "</script><img src=x>", '"]; a --> b["\\N &lt; `x` %{y}', "=HYPERLINK(1)"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_browser():
+    with browser.chromium():
+        yield
+
+
 @pytest.fixture
 def hostile(tmp_path):
     recorder = Recorder(tmp_path, TAG, tmp_path / "store.sqlite")
@@ -51,8 +57,8 @@ def test_states_differ_in_word_and_shape_and_missing_results_sort_last(tmp_path)
     recorder.trial("going", {"rate": 4}, 1e200, state="running")
     with browser.opened(recorder.report()) as page:
         assert sorted(browser.texts(page, ".state")) == ["■ early stopped", "▶ running", "✓ succeeded", "✕ failed"]
-        assert browser.sorted_by(page, "score") == ["9", "10", "1e+200", "–"]
         assert browser.sorted_by(page, "score") == ["1e+200", "10", "9", "–"]
+        assert browser.sorted_by(page, "score") == ["9", "10", "1e+200", "–"]
         page.locator("#by-parameter .scatterlayer .trace").nth(1).locator(".point").click(force=True)
         assert page.locator("#choice :checked").inner_text() == "stopped"
         assert "kubectl logs stopped" in page.inner_text("#facts")

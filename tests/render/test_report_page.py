@@ -16,6 +16,12 @@ pytestmark = [pytest.mark.thorough, pytest.mark.xdist_group("report")]
 RATE = "Trainer.custom_config.optimizer_settings.rate"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_browser():
+    with browser.chromium():
+        yield
+
+
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     recorder = sweeps.mixed(tmp_path_factory.mktemp("report"), 80)

@@ -1,6 +1,7 @@
 """A report in headless Chromium, with the network off."""
 
 import contextlib
+import re
 
 from playwright.sync_api import sync_playwright
 
@@ -9,19 +10,36 @@ from tests.support import servers
 PLOTS = {"over-time", "over-compute", "importance", "parallel", "curves", "by-parameter", "timeline"}
 
 
+_running = []
+
+
 @contextlib.contextmanager
-def opened(path, width=1280, address="", **device):
-    """On leaving, fails for any console error, any request, and any sideways scroll."""
-    program, problems = servers.program("chromium"), []
+def chromium():
+    """Within the block, every page opens in this one browser. It can reach nothing but 127.0.0.1."""
+    if _running:
+        yield _running[0]
+        return
     with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
-        page = browser.new_page(offline=True, viewport={"width": width, "height": 900}, **device)
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        _running.append(driver.chromium.launch(executable_path=servers.program("chromium"), args=[rules]))
+        try:
+            yield _running[0]
+        finally:
+            _running.clear()
+
+
+@contextlib.contextmanager
+def opened(path, width=1280, address="", height=900, **device):
+    """A file, or a live report's URL. On leaving, fails for any console error, other request, or sideways scroll."""
+    is_live, problems = isinstance(path, str), []
+    url = path if is_live else path.as_uri()
+    own = {url, f"{url}update"} if is_live else {url}
+    device |= {"offline": not is_live, "viewport": {"width": width, "height": height}}
+    with chromium() as browser, browser.new_page(**device) as page:
         page.on("console", lambda message: message.type in ("error", "warning") and problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on(
-            "request", lambda request: request.url.partition("#")[0] != path.as_uri() and problems.append(request.url)
-        )
-        page.goto(path.as_uri() + address)
+        page.on("request", lambda request: re.split("[#?]", request.url)[0] in own or problems.append(request.url))
+        page.goto(url + address)
         if page.locator("#data").count():
             settle(page)
         yield page

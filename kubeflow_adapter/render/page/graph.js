@@ -1,18 +1,21 @@
 // The graph of steps: which of its boxes the chosen trials computed, and which they reused.
 
 const graph = one(".boxes");
-const boxes = new Map(all(".box").map((box) => [box.dataset.box, box]));
-const edges = all(".boxes path");
+let boxes, edges;
 const rowOf = (box) => Number(box.style.getPropertyValue("--row"));
 const placeOf = (box) => parseFloat(box.style.getPropertyValue("--at"));
 
-const nodeNames = all(".graph li span").map((name) => name.textContent);
-for (const box of boxes.values()) {
-  const author = box.matches(".foreign") ? "outside this experiment" : `by ${trials[box.dataset.trial].name}`;
-  box.title = `${nodeNames[rowOf(box)]}, ${box.matches(".failed, .stopped, .running") ? "tried" : "computed"} ${author}`;
-  box.setAttribute("aria-label", box.title);
+function readGraph() {
+  boxes = new Map(all(".box").map((box) => [box.dataset.box, box]));
+  edges = all(".boxes path");
+  const nodeNames = all(".graph li span").map((name) => name.textContent);
+  for (const box of boxes.values()) {
+    const author = box.matches(".foreign") ? "outside this experiment" : `by ${trials[box.dataset.trial].name}`;
+    box.title = `${nodeNames[rowOf(box)]}, ${box.matches(".failed, .stopped, .running") ? "tried" : "computed"} ${author}`;
+    box.setAttribute("aria-label", box.title);
+  }
+  if (!one('.box[tabindex="0"]')) makeTabStop(graph, one(".box"));
 }
-makeTabStop(graph, one(".box"));
 
 function markGraph(chosen) {
   for (const part of graph.querySelectorAll(".lit")) part.classList.remove("lit", "computed", "reused");

@@ -1,6 +1,12 @@
 "use strict";
-const data = JSON.parse(document.getElementById("data").textContent);
-const trials = data.trials.map((trial) => ({ ...trial, parameters: new Map(trial.parameters), metrics: new Map(trial.metrics) }));
+let data, trials, numbers;
+
+function readData() {
+  data = JSON.parse(document.getElementById("data").textContent);
+  trials = data.trials.map((trial) => ({ ...trial, parameters: new Map(trial.parameters), metrics: new Map(trial.metrics) }));
+  numbers = new Map(trials.map((trial, number) => [trial.name, number]));
+}
+
 const all = (selector) => [...document.querySelectorAll(selector)];
 const one = (selector) => document.querySelector(selector);
 
@@ -14,8 +20,11 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-// Plotly reads tags and entities in any text.
-const escaped = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+// By its key, `patch` finds an element again.
+function keyed(key, made) {
+  made.dataset.key = key;
+  return made;
+}
 
 function shown(value) {
   if (value === undefined) return "–";

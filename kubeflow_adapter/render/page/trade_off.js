@@ -1,16 +1,6 @@
 // The objective against another metric, with the Pareto front and the constraints.
 
-const LESS_IS_BETTER = /loss|err|size|bytes|_[kmg]b|time|latency|_ms|seconds|cost|param|flops|mse|mae|perplexity/i;
-
 const limitsOf = (name) => (Object.hasOwn(data.constraints, name) ? data.constraints[name] : [null, null]);
-
-// A trade-off or a constraint says which way is better. Otherwise it is a guess from the name, which the reader can change.
-function likelyDirection(name) {
-  const [declared, [least, most]] = [new Map(data.tradeOffs).get(name), limitsOf(name)];
-  if (declared) return declared === "maximize" ? 1 : -1;
-  if ((least === null) !== (most === null)) return most === null ? 1 : -1;
-  return LESS_IS_BETTER.test(name) ? -1 : 1;
-}
 
 // The points that no other beats on one axis without losing on the other.
 function paretoFront(points, direction) {
@@ -48,7 +38,7 @@ function tradeOff(other, direction) {
     trace(paretoFront(rivals, direction), { name: "Pareto front", mode: "lines", line: { color: "#547fc0", shape: "hv" }, hoverinfo: "skip" }),
     marks(finished.filter(({ trial }) => trial.isEligible).filter((point) => !onFront.includes(point)), "succeeded", ...data.marks.succeeded),
     marks(onFront, "on the front", "diamond", "#0b7a55"),
-    marks(finished.filter(({ trial }) => !trial.isEligible), "out of bounds", "circle-open", data.marks.succeeded[1]),
+    marks(finished.filter(({ trial }) => !trial.isEligible), "out of bounds", ...data.marks.out_of_bounds),
     ...Object.entries(data.marks).filter(([state]) => state !== "succeeded")
       .map(([state, mark]) => marks(points.filter(({ trial }) => trial.state === state), state.replace("_", " "), ...mark)),
   ];
@@ -57,5 +47,5 @@ function tradeOff(other, direction) {
     Object.assign(axis, metric.axis).title.text = metric.title;
   }
   layout.shapes = [...limitShapes(against.name, "x"), ...limitShapes(objective.name, "y")];
-  return { data: traces.filter(({ x }) => x.length), layout, against: against.name };
+  return { data: traces.filter(({ x }) => x.length), layout, name: against.name, against: against.name };
 }

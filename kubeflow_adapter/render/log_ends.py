@@ -15,10 +15,14 @@ from kubeflow_adapter.values import printable
 
 SECONDS_TO_SETTLE = 10  # A trial may still print, or upload its log, after it has stored its ending.
 
-_LINES, _LETTERS_IN_A_LINE = 30, 400
+_LINES_READ, _LINES, _LETTERS_IN_A_LINE = 300, 40, 400
 _MOST_BYTES, _MOST_BYTES_IN_ALL = 6000, 1_500_000
 _SECONDS_TO_READ = 8
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# Those that only call a step. They would fill the lines that are shown, and push out what the step itself printed.
+_OUR_FRAMES = re.compile(
+    r'(?m)(^  File "(<frozen |[^"\n]*/(kubeflow_adapter/(?!examples/)|kfp/dsl/exec|runpy\.py)).*\n(    .*\n){0,8})+'
+)
 
 
 class LogEnds:
@@ -48,7 +52,8 @@ class LogEnds:
             if trial.ended and time.time() - trial.ended > SECONDS_TO_SETTLE:
                 self._settled.add((trial.log, trial.ended))
             with contextlib.suppress(Exception):  # The page then shows the command that prints the log.
-                lines = redaction.scrubbed(last_lines(str(trial.log), _LINES)).split("\n")
+                end = redaction.scrubbed(last_lines(str(trial.log), _LINES_READ))
+                lines = _OUR_FRAMES.sub("  [frames of the runner]\n", end).split("\n")[-_LINES:]
                 self._read[trial.log, trial.ended] = "\n".join(map(_plain, lines)).strip("\n")
 
 

@@ -35,9 +35,11 @@ def verdict_of(store: Store, experiment: StoredExperiment, sweep: Sweep) -> Verd
     values, stage = store.notes([notes.todays_values(experiment.id), notes.confirmation(experiment.id)])
     today = next((trial for trial in sweep.trials if trial.name == sweep.today), None)
     if found := sweep.confirmation:
-        remarks = [f"In the search: {_against(sweep, best, today)}"] if today else []
+        remarks = ["In the search too, today's values did best."] * (today is best and not found.winner)
+        if found.winner:
+            remarks.append("That is unlikely to be noise: on fresh seeds, the whole interval lies above 0.")
         if found.winner not in (None, best.name):
-            remarks = [f"{best.name} had the best score in the search, but the repeats decide."]
+            remarks.append(f"{best.name} had the best score in the search, but the repeats decide.")
         return Verdict(found.explanation, remarks, found.verdict == BETTER)
     headline = _against(sweep, best, today) if today else _untried(best, values or {}, contexts)
     repeats = [context for context in contexts if context.repeat and not context.earlier_code]
@@ -85,7 +87,7 @@ def _progress(sweep: Sweep, stage: Mapping[str, object], repeats: Sequence[Store
     if sweep.ended_because:
         return f"{doubt} The sweep ended before its repeats did. Run it again to finish them."
     if stage.get("has_begun"):
-        return f"{doubt} The repeats on fresh seeds are still running, unless the sweep was stopped: {ended} ended."
+        return f"{doubt} The repeats on fresh seeds are still running, or were interrupted. So far, {ended} ended."
     return f"{doubt} The repeats on fresh seeds follow the search."
 
 

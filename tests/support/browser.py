@@ -40,6 +40,7 @@ def opened(path, width=1280, address="", height=900, **device):
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("request", lambda request: re.split("[#?]", request.url)[0] in own or problems.append(request.url))
         page.goto(url + address)
+        assert problems == []  # A script that has failed would never settle.
         if page.locator("#data").count():
             settle(page)
         yield page

@@ -52,8 +52,9 @@ function commandFact(name, command) {
 }
 
 // What went wrong comes before all else that is said of a trial.
-function troubleOf({ state, error, logEnd, logCommand }) {
-  const end = element("details", { open: true }, element("summary", {}, "Its last lines"),
+function troubleOf({ state, error, logEnd = "", logCommand }) {
+  const count = logEnd.split("\n").length;
+  const end = element("details", { open: true }, element("summary", {}, count > 1 ? `${count} lines` : "1 line"),
     element("div", { className: "log", tabIndex: 0, role: "group", ariaLabel: "The end of the log" }, element("pre", {}, logEnd)));
   return [
     ...(error ? fact(state === "early_stopped" ? "Stopped because" : "Error", element("code", {}, error)) : []),

@@ -15,7 +15,7 @@ function tell(problem) {
   if (status.textContent !== text) status.textContent = text;
 }
 
-// Gives a function that scrolls the first part that is in view back to where it is now, whatever has grown above it.
+// Gives a function that scrolls the first part that reaches below `edge` back to where it is now, whatever has grown above it.
 function anchor(scroller, parts, edge) {
   const offset = (part) => part.getBoundingClientRect().top - edge();
   const part = scroller.scrollTop > 0 && parts.find((part) => part.offsetHeight && offset(part) + part.offsetHeight > 0);
@@ -29,7 +29,7 @@ async function apply(body) {
   const settled = visibleRows().filter((row) => trials[row.dataset.trial].state !== "running"); // The others may move far.
   const restorers = [
     anchor(table, settled, () => table.getBoundingClientRect().top),
-    anchor(document.scrollingElement, all("#best, #trials .scroll, .plot, .graph"), () => 0),
+    anchor(document.scrollingElement, all("#best, #trials .scroll, .plot, .graph"), () => innerHeight / 2),
   ];
   const browsed = compare.value;
   for (const part of ["header", "main", "#details", "#data"]) patch(one(part), fresh.querySelector(part));

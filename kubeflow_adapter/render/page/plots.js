@@ -21,8 +21,9 @@ class Plot {
     this.tooltip = new Tooltip(place);
     place.addEventListener("keydown", (event) => this.press(event));
     place.addEventListener("blur", () => this.tooltip.hide());
-    place.addEventListener("mouseleave", () => this.tooltip.hide());
-    place.addEventListener("mousemove", (event) => this.point(event.buttons ? null : this.pointAt(event)));
+    // After a tap, the tooltip stays until the next one.
+    place.addEventListener("pointerleave", ({ pointerType }) => pointerType !== "touch" && this.tooltip.hide());
+    place.addEventListener("pointermove", (event) => this.point(event.buttons ? null : this.pointAt(event)));
   }
 
   // A newer figure of the same thing keeps the zoom.
@@ -63,10 +64,12 @@ class Plot {
     this.place.addEventListener("click", (event) => {
       const point = this.pointAt(event);
       if (point && event.detail < 2) this.choose(point, event);
+      else this.tooltip.hide();
     });
   }
 
   choose(point, event) {
+    for (const other of plots.values()) other.tooltip.hide();
     pick(point.number, addsToChoice(event));
     this.point(point, true);
   }
@@ -155,13 +158,13 @@ class Plot {
   }
 
   press(event) {
-    const stops = this.figure ? this.stops : [];
+    const stops = this.place._fullLayout ? this.stops.filter((stop) => this.pixelsOf(stop)) : [];
     // After an update, the same trial's point is another object.
     const at = stops.includes(this.stop) ? stops.indexOf(this.stop) : stops.findIndex(({ name }) => name === this.stop?.name);
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     const zoom = { "+": 0.5, "=": 0.5, "-": 2, 0: 0 }[event.key];
-    if (event.altKey || event.ctrlKey || event.metaKey || !stops.length) return;
-    if (move) {
+    if (event.altKey || event.ctrlKey || event.metaKey || !this.figure) return;
+    if (move && stops.length) {
       this.stop = stops[Math.min(Math.max(at + move, 0), stops.length - 1)];
       this.point(this.stop, true);
       one("#spoken").textContent = linesOf(this.stop, this.figure).slice(0, 2).join(", ");

@@ -195,6 +195,9 @@ def test_on_a_phone_a_swipe_over_a_plot_scrolls_and_the_table_keeps_name_and_obj
         ]
         assert all(0 <= cell["x"] <= 390 - cell["width"] for cell in cells)
 
+        page.locator("#over-time .point").last.tap(force=True)
+        assert page.inner_text("#over-time .hovertext").startswith(f"{chosen(page)[0]}, ")
+
         page.evaluate("document.querySelector('#over-time').scrollIntoView()")
         before, touch = page.evaluate("scrollY"), page.context.new_cdp_session(page)
         for kind, heights in (

@@ -123,6 +123,9 @@ def test_the_keyboard_copies_skips_and_browses_and_a_failure_shows_its_log(repor
         page.press("#compare", "Enter")
         assert chosen(page) == ["0", "3"]
 
+        page.press("#timeline .plot", "ArrowRight")
+        assert "train: computed" in page.inner_text("#timeline .hovertext")
+
         row(page, "broken").click()
         assert (page.inner_text("#facts pre"), page.locator("img").count()) == (LOG, 0)
         row(page, "far").click()

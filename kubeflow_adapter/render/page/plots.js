@@ -59,17 +59,22 @@ class Plot {
         this.tooltip.hide();
       }
     });
-    this.place.on("plotly_doubleclick", () => setTimeout(() => this.zoom(0)));
-    // Plotly ends a drag with no click, and a press that does not move with one.
+    this.place.on("plotly_doubleclick", () => Object.keys(this.zoomed).length && setTimeout(() => this.zoom(0)));
+    // Plotly swallows the click that ends a drag. For a tap it adds two of its own, of which one has no place.
+    let isNewPress = false;
+    this.place.addEventListener("pointerdown", () => { isNewPress = true; });
     this.place.addEventListener("click", (event) => {
+      if (!isNewPress || !event.clientX || event.detail > 1) return;
+      isNewPress = false;
       const point = this.pointAt(event);
-      if (point && event.detail < 2) this.choose(point, event);
+      if (point) this.choose(point, event);
       else this.tooltip.hide();
     });
   }
 
   choose(point, event) {
     for (const other of plots.values()) other.tooltip.hide();
+    this.stop = point;
     pick(point.number, addsToChoice(event));
     this.point(point, true);
   }

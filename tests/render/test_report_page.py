@@ -16,6 +16,12 @@ pytestmark = [pytest.mark.thorough, pytest.mark.xdist_group("report")]
 RATE = "Trainer.custom_config.optimizer_settings.rate"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_browser():
+    with browser.chromium():
+        yield
+
+
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     recorder = sweeps.mixed(tmp_path_factory.mktemp("report"), 80)
@@ -188,6 +194,9 @@ def test_on_a_phone_a_swipe_over_a_plot_scrolls_and_the_table_keeps_name_and_obj
             cell.bounding_box() for cell in page.locator("#trials tbody tr:first-child > :nth-child(-n + 2)").all()
         ]
         assert all(0 <= cell["x"] <= 390 - cell["width"] for cell in cells)
+
+        page.locator("#over-time .point").last.tap(force=True)
+        assert page.inner_text("#over-time .hovertext").startswith(f"{chosen(page)[0]}, ")
 
         page.evaluate("document.querySelector('#over-time').scrollIntoView()")
         before, touch = page.evaluate("scrollY"), page.context.new_cdp_session(page)

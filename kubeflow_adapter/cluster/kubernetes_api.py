@@ -113,7 +113,7 @@ class Kubernetes:
             raise
 
     def patch(self, kind: str, name: str, changes: KubeObject, part: str = "") -> None:
-        """`part` names a subresource of a core kind, such as `status`."""
+        """`part` names a subresource, such as `status`."""
         self._call("patch", kind, name, part, body=changes)
 
     def delete(self, kind: str, name: str, after_its_pods: bool = False, **options: Any) -> None:
@@ -197,7 +197,7 @@ class Kubernetes:
     def _method(self, verb: str, kind: str, name: str, part: str) -> Callable[..., Any]:
         named = [name] if name else []
         if kind in _GROUPS:
-            method = getattr(self._objects, f"{verb}_namespaced_custom_object")
+            method = getattr(self._objects, f"{verb}_namespaced_custom_object{f'_{part}' if part else ''}")
             return functools.partial(method, *_GROUPS[kind], self.namespace, _plural(kind), *named)
         action, words = (
             "read" if verb == "get" else verb,

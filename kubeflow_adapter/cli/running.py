@@ -12,7 +12,7 @@ import kubeflow_adapter as api
 from kubeflow_adapter import redaction
 from kubeflow_adapter.cli import completing, options, output
 from kubeflow_adapter.pipeline import env
-from kubeflow_adapter.results import RunResult, Sweep, commands, text
+from kubeflow_adapter.results import SWEEP_STOPPED, RunResult, Sweep, commands, text
 
 if TYPE_CHECKING:
     from kubeflow_adapter.runtime.run import Observer
@@ -103,6 +103,20 @@ def sweep(pipeline: str, file: str, dry_run: bool, **given: Any) -> None:
 
 
 @click.command()
+@click.argument("experiment", shell_complete=completing.experiments)
+@click.option("--trial", shell_complete=completing.trials, metavar="NAME", help="Only this trial. It cannot win.")
+@options.asking
+def stop(experiment: str, trial: str | None, as_json: bool, **given: Any) -> None:
+    """End a running sweep, which can be resumed, or one of its trials."""
+    from kubeflow_adapter.cluster.stores import find_store
+    from kubeflow_adapter.sweep import stopping
+
+    store, namespace, secret = given["store"], given["namespace"], given["store_password_secret"]
+    store = find_store(store, namespace, secret).store if store and secret else store
+    output.show(stopping.stop(experiment, trial=trial, store=store, namespace=namespace), as_json)
+
+
+@click.command()
 @click.argument("pipeline", type=options.PATH)
 @click.argument("experiment", shell_complete=completing.experiments, required=False)
 @click.option(
@@ -154,7 +168,7 @@ def show_sweep(work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[st
         with SweepProgress(not given["store"], given["namespace"]) as progress:
             result = work(progress)
     except SweepFailed as failed:
-        output.answer(given["as_json"], failed.sweep.to_json(), failed.sweep.lines(models=False))
+        output.answer(given["as_json"], failed.sweep.to_json(), failed.sweep.lines(models=False, told=str(failed)))
         raise
     # The steps of trials on a cluster are not seen from here.
     counts = "" if "image" in given else f" {text.tally(progress.computed, progress.reused)}."
@@ -166,7 +180,10 @@ def show_sweep(work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[st
         promoting += "".join(f" --env {_as_typed(*pair)}" for pair in env.parse(given["env"]).items())
         promoting += "".join(f" --env-file {shlex.quote(file)}" for file in given["env_file"])
         promoting += f" --image {shlex.quote(given['image'])}" * bool(given["store"] or given["root"])
-    lines = [*result.lines(models=False), f"Ended because {result.ended_because}.{counts}", _next(result, promoting)]
+    then = _next(result, promoting)
+    if result.ended_because == SWEEP_STOPPED:
+        then = f"To resume it, run the same command again{', without --restart' * given['restart']}."
+    lines = [*result.lines(models=False), f"Ended because {result.ended_because}.{counts}", then]
     output.answer(given["as_json"], result.to_json(), lines)
 
 
@@ -185,4 +202,4 @@ def _next(result: Sweep, promoting: str) -> str:
     return f"To serve the best trial all the same: {promoting} --trial {result.best} --anyway"
 
 
-COMMANDS = [init, run, sweep, promote, rollback]
+COMMANDS = [init, run, sweep, stop, promote, rollback]

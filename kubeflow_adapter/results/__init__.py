@@ -17,11 +17,14 @@ from kubeflow_adapter.results.steps import (
     RunResult,
     Step,
 )
+from kubeflow_adapter.results.stops import Stop
 from kubeflow_adapter.results.sweeps import (
     EARLY_STOPPED,
     RUNNING,
     SILENT,
     SUCCEEDED,
+    SWEEP_STOPPED,
+    TRIAL_STOPPED,
     Sweep,
     Trial,
     best_of,

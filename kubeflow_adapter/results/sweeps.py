@@ -25,6 +25,8 @@ from kubeflow_adapter.values import Scalar, duration, one_line
 
 SUCCEEDED, EARLY_STOPPED, RUNNING = "succeeded", "early_stopped", "running"
 SILENT = "silent"  # A trial that never recorded an ending, and no longer shows that it is alive.
+SWEEP_STOPPED = "it was stopped"  # After `stop`, a sweep's `ended_because`.
+TRIAL_STOPPED = "it was stopped by hand, so it cannot win"  # After `stop --trial`, a trial's `error`.
 
 _MOST_COLUMNS = 4
 _CSV_COLUMNS = ("model", "computed", "reused", "saved_seconds", "promoted", "pod", "error")
@@ -157,12 +159,14 @@ class Sweep(Table):
             rows.append([trial.name, trial.state, *values, *rest])
         return to_csv(rows)
 
-    def lines(self, models: bool = True) -> Iterator[str]:
+    def lines(self, models: bool = True, told: str = "") -> Iterator[str]:
+        """A step's error is left out if it is `told` elsewhere."""
         trials = self.ranked()
         yield from table(sweep_rows(self, models)) if trials else [f"{self.experiment} has no trials yet."]
         yield ""
         for trial in trials:
-            if trial.state in (FAILED, SILENT):
+            is_told = trial.failed_step and trial.error and one_line(trial.error).rstrip(".") in told
+            if (trial.state in (FAILED, SILENT) and not is_told) or trial.error == TRIAL_STOPPED:
                 yield trial_line(trial, "", self.namespace)
         yield from warning_lines(self.warnings)
         yield from self.standing()
@@ -231,6 +235,8 @@ def trial_line(trial: Trial, metric: str, namespace: str | None = None) -> str:
         pod = f" (pod {trial.pod})" if trial.pod else ""
         log = logs_of(trial, namespace)
         return f"{trial.name} {ending}{step}{pod}: {one_line(str(trial.error))}{f' Log: {log}' if log else ''}"
+    if trial.error == TRIAL_STOPPED:
+        return f"{trial.name}: {trial.error}."
     result = f": {metric}={shown(trial.metrics[metric])}" if metric in trial.metrics else ""
     counts = f" ({tally(trial.computed, trial.reused)})" if trial.computed or trial.reused else ""
     return f"{trial.name} {trial.state.replace('_', ' ')}{result}{counts}"

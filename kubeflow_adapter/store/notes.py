@@ -235,8 +235,23 @@ def confirmation(experiment_id: int) -> Subject:
 
 
 def ending(experiment_id: int) -> Subject:
-    """Why a local sweep ended. It is empty while the sweep runs, or if it was stopped."""
+    """Why a local sweep ended. It is empty while the sweep runs, or if a signal ended it."""
     return ["ending", experiment_id]
+
+
+def stop_of_sweep(experiment_id: int, turn: int) -> Subject:
+    """`stop` asks the loop to end that holds this generation of the sweep's lock. So no later loop is meant."""
+    return ["stop", experiment_id, turn]
+
+
+def stop_of_trial(trial_id: int) -> Subject:
+    """`stop` has ended this trial for good, whatever it has stored since."""
+    return ["stop trial", trial_id]
+
+
+def shared_steps(experiment_id: int) -> Subject:
+    """The `nodes` that all trials share, and the first `failure` of one since the loop began: `SharedSteps`."""
+    return ["shared steps", experiment_id]
 
 
 def warnings(experiment_id: int) -> Subject:

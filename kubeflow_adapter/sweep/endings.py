@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kubeflow_adapter import results
+from kubeflow_adapter.cache.index import lease_of
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.files import is_out_of_order
@@ -17,11 +18,15 @@ from kubeflow_adapter.pipeline.scoring import check_one_giver
 from kubeflow_adapter.processes.signals import Terminated
 from kubeflow_adapter.results import RunResult, Step, Trial
 from kubeflow_adapter.runtime.run import Run
+from kubeflow_adapter.runtime.step import shared_failure
 from kubeflow_adapter.runtime.step.attempt import close_own_attempts
-from kubeflow_adapter.store import Outcome, StoredTrial
+from kubeflow_adapter.store import Outcome, StoredTrial, notes
 from kubeflow_adapter.store.attempts import mark_dead
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.shared_steps import SharedFailure
 from kubeflow_adapter.store.trials import ensure_trial
+
+SWEEP_WAS_STOPPED = "its sweep was stopped"
 
 _LONGEST_START = 60  # If a trial takes longer than this to reach its first step, it was waiting for a node.
 
@@ -42,7 +47,8 @@ def conclude(run: Run, result: RunResult) -> Trial:
         ended = end_trial(run.store, trial, results.EARLY_STOPPED, result.steps)
     elif result.failure:
         refused = next((step for step in result.steps if step.refused), None)
-        cut_off = not refused and is_out_of_order(run.plan.root, result.failure.error or "")
+        is_held_up = any(shared_failure.holding_up(run, s.node) for s in result.steps if s.state == results.FAILED)
+        cut_off = not refused and (is_held_up or is_out_of_order(run.plan.root, result.failure.error or ""))
         ended = end_trial(
             run.store, trial, results.FAILED, result.steps, cut_off=cut_off, refused=refused and refused.error
         )
@@ -72,14 +78,40 @@ def is_unfinished(trial: StoredTrial) -> bool:
     return trial.state in ("", results.RUNNING) or outcome.cut_off or outcome.told_to_end or bool(outcome.refused)
 
 
-def record_crash(
-    store: Store, trial: StoredTrial, cause: str, log: str | None, is_cut_off: bool = False, state: str = results.FAILED
-) -> None:
+def was_stopped(trial: StoredTrial) -> bool:
+    return trial.outcome is not None and trial.outcome.error == results.TRIAL_STOPPED
+
+
+def record_crash(store: Store, trial: StoredTrial, cause: str, log: str | None, is_cut_off: bool = False) -> None:
     """For the sweep loop, when a trial's process is gone and has not stored an ending."""
+    _close(store, trial, results.FAILED, cause, log=log, cut_off=is_cut_off)
+
+
+def record_pause(store: Store, trial: StoredTrial, cause: str, log: str | None = None) -> None:
+    """The same, for a trial that ended only because its sweep did, and that goes on when the sweep does."""
+    _close(store, trial, results.EARLY_STOPPED, cause, log=log, cut_off=True)
+
+
+def record_held_up(store: Store, trial: StoredTrial, failure: SharedFailure, log: str | None) -> None:
+    """Only the trial that ran the shared step has its error. None has ended for good."""
+    if trial.given_name == failure.trial:
+        _close(store, trial, results.FAILED, failure.error, failed_step=failure.step, log=log, cut_off=True)
+    else:
+        record_pause(store, trial, f"it needs {failure.step}, which failed in {failure.trial}", log)
+
+
+def record_stop(store: Store, trial: StoredTrial, log: str | None = None) -> None:
+    """For `stop --trial`, over any ending that the trial has stored."""
+    if not was_stopped(store.trial(trial.id)):
+        _close(store, trial, results.EARLY_STOPPED, results.TRIAL_STOPPED, log=log)
+
+
+def _close(store: Store, trial: StoredTrial, state: str, cause: str, **known: object) -> None:
     for execution in store.executions_in(trial):
+        if execution.is_running and (held := lease_of(store, execution)):
+            held[0].release(held[1])
         mark_dead(store, execution, cause)
-    steps = latest_attempts(trials.steps_of(store, trial))
-    end_trial(store, trial, state, steps, error=cause, log=log, cut_off=is_cut_off)
+    end_trial(store, trial, state, latest_attempts(trials.steps_of(store, trial)), error=cause, **known)
 
 
 def record_failure(store: Store, cause: str, was_told_to_end: bool = False) -> None:
@@ -108,6 +140,9 @@ def _cut_short(store: Store, trial: StoredTrial, state: str, cause: str, **known
 
 def end_trial(store: Store, trial: StoredTrial, state: str, steps: Sequence[Step], **known: Any) -> StoredTrial:
     """`known` has fields of the `Outcome`. One that is None is left to the steps."""
+    if store.note(notes.stop_of_trial(trial.id)):  # Even if it has come to its end meanwhile.
+        state = results.EARLY_STOPPED
+        known = {"error": results.TRIAL_STOPPED, "pod": known.get("pod"), "log": known.get("log")}
     given = _costs(trial, steps) | {name: value for name, value in known.items() if value is not None}
     with store.editing(trial) as ended:
         ended.state, ended.metrics = state, metrics_of_run(steps)

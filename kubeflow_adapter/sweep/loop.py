@@ -4,7 +4,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from kubeflow_adapter import results
 from kubeflow_adapter.errors import Harmful
@@ -17,20 +17,22 @@ from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.results import Step, Sweep, Trial
 from kubeflow_adapter.store import StoredTrial, notes
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.shared_steps import SharedFailure, SharedSteps
 from kubeflow_adapter.store.trials import add_warning, ensure_trial
-from kubeflow_adapter.sweep import endings, samplers
+from kubeflow_adapter.sweep import endings, interruptions, samplers
 from kubeflow_adapter.sweep.confirming import Repeats
 from kubeflow_adapter.sweep.confirming.stage import Stage
 from kubeflow_adapter.sweep.history import Ending, History
 from kubeflow_adapter.sweep.preview.today import Today
 from kubeflow_adapter.sweep.samplers.tried import Reach
 from kubeflow_adapter.sweep.starter import Activity, Event, TrialExited, TrialStarter
-from kubeflow_adapter.sweep.watcher import SweepFailed, Watcher
+from kubeflow_adapter.sweep.watcher import ENDS_THE_SWEEP, SweepFailed, Watcher
 from kubeflow_adapter.values import duration
 
 _MAX_STARTS = 3  # A trial that is killed, say for memory, is started again as a Job's pod would be.
 _NAME_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"  # Kubernetes' own, which spells no words.
 _SECONDS_TO_END = 15
+_SECONDS_IF_INTERRUPTED = 2  # Someone is waiting. It is enough to end a container.
 _TIME_IS_UP = "the sweep reached its time limit"
 
 
@@ -60,6 +62,11 @@ class _Active:
     starts: int = 0
     stop_at: float = math.inf
     stopped_because: str | None = None
+    seconds_to_end: float = _SECONDS_TO_END
+
+    def interrupt(self, cause: str) -> None:
+        if not self.stopped_because:
+            self.stopped_because, self.stop_at, self.seconds_to_end = cause, 0, _SECONDS_IF_INTERRUPTED
 
 
 class SweepLoop:
@@ -79,6 +86,8 @@ class SweepLoop:
         self.earlier: list[Trial] = []  # The trials that had ended before this loop was made.
         self._repeats: Repeats | None = None
         self._stage = Stage(store, self._context, experiment.spec.confirm, loop_plan.today.digest, loop_plan.ends_at)
+        self._news = interruptions.Interruptions(store, self._context.id)
+        SharedSteps(list(loop_plan.shared)).write(store, self._context.id)  # A step that failed before gets a new try.
         running = starter.running()
         for trial in store.trials_of(self._context):
             self._take_in(trial, running)
@@ -93,32 +102,47 @@ class SweepLoop:
         return most and max(most, len(tried))
 
     def run(self) -> Sweep:
-        """Raises `SweepFailed` if no trial gave a result, or too many failed."""
+        """Raises `SweepFailed` if no trial gave a result, too many failed, or a step that all share did."""
         store, confirm = self._store, self._experiment.spec.confirm
         store.revise_note(notes.ending(self._context.id), "")
         self._keep_running(self._next_trial)
         is_grid = self._experiment.spec.algorithm.algorithm_name == "grid"
         ending = self._reason_to_end() or Ending("the grid is complete" if is_grid else "every point has been tried")
-        if confirm and not ending.is_failure and not self._confirm(confirm):
-            ending = self._history.reason_to_halt() or Ending("it reached its time limit")
+        if confirm and not (ending.is_failure or self._news.is_sweep_stopped) and not self._confirm(confirm):
+            ending = self._reason_to_halt() or Ending("it reached its time limit")
         store.revise_note(notes.ending(self._context.id), ending.because)
         sweep = trials.read_sweep(store, self._context)
         if ending.is_refusal:
             raise Harmful(f"{ending.because}.")
         if ending.is_failure:
             raise SweepFailed(sweep, ending.because)
-        if sweep.best is None:
+        if sweep.best is None and ending.because != results.SWEEP_STOPPED:
             raise SweepFailed(sweep, self._why_none_is_best(sweep))
         return sweep
 
     def _keep_running(self, next_trial: Callable[[], _Active | None]) -> None:
         while True:
+            if self._news.is_due:
+                self._heed_interruptions()
             while len(self._active) < parallelism(self._experiment) and (trial := next_trial()):
                 self._start(trial)
             if not self._active:
                 return
-            if news := self._starter.next_event(self._stop_overdue()):
+            if news := self._starter.next_event(min(self._stop_overdue(), interruptions.PAUSE)):
                 self._hear(*news)
+
+    def _heed_interruptions(self) -> None:
+        news = self._news
+        news.look([trial.context.id for trial in (*self._active.values(), *self._unfinished)])
+        for trial in self._active.values():
+            if trial.context.id in news.stopped_trials:
+                trial.interrupt(results.TRIAL_STOPPED)
+            elif news.is_sweep_stopped or news.failure:
+                trial.interrupt(endings.SWEEP_WAS_STOPPED)
+        for trial in [trial for trial in self._unfinished if trial.context.id in news.stopped_trials]:
+            self._unfinished.remove(trial)
+            endings.record_stop(self._store, trial.context)
+            self._count(trial)
 
     def _confirm(self, confirm: Confirm) -> bool:
         """Returns False if it was cut short."""
@@ -168,9 +192,18 @@ class SweepLoop:
 
     @property
     def _must_halt(self) -> bool:
-        return self._is_time_up or self._history.reason_to_halt() is not None
+        return self._is_time_up or self._reason_to_halt() is not None
+
+    def _reason_to_halt(self) -> Ending | None:
+        if halt := self._history.reason_to_halt():
+            return halt
+        if self._news.failure:
+            return Ending(self._news.failure.ending, is_failure=True)
+        return Ending(results.SWEEP_STOPPED) if self._news.is_sweep_stopped else None
 
     def _reason_to_end(self) -> Ending | None:
+        if halt := self._reason_to_halt():
+            return halt
         ending = self._history.reason_to_end()
         if self._is_time_up and not (ending and ending.is_failure):
             return Ending("it reached its time limit")
@@ -221,17 +254,16 @@ class SweepLoop:
         if not repeat:
             self._watcher.trial_began(name, values)
 
-    def _stop_overdue(self) -> float | None:
-        """Returns the seconds until it has to be called again, if ever."""
+    def _stop_overdue(self) -> float:
+        """Returns the seconds until it has to be called again."""
         now = time.time()
         for name, trial in self._active.items():
             if trial.stop_at <= now:
                 late = f"it ran past its deadline of {duration(self._plan.deadline or 0)}"
                 trial.stopped_because = trial.stopped_because or (_TIME_IS_UP if self._is_time_up else late)
-                trial.stop_at = now + _SECONDS_TO_END
+                trial.stop_at = now + trial.seconds_to_end
                 self._starter.stop(name)
-        soonest = min(trial.stop_at for trial in self._active.values())
-        return min(soonest - now, 3600) if soonest < math.inf else None
+        return min(trial.stop_at for trial in self._active.values()) - now
 
     def _hear(self, name: str, event: Event) -> None:
         if isinstance(event, Activity):
@@ -240,7 +272,7 @@ class SweepLoop:
             self._watcher.step_ended(name, event)
             self._check_shared(event)
         else:
-            self._finish(name, self._active.pop(name), event)
+            self._finish(name, event)
 
     def _check_shared(self, step: Step) -> None:
         if self._repeats is None and step.node in self._times_computed and step.state == results.EXECUTED:
@@ -248,19 +280,39 @@ class SweepLoop:
             if self._times_computed[step.node] == 2:
                 self._watcher.warn(f"all trials were to share {step.node}, and it was computed again: {step.reason}")
 
-    def _finish(self, name: str, trial: _Active, exited: TrialExited) -> None:
-        store, cause = self._store, trial.stopped_because
-        if exited.error is None:
-            pass  # It has stored its own ending, maybe just before it was told to stop.
-        elif cause == _TIME_IS_UP:
-            endings.record_crash(store, trial.context, cause, exited.log, is_cut_off=True, state=results.EARLY_STOPPED)
+    def _finish(self, name: str, exited: TrialExited) -> None:
+        store, ended = self._store, self._store.trial(self._active[name].context.id)
+        if is_cut_short := exited.error is not None or ended.was_cut_off:
+            self._heed_interruptions()  # One of them may be why.
+        trial = self._active.pop(name)
+        cause = trial.stopped_because
+        if trial.context.id in self._news.stopped_trials:
+            endings.record_stop(store, trial.context, exited.log)
+        elif is_cut_short and self._news.failure:
+            self._hold_up(trial, self._news.failure, exited)
+            return
+        elif exited.error is None:
+            self._count(trial, ended)  # It has stored its own ending, maybe just before it was told to stop.
+            return
+        elif cause and cause in (_TIME_IS_UP, endings.SWEEP_WAS_STOPPED):
+            endings.record_pause(store, trial.context, cause, exited.log)
         elif exited.may_recover and trial.starts < _MAX_STARTS and not cause:
             self._watcher.warn(f"{name} was killed, and starts again")
             self._start(trial)
             return
         else:
             endings.record_crash(store, trial.context, cause or exited.error, exited.log, exited.was_cut_off)
-        ended = store.trial(trial.context.id)
+        self._count(trial)
+
+    def _hold_up(self, trial: _Active, failure: SharedFailure, exited: TrialExited) -> None:
+        """It is not counted. The error is told once, as the sweep's own."""
+        endings.record_held_up(self._store, trial.context, failure, exited.log)
+        ended = trials.read_trial(self._store, self._store.trial(trial.context.id))
+        told = replace(ended, error=ENDS_THE_SWEEP)
+        self._watcher.trial_ended(told if ended.state == results.FAILED else ended)
+
+    def _count(self, trial: _Active, ended: StoredTrial | None = None) -> None:
+        store, ended = self._store, ended or self._store.trial(trial.context.id)
         if self._repeats is not None and ended.repeat:
             repeat = self._repeats.count(ended)
             self._history.heed(repeat, ended)

@@ -9,6 +9,8 @@ from kubeflow_adapter.results import Step, Sweep, Trial
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.sweep.preview import Preview
 
+ENDS_THE_SWEEP = "all trials share that step, so the sweep ends."  # A trial's `error`, where the sweep's will follow.
+
 
 class Watcher:
     """Subclass it to follow a sweep. This one logs warnings, and nothing else."""

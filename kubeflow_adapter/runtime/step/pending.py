@@ -34,6 +34,7 @@ from kubeflow_adapter.runtime.inputs import data_of
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.runtime.safety import bucket_paths, private_files, shared_volumes
 from kubeflow_adapter.runtime.safety.deployed import note_deployed_files, why_undone
+from kubeflow_adapter.runtime.step import shared_failure
 from kubeflow_adapter.runtime.step.attempt import Attempt, Result, close_abandoned, resumed
 from kubeflow_adapter.runtime.step.computation import Computation
 from kubeflow_adapter.runtime.step_process import StepFailed, log_error
@@ -56,6 +57,8 @@ def begin_step(run: Run, node: Node) -> "Step | PendingStep":
         raise
     except Exception as error:
         log_error(error, run.setup.env)
+        if not isinstance(error, Harmful):
+            shared_failure.record(run, node.id, describe(error))
         attempt = Attempt(run, node, {}, {}, run.last_attempt(node.id)[0] + 1, started=started)
         attempt.fail(describe(error), {})
         run.outputs[node.id] = None
@@ -97,6 +100,7 @@ class PendingStep:
             run.setup, run.facts, run.run_id, run.plan, node, self._key, run.sources_through(node.upstream)
         )
         self._index = Index(run.store, self._freshness.series(None))
+        self._is_common = True  # Whether other runs may wait for its lease.
         self._patience = lease_seconds()
         self._wait: LeaseWait | None = None
         self._waiting_since = self._waited = 0.0
@@ -130,14 +134,17 @@ class PendingStep:
             except BaseException as error:
                 if self._holding is None:
                     raise
-                return self.abort(error)
+                return self.abort(error, is_its_own=True)
             if step or self._wait or self._holding:  # Otherwise a race was lost, and we look again.
                 return step
 
-    def abort(self, error: BaseException) -> Step:
+    def abort(self, error: BaseException, is_its_own: bool = False) -> Step:
         """End the step's process, store the step as failed, and free its lease. Call it only if it `holds_lease`.
 
         An error that must end the whole run, such as Ctrl-C, is raised again afterwards.
+
+        Args:
+            is_its_own: Whether the error came from this step, and not from elsewhere in the run.
         """
         assert self._holding is not None
         run, holding, self._holding = self._run, self._holding, None
@@ -160,6 +167,8 @@ class PendingStep:
         if run.store.execution(attempt.execution.id).has_succeeded:
             raise error  # A signal came just after the result was published.
         attempt.record = dataclasses.replace(attempt.record, refused=isinstance(error, Harmful))
+        if is_its_own and self._is_common and not (is_interrupted or isinstance(error, Harmful)):
+            shared_failure.record(run, self._node.id, message)
         _, freed = self._index.after(holding.lease, FREE)
         if not attempt.fail(message, metrics, [freed], is_dead):  # The lease has been taken over.
             attempt.fail(message, metrics, [], is_dead)
@@ -184,7 +193,8 @@ class PendingStep:
                 return resumed(run, previous, outputs)
 
         if self._freshness.why_never_reused:
-            self._index = Index(run.store, self._freshness.series(pinned))
+            self._index = Index(run.store, series := self._freshness.series(pinned))
+            self._is_common = series != notes.results_of(self._key, run.run_id)
         head, cause = self._index.head(), FORCED if self._is_forced else self._freshness.why_never_reused
         if head.state == LEASE and head.generation != abandoned and head.holder.status() != "dead":
             self._wait, self._waiting_since = LeaseWait(self._index, head, self._patience), time.time()
@@ -203,6 +213,12 @@ class PendingStep:
                 return self._reuse(count + 1, previous, computed, outputs)
             if execution_id != pinned:
                 break
+        has_failed = head.state == FREE and head.generation and self._is_common
+        if has_failed and (failure := shared_failure.holding_up(run, self._node.id)):
+            attempt = self._attempt(count + 1)
+            attempt.fail(f"{failure.step} has failed in {failure.trial}: {failure.error}", {})
+            run.outputs[self._node.id] = None
+            return attempt.step({})
         if run.executor is None:
             raise NeedsCode
         self._take_lease(count + 1, previous, head, cause, rejected)

@@ -52,7 +52,7 @@ class Outcome:
     saved_seconds: float = 0
     ended: float | None = None
     lacked_objective: bool = False  # Whether all of its steps succeeded, and none of them reported the objective.
-    cut_off: bool = False  # The store, the disk or the sweep's time ran out, which says nothing of its parameters.
+    cut_off: bool = False  # Its sweep, its store, its disk or a shared step ended it. It is to be resumed.
     refused: str = ""  # Why it was found to be harmful, or its score not its own.
     told_to_end: bool = False  # Whether its pod was deleted or evicted.
     seconds: Mapping[str, float] = field(default_factory=dict)  # By step. Under "" is the rest of the trial's time.

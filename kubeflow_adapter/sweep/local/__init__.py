@@ -38,7 +38,7 @@ def run_sweep(
     deadline: float | None = None,
     force: Iterable[str] = (),
 ) -> Sweep:
-    """Run an Experiment on this machine, or resume it.
+    """Run an Experiment on this machine, or resume it. After `stop` it returns the trials so far, maybe with no best.
 
     Args:
         setup: The pipeline, and how to run it.
@@ -56,7 +56,7 @@ def run_sweep(
 
     Raises:
         BadInput: Nothing was run. For example, the sweep differs from the one to resume, and `restart` is off.
-        SweepFailed: No trial gave a result, or too many failed.
+        SweepFailed: No trial gave a result, too many failed, or a step that all trials share failed.
     """
     options = SweepOptions(seed, restart, continue_, retry_failed, learn_from, time_limit, deadline)  # type: ignore[arg-type]
     watcher, checked = watcher or Watcher(), _read(experiment, namespace, has_time_limit=time_limit is not None)

@@ -1,6 +1,7 @@
 """Look a pipeline over, and open its experiment. This comes before the loop, here and on a cluster."""
 
 import contextlib
+import dataclasses
 import functools
 import time
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from kubeflow_adapter.experiment.rules import PIPELINE_BAYES
 from kubeflow_adapter.experiment.spec import Experiment
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline.setup import Setup
+from kubeflow_adapter.results import commands
 from kubeflow_adapter.store import StoredExperiment, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.sweep import samplers
@@ -35,7 +37,8 @@ def opened_sweep(
     earlier_pins = functools.partial(resuming.pins_to_resume, experiment, options.restart)
 
     def refuse(holder: Holder) -> None:
-        raise BadInput(f"{name} is being run by {holder}. Wait for it, or stop it.")
+        stop = commands.asking("stop", name, namespace=experiment.metadata.namespace if holder.pod else None)
+        raise BadInput(f"{name} is being run by {holder}. Wait for it, or stop it with: {stop}")
 
     with inspected(frontends.sendable(setup), experiment, False, earlier_pins) as ready:
         preview = ready.inspection.preview
@@ -44,6 +47,9 @@ def opened_sweep(
         store = Store.open(ready.inspection.location)
         if options.retry_failed and not resuming.earlier_sweeps(store, experiment):
             raise BadInput(f"{store.location} has no sweep {name}. Drop --retry-failed to begin it.")
+        latest = resuming.earlier_sweeps(store, experiment)[-1:]
+        if latest and resuming.never_got_going(store, latest[0]):
+            options = dataclasses.replace(options, restart=True, continue_=False, retry_failed=False)
         opened, earlier = _open(store, experiment, ready, options)
         with lock.held(store, notes.sweep_lock(opened.context.id), refuse):
             if options.continue_ or options.retry_failed:
@@ -87,6 +93,8 @@ def _to_learn_from(store: Store, experiment: Experiment, name: str) -> StoredExp
         found = trials.find_experiment(store, name, experiment.metadata.namespace)
     except NotFound:
         found = trials.find_experiment(store, name)
+    while resuming.never_got_going(store, found) and (taught := store.note(notes.tried_first(found.id))):
+        found = store.experiment(taught["from"])
     if trials.read_sweep(store, found).best is None:
         raise BadInput(f"No trial of {name} has a result to learn from. Name another experiment.")
     return found

@@ -22,6 +22,7 @@ from kubeflow_adapter.store import Parts, StoredExperiment, StoredTrial, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.facts import Facts
 from kubeflow_adapter.store.location import Location
+from kubeflow_adapter.store.shared_steps import SharedSteps
 from kubeflow_adapter.store.trials import ensure_experiment
 from kubeflow_adapter.sweep.local.children import Inspection
 from kubeflow_adapter.sweep.local.inspection import Ready
@@ -42,11 +43,23 @@ def earlier_sweeps(store: Store, experiment: Experiment) -> list[StoredExperimen
     return [c for c in found if c.namespace == namespace and c.instance.startswith(_LOCAL)]
 
 
+def never_got_going(store: Store, context: StoredExperiment) -> bool:
+    """Whether a step that all trials share failed before any trial had a result.
+
+    Such a sweep has nothing to keep. The fix may well be to its code, or to data that it has frozen or fetched.
+    """
+    if SharedSteps.of(store, context.id).failure is None:
+        return False
+    return all(trial.state != results.SUCCEEDED for trial in store.trials_of(context))
+
+
 def pins_to_resume(experiment: Experiment, restart: bool, location: Location) -> Mapping[str, Any]:
     if restart or (location.kind == "sqlite" and not location.path.exists()):
         return {}
     earlier = earlier_sweeps(store := Store.open(location), experiment)
-    return (store.note(notes.starting_point(earlier[-1].id)) or {}).get("pins", {}) if earlier else {}
+    if not earlier or never_got_going(store, earlier[-1]):
+        return {}
+    return (store.note(notes.starting_point(earlier[-1].id)) or {}).get("pins", {})
 
 
 @dataclass

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from kubeflow_adapter.cluster import forwarding, prerequisites, waiting, workloads
+from kubeflow_adapter.cluster import forwarding, prerequisites, waiting
 from kubeflow_adapter.cluster.job_status import ending_of, is_deleted
 from kubeflow_adapter.cluster.kubernetes_api import Kubernetes, condition_of
 from kubeflow_adapter.cluster.settings import Cluster
@@ -14,18 +14,19 @@ from kubeflow_adapter.cluster.waiting import LeftRunning, Unfinished
 from kubeflow_adapter.cluster.workloads import KubeObject, mapping_at
 from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.experiment import spec
-from kubeflow_adapter.katib import progress
+from kubeflow_adapter.katib import progress, stopping
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.pipeline import runners
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.results import Sweep, Trial
+from kubeflow_adapter.results import Sweep, Trial, commands
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
+from kubeflow_adapter.store.shared_steps import SharedFailure, SharedSteps
 from kubeflow_adapter.sweep.options import SweepOptions
 from kubeflow_adapter.sweep.remote import under_katib
 from kubeflow_adapter.sweep.remote.manifest import manifest_for
 from kubeflow_adapter.sweep.remote.scheduler import following
-from kubeflow_adapter.sweep.remote.scheduler.loop_config import COMMAND
+from kubeflow_adapter.sweep.remote.scheduler.loop_config import is_loop
 from kubeflow_adapter.sweep.remote.surroundings import Surroundings
 from kubeflow_adapter.sweep.remote.trial_job import StoreAccess
 from kubeflow_adapter.sweep.watcher import Watcher
@@ -49,7 +50,7 @@ def submit(
 ) -> Sweep:
     """Create the Experiment on the cluster of your kubeconfig, once it is seen to have all that the sweep needs.
 
-    A namespace that was provisioned gives the store, the root and the volume.
+    A namespace that was provisioned gives the store, the root and the volume. A sweep that was stopped is resumed.
     `seed`, `restart`, `continue_`, `retry_failed`, `learn_from` and `time_limit` are as for `manifest`.
 
     Args:
@@ -87,10 +88,14 @@ def submit(
     )
     if kind == "Job":
         _remove_finished_loop(kubernetes, name)
+        created = kubernetes.create(written.document)
+    elif (found := kubernetes.find("Experiment", name)) and stopping.is_stopped(found):
+        sweep = dataclasses.replace(sweep, instance=under_katib.resume(kubernetes, found, written.document))
+        watcher.said(f"Resuming {name}, which was stopped.")
     else:
         progress.wait_for_earlier_service(kubernetes, name, watcher.warn)
-    created = kubernetes.create(written.document)
-    how_to_stop = f"To stop it, run: kubectl delete {kind.lower()} {name} -n {kubernetes.namespace}"
+        kubernetes.create(written.document)
+    how_to_stop = f"To stop it, run: {commands.asking('stop', name, namespace=kubernetes.namespace)}"
     if not wait:
         watcher.said(how_to_stop)
         return sweep
@@ -98,7 +103,7 @@ def submit(
         if kind == "Job":
             return following.follow(kubernetes, created, watcher, store.progress) or store.finished(sweep)
         watcher.began(written.preview, objective, written.document["spec"].get("maxTrialCount"), [], None)
-        return under_katib.follow(kubernetes, sweep, written.calls_kfp, watcher, store.progress, store.trial)
+        return under_katib.follow(kubernetes, sweep, written.calls_kfp, watcher, store)
     except KeyboardInterrupt:
         raise LeftRunning(f"Stopped waiting, but the sweep {name} goes on. {how_to_stop}") from None
 
@@ -106,11 +111,11 @@ def submit(
 def _remove_finished_loop(kubernetes: Kubernetes, name: str) -> None:
     """All of its state is in the store, so the next Job goes on from it, as `sweep` does when it is run again."""
     found = kubernetes.find("Job", name)
-    if found is None or not any(own.get("command") == list(COMMAND) for _, own in workloads.containers(found)):
+    if found is None or not is_loop(found):
         return
     if not (ending_of(found) or is_deleted(found)):
-        job, here = f"job/{name}", f"-n {kubernetes.namespace}"
-        fix = f"Follow it with: kubectl logs --follow {job} {here}\nOr stop it with: kubectl delete {job} {here}"
+        stop = commands.asking("stop", name, namespace=kubernetes.namespace)
+        fix = f"Follow it with: kubectl logs --follow job/{name} -n {kubernetes.namespace}\nOr stop it with: {stop}"
         raise BadInput(f"The sweep {name} is still running", fix=fix)
     kubernetes.delete("Job", name)
 
@@ -146,6 +151,13 @@ class _StoreInCluster:
         with contextlib.suppress(AdapterError):
             store = self._opened()
             return trials.read_trial(store, trials.find_trial(store, name, self._kubernetes.namespace))
+        return None
+
+    def shared_failure(self, trial: str) -> SharedFailure | None:
+        with contextlib.suppress(AdapterError):
+            store = self._opened()
+            experiment = store.experiment_of(trials.find_trial(store, trial, self._kubernetes.namespace))
+            return SharedSteps.of(store, experiment.id).failure if experiment else None
         return None
 
     def finished(self, sweep: Sweep) -> Sweep:

@@ -51,7 +51,7 @@ class JobTrials:
                 self._running.remove(name)
                 self._counted += [name] if name in listed else []
                 return name, self._exit_of(name, listed.get(name))
-        time.sleep(min(_PAUSE, _PAUSE if timeout is None else timeout))
+        time.sleep(_PAUSE)  # Even past the timeout, since each look is a request to the API server.
         return None
 
     def remove_counted(self) -> None:

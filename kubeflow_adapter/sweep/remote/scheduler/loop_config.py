@@ -46,6 +46,10 @@ class LoopConfig(Carried):
         return manifests.plain(job)
 
 
+def is_loop(job: KubeObject) -> bool:
+    return any(container.get("command") == list(COMMAND) for _, container in workloads.containers(job))
+
+
 def loop_job(config: LoopConfig, pod: KubeObject) -> KubeObject:
     """The loop's Job. Its `pod` is set up as a trial's is, so that it reaches the store in the same way."""
     store = Location.of(config.store)

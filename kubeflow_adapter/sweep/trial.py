@@ -13,11 +13,13 @@ from kubeflow_adapter.processes import program
 from kubeflow_adapter.processes.forkserver import ForkServer
 from kubeflow_adapter.runtime import sharing
 from kubeflow_adapter.runtime.isolation import step_executor
+from kubeflow_adapter.runtime.loaded import LoadedPipeline, Prepared
 from kubeflow_adapter.runtime.provenance import PodSettings, env_digests_of, stored_form
 from kubeflow_adapter.runtime.rules import rules_for
 from kubeflow_adapter.runtime.run import Observer, Run, trial_run_id
 from kubeflow_adapter.store import StoredTrial, notes
 from kubeflow_adapter.store.client import Store
+from kubeflow_adapter.store.shared_steps import SharedSteps
 from kubeflow_adapter.sweep.preview.today import defaults_of
 
 
@@ -56,6 +58,7 @@ def opened(
             record_running(store, run.trial, texts)
             _record_setup(run, pods)
             if store.note(subject := notes.todays_values(run.sweep_context.id)) is None:
+                _record_shared(run, loaded, prepared)
                 searched = (b for b in (*prepared.bindings, *loaded.argument_bindings) if b.name in setup.searched)
                 store.write_note(subject, defaults_of(loaded, searched))  # Under Katib, no loop of ours has done so.
             with run.showing_life():
@@ -68,6 +71,13 @@ def record_running(store: Store, trial: StoredTrial, text_parameters: Sequence[s
         edited.earlier_code, edited.is_gone = "", False
         if text_parameters is not None:
             edited.text_parameters = text_parameters
+
+
+def _record_shared(run: Run, loaded: LoadedPipeline, prepared: Prepared) -> None:
+    plan, never = prepared.plan, (n.id for n in prepared.plan.nodes if not (n.declared.reuse and run.setup.cache))
+    own = plan.with_descendants([*loaded.reached(), *never])
+    shared = SharedSteps([node.id for node in prepared.running if node.id not in own])
+    run.store.write_note(notes.shared_steps(run.sweep_context.id), asdict(shared))
 
 
 def _record_setup(run: Run, pods: PodSettings | None) -> None:

@@ -208,6 +208,7 @@ class Plan:
     givers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By metric, the nodes whose values of it count.
     inputs: Sequence[Variable] = ()  # Those that the pipeline declares, even if no node uses them.
     deadline: float = 0  # The seconds that a run may take, if the pipeline limits that.
+    argument_defaults: Mapping[str, Any] = field(default_factory=dict)  # Those of its factory that are plain values.
 
     def node_id_of(self, step: str) -> str:
         """A loop's steps are copies of a node, with the number of their item after its id, as in `train.0`."""

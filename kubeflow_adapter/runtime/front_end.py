@@ -84,6 +84,9 @@ class FrontEnd(Measuring, Protocol):
     def binding_at(self, node: Node, target: str, parts: Sequence[str]) -> Binding:
         """Where a path leads. `parts` are those of `target` after the node's id. A wrong path is `BadInput`."""
 
+    def literals_of(self, node: Node) -> Mapping[str, Any]:
+        """The values in the node's source that a path can set, each by the rest of that path."""
+
     def check_binding(self, binding: Binding) -> None:
         """Raise `BadInput` if the step's code would never see a value that is put there."""
 

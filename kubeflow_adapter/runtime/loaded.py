@@ -110,7 +110,8 @@ class LoadedPipeline:
         self.own, self.loading.read_apart = load.own, load.own.files
         self.setup, self._passed = setup.with_arguments(load.passed), load.passed
         plan = with_pinned(self.plan, setup.pinned).with_deploy_steps(setup.deploy_steps).with_allowed(setup.allow)
-        self.front_end.plan = plan.with_max_ages(setup.max_ages)
+        defaults = {name: binding.default for name, binding in load.arguments.items() if binding.default is not None}
+        self.front_end.plan = dataclasses.replace(plan.with_max_ages(setup.max_ages), argument_defaults=defaults)
         for node_id in setup.forced:
             plan.node(node_id)  # This refuses a name that is wrong.
         self.loading.folder, self.loading.arguments = self.plan.folder, self.setup.arguments_digest

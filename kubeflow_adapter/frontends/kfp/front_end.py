@@ -97,6 +97,10 @@ class KfpFrontEnd:
         kind = definition.type_of(name) if not keys else "any" if type(value) is int else type_of(value)
         return Binding(target, target, kind, value, [node.id], path)
 
+    def literals_of(self, node: Node) -> Mapping[str, Any]:
+        component = nodes.python_of(node)
+        return {name: literal.value for name, literal in component.literals.found.items()} if component else {}
+
     def check_binding(self, binding: Binding) -> None:
         pass  # A component is given every one of its inputs.
 

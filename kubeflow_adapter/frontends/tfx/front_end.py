@@ -57,6 +57,9 @@ class TfxFrontEnd:
     def binding_at(self, node: Node, target: str, parts: Sequence[str]) -> Binding:
         return paths.binding_at(node, self.accepted_by(node.id), target, parts)
 
+    def literals_of(self, node: Node) -> Mapping[str, Any]:
+        return {}
+
     def check_binding(self, binding: Binding) -> None:
         node = self.plan.node(binding.nodes[0])
         is_transform = node.definition.packages_module_file and "preprocessing_fn" in self.accepted_by(node.id)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from kubeflow_adapter.cluster.stores import find_store, folder_of
 from kubeflow_adapter.errors import BadInput, NotFound, listing
 from kubeflow_adapter.files import write_text
-from kubeflow_adapter.lineage import backward, curves, forward, trials
+from kubeflow_adapter.lineage import backward, comparing, curves, forward, trials
 from kubeflow_adapter.results import Comparison, Export, Impact, Sweep, Trace, Why
 from kubeflow_adapter.results.answer import import_pandas
 from kubeflow_adapter.store import Context, StoredArtifact, names
@@ -132,7 +132,7 @@ class Lineage:
             second: The other.
             namespace: It is needed only if several namespaces have a trial of either name.
         """
-        return trials.compare(
+        return comparing.compare(
             self._store, *(trials.find_run_or_trial(self._store, name, namespace) for name in (first, second))
         )
 

@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from kubeflow_adapter import results
-from kubeflow_adapter.cache import heartbeat, key
+from kubeflow_adapter.cache import heartbeat
 from kubeflow_adapter.errors import BadInput, NotFound, listing, suggest
 from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.lineage.steps import latest_attempts, metrics_of_run, read_steps
-from kubeflow_adapter.results import Comparison, Confirmation, Metrics, Step, Sweep, Trial
+from kubeflow_adapter.results import Confirmation, Metrics, Step, Sweep, Trial
 from kubeflow_adapter.store import Context, Outcome, StoredExperiment, StoredTrial, names, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.runs import RunRecord
 from kubeflow_adapter.store.trials import metrics_of_trial, warnings_of
 from kubeflow_adapter.values import duration, natural
 
@@ -160,33 +159,6 @@ def read_trial(
         promoted=bool(context.promoted_by),
         **{f.name: getattr(outcome, f.name) for f in dataclasses.fields(Trial) if hasattr(outcome, f.name)},
     )
-
-
-def _read_run_or_trial(store: Store, context: Context) -> Trial:
-    """A run is described as a trial would be."""
-    trial = read_trial(store, StoredTrial(**vars(context)))
-    if trial.name:
-        return trial
-    records = [store.record_of(execution) for execution in store.executions_in(context)[-1:]]
-    run = RunRecord.of(store, records[0].pipeline, records[0].run_id) if records else None
-    defaults = (store.note(notes.run_values(records[0].pipeline, records[0].run_id)) if records else None) or {}
-    given = {name: text for name, text in defaults.items() if not name.startswith("--")} | dict(
-        run.parameters if run else {}
-    )
-    return dataclasses.replace(
-        trial, name=context.name, parameters={name: natural(text) for name, text in given.items()}
-    )
-
-
-def compare(store: Store, first: Context, second: Context) -> Comparison:
-    ours, theirs = ({s.node: s for s in latest_attempts(steps_of(store, context))} for context in (first, second))
-    results = [{n: s.computed_by and s.computed_by.execution_id for n, s in side.items()} for side in (ours, theirs)]
-    shared = [node for node in ours if results[0][node] and results[0][node] == results[1].get(node)]
-    node = next((node for node in ours | theirs if node not in shared), None)
-    ids = [side[node].execution_id for side in (ours, theirs) if node in side]
-    parts = [store.execution(i).key_parts for i in ids if i]
-    changes = key.changes(*parts) if len(parts) == 2 else []
-    return Comparison([_read_run_or_trial(store, context) for context in (first, second)], shared, node, changes)
 
 
 def summary_of(steps: Sequence[Step]) -> Outcome:

@@ -65,12 +65,18 @@ class Impact(Table):
 
 @dataclass(frozen=True)
 class Comparison(Table):
-    """Two trials. `changes` are what differs in the key of the first step that they do not share."""
+    """Two trials or runs. Each has its own value of the other's parameters too, as far as the store tells.
+
+    Attributes:
+        changes: What differs in the key of the first step that they do not share.
+        differing: The parameters whose values are known to differ.
+    """
 
     trials: Sequence[Trial]
     shared: Sequence[str]
     parts_at: str | None
     changes: Sequence[Change]
+    differing: Sequence[str] = ()
 
     def lines(self) -> Iterator[str]:
         first, second = self.trials
@@ -117,11 +123,12 @@ class Why(Table):
 def comparison_rows(comparison: Comparison) -> list[list[object]]:
     first, second = comparison.trials
     rows: list[list[object]] = [["", "", first.name, second.name], ["", "state", first.state, second.state]]
-    for ours, theirs in (
-        (first.parameters, second.parameters),
-        (metrics_for_people(first), metrics_for_people(second)),
-    ):
-        for name in {**ours, **theirs}:
-            mark = "" if ours.get(name) == theirs.get(name) else "*"
-            rows.append([mark, name, ours.get(name, "-"), theirs.get(name, "-")])
+    for name in {**first.parameters, **second.parameters}:
+        values = (trial.parameters.get(name, "-") for trial in comparison.trials)
+        rows.append(["*" * (name in comparison.differing), name, *values])
+    ours, theirs = metrics_for_people(first), metrics_for_people(second)
+    for name in {**ours, **theirs}:
+        numbers = [ours.get(name, "-"), theirs.get(name, "-")]
+        is_same = numbers[0] == numbers[1] or str(numbers[0]) == str(numbers[1])  # NaN does not equal itself.
+        rows.append(["" if is_same else "*", name, *numbers])
     return rows

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import getpass
+import json
 import os
+import re
 import socket
 import time
 from collections.abc import Collection, Mapping
@@ -22,8 +24,10 @@ from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.runtime.run import Run
 from kubeflow_adapter.store import StoredExperiment, notes
 from kubeflow_adapter.store.client import Store
-from kubeflow_adapter.store.runs import RunRecord
+from kubeflow_adapter.store.runs import WITHHELD, RunRecord
 from kubeflow_adapter.values import digest, texts_in
+
+_UNLIKE_A_SETTING = re.compile(r"[^\w./-]|[^\W_]{20}|.{80}")
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ def record_run(run: Run) -> None:
     record = RunRecord(None, {}, {}, env_digests_of(setup), os.getcwd(), _user(), time.time(), run.restores)
     defaults = {name: variable.default for name, variable in variables_of(run.front_end.plan).items()}
     record = dataclasses.replace(record, folder=run.plan.folder, defaults=redaction.hidden(defaults))
+    arguments = _without_secrets(run.front_end.plan.argument_defaults)
+    record = dataclasses.replace(record, argument_defaults=arguments, source=_record_source(run))
     run.store.note_home(run.plan.root)
     with contextlib.suppress(BadInput):  # From Python, an argument may be an object that cannot be stored.
         fixed = {name: value for name, value in setup.parameters.items() if name not in run.values}
@@ -141,6 +147,27 @@ def record_task(run: Run, own_parameters: Collection[str]) -> None:
         record_run(dataclasses.replace(run, values=run.setup.parameters))
     if values := _as_stored({name: value for name, value in run.setup.parameters.items() if name in own_parameters}):
         run.store.append_note(notes.values_of_tasks(run.plan.name, run.run_id), values)
+
+
+def _record_source(run: Run) -> str:
+    """Returns the digest of the run's code. Only the first run of that code has to read its literals."""
+    nodes = [node for node in run.plan.nodes if node.code.entries]
+    code = digest({node.id: node.code.entries for node in nodes})
+    if run.store.note(subject := notes.values_in_source(code)) is None:
+        found = {f"{n.id}.{name}": value for n in nodes for name, value in run.front_end.literals_of(n).items()}
+        run.store.write_note(subject, _without_secrets(found))
+    return code
+
+
+def _without_secrets(written: Mapping[str, Any]) -> dict[str, Any]:
+    """Nobody gave us these, and nothing marks the secrets among them. So a text has to look like a setting."""
+
+    def may_be_secret(name: str, text: str) -> bool:
+        is_login = re.search(r"(?i)auth|login", name)
+        return bool(is_login or _UNLIKE_A_SETTING.search(text)) or redaction.may_be_secret(name.split(".", 1)[-1], text)
+
+    plain = {name: json.loads(json.dumps(value, default=repr)) for name, value in written.items()}
+    return {n: WITHHELD if any(may_be_secret(n, text) for text in texts_in(v) if text) else v for n, v in plain.items()}
 
 
 def _as_stored(values: Mapping[str, object]) -> dict[str, str]:

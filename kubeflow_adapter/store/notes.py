@@ -47,6 +47,11 @@ def run_record(pipeline: str, run_id: str) -> Subject:
     return ["run record", pipeline, run_id]
 
 
+def values_in_source(code: str) -> Subject:
+    """By the names that an Experiment would search, the literals in the steps' source that has this digest."""
+    return ["values in source", code]
+
+
 def values_of_tasks(pipeline: str, run_id: str) -> Subject:
     """A series: the parameter values that each task of a KFP run was given."""
     return ["task values", pipeline, run_id]

@@ -8,6 +8,8 @@ from kubeflow_adapter.store import notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.values import from_fields
 
+WITHHELD = "<withheld>"  # It is stored for a value in the source that may be a secret.
+
 
 @dataclass(frozen=True)
 class RunRecord:
@@ -23,6 +25,8 @@ class RunRecord:
     restores: str | None = None  # For a rollback, the id of the run whose model it serves again.
     folder: str = ""  # The pipeline's.
     defaults: Mapping[str, Any] = field(default_factory=dict)  # Those that the pipeline's inputs had.
+    argument_defaults: Mapping[str, Any] = field(default_factory=dict)  # The same for the factory's arguments.
+    source: str = ""  # A digest of its steps' code, for `notes.values_in_source`.
 
     @classmethod
     def of(cls, store: Store, pipeline: str, run_id: str) -> "RunRecord | None":

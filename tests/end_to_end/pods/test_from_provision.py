@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.end_to_end.pods import project
-from tests.end_to_end.pods.kubectl import until
+from tests.end_to_end.pods.kubectl import condition_of, until
 from tests.support.workspace import choices
 
 # A node of our own has neither Katib nor KFP, and another cluster may have both.
@@ -96,7 +96,7 @@ def test_ending_the_wait_says_how_to_end_the_sweep(team):
     assert "the sweep tuning goes on" in said
     assert "is still running" in team.submit(project.PACED, "experiment.yaml", *BARE).wait(2).err
     team.run_printed(said, "To stop it, run: ")
-    until(lambda: not team.admin.items("jobs"))
+    until(lambda: [condition_of(job, "Complete") for job in team.admin.items("jobs")] == ["Complete"])
 
 
 @pytest.mark.upstream

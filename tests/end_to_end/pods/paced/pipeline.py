@@ -1,4 +1,4 @@
-"""A plain KFP pipeline that does next to nothing. A test can hold its last measured step."""
+"""A plain KFP pipeline that does next to nothing. A test can fail its first step, and hold its last measured one."""
 
 from kfp import dsl
 from kfp.dsl import Dataset, Input, Metrics, Model, Output
@@ -6,6 +6,12 @@ from kfp.dsl import Dataset, Input, Metrics, Model, Output
 
 @dsl.component(base_image="python:3.12-slim")
 def prepare(rows: Output[Dataset]):
+    import os
+
+    if os.path.exists("/mnt/kubeflow-adapter/down"):
+        with open("/mnt/kubeflow-adapter/tries", "a") as tries:
+            tries.write("prepare\n")
+        raise ConnectionError("the data is away")
     with open(rows.path, "w") as file:
         file.write("10")
 

@@ -18,6 +18,7 @@ from kubeflow_adapter.lineage.steps import metrics_of_run
 from kubeflow_adapter.pipeline import arguments as conversions, runners
 from kubeflow_adapter.pipeline.binding import Binding
 from kubeflow_adapter.pipeline.setup import PipelineLike, Setup
+from kubeflow_adapter.processes import program
 from kubeflow_adapter.production import baseline, comparison
 from kubeflow_adapter.production.best_of import tuned
 from kubeflow_adapter.results import RunResult
@@ -150,9 +151,11 @@ class LocalDagRunner:
         setup, warnings = tuned(setup, best_of, namespace, anyway or isolated)
         if identity.trial_name:
             setup = setup.for_trial(Assignment.from_environment())
-        with frontends.load(setup) as loaded:
-            forced = {loaded.plan.node(node).id for node in ([force] if isinstance(force, str) else force)}
-            prepared = loaded.prepare(rules_for(identity, isolated))
+        with contextlib.ExitStack() as stack:
+            with program.importing_quickly():
+                loaded = stack.enter_context(frontends.load(setup))
+                forced = {loaded.plan.node(node).id for node in ([force] if isinstance(force, str) else force)}
+                prepared = loaded.prepare(rules_for(identity, isolated))
             check_places(prepared.plan, prepared.running)
             with step_executor(loaded) as executor:
                 self.store = self._store_for(setup, loaded.store_location)

@@ -1,6 +1,7 @@
 """The command line: parse, call the API, print. Each command imports what it needs when it runs."""
 
 import errno
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from kubeflow_adapter import __version__
 from kubeflow_adapter.cli import asking, cluster, debugging, output, running
 from kubeflow_adapter.errors import AdapterError
 from kubeflow_adapter.files.local import DISK_FAULTS
+from kubeflow_adapter.processes import program
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
@@ -37,21 +39,29 @@ def commands() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Without `arguments`, it is the whole program."""
+    if arguments is not None:
+        sys.exit(_status_of(arguments))
+    gc.freeze()  # What has been imported is no garbage, and no file of the user's.
+    program.exit_quickly(_status_of(None))
+
+
+def _status_of(arguments: Sequence[str] | None) -> int:
     os.environ.setdefault("GLOG_minloglevel", "3")  # ML Metadata logs each lost race, which is no fault.
     try:
-        sys.exit(commands.main(arguments, "kubeflow-adapter", standalone_mode=False))
+        return commands.main(arguments, "kubeflow-adapter", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
-        sys.exit(error.exit_code)
+        return error.exit_code
     except AdapterError as error:
         output.tell(f"Error: {error}")
-        sys.exit(error.exit_status)
+        return error.exit_status
     except OSError as error:
         if error.errno not in (*DISK_FAULTS, errno.EACCES, errno.EPERM):
             raise
         place = f" at {error.filename}" if error.filename else ""
         output.tell(f"Error: {error.strerror}{place}. Free some space or make it writable, and run the command again.")
-        sys.exit(1)
+        return 1
     except click.Abort as stopped:
         output.tell(str(stopped.__cause__ or "") or "Stopped. What was finished is kept.")
-        sys.exit(130)
+        return 130

@@ -161,9 +161,8 @@ def job() -> None:
 
     supervision.supervise(Instructions.from_environment().setup.get("root"))
 
-    from kubeflow_adapter.cli.progress import PodProgress
+    from kubeflow_adapter.cli.run_progress import PodProgress
     from kubeflow_adapter.katib import collectors
-    from kubeflow_adapter.processes import program
     from kubeflow_adapter.sweep.remote.pod import run_pod
 
     assignment = Assignment.from_environment()
@@ -172,7 +171,6 @@ def job() -> None:
     is_read = assignment.collector.get("kind") == collectors.STDOUT and "descriptor" not in assignment.collector
     with _exiting_as_a_pod(), output.diverted(verbose=not is_read) as diversion:
         run_pod(PodProgress(diversion, collector), collector)
-    program.exit_quickly()
 
 
 @click.command(hidden=True)
@@ -184,7 +182,7 @@ def errand() -> None:
     serves = asked.do in (errands.PROMOTE, errands.ROLL_BACK)
     supervision.supervise(asked.root if serves else None)
 
-    from kubeflow_adapter.cli.progress import PodProgress
+    from kubeflow_adapter.cli.run_progress import PodProgress
     from kubeflow_adapter.sweep.remote.errands.pod import run_errand
 
     with _exiting_as_a_pod(), output.diverted(verbose=True) as diversion:

@@ -40,6 +40,7 @@ def deliver(text: str, out: str | None, as_json: bool, document: object) -> None
         answer(True, document, [])
     else:
         sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
 
 
 def tell(message: str) -> None:

@@ -1,5 +1,6 @@
 """Commands that run a pipeline on this machine."""
 
+import gc
 import os
 import shlex
 import signal
@@ -12,6 +13,7 @@ import kubeflow_adapter as api
 from kubeflow_adapter import redaction
 from kubeflow_adapter.cli import completing, options, output
 from kubeflow_adapter.pipeline import env
+from kubeflow_adapter.processes import program
 from kubeflow_adapter.results import SWEEP_STOPPED, RunResult, Sweep, commands, text
 
 if TYPE_CHECKING:
@@ -72,11 +74,13 @@ def _options_for(draft: "Draft", given: dict[str, Any]) -> list[str]:
 @options.verbose
 def run(pipeline: str, jobs: int, **given: Any) -> None:
     """Run a pipeline once, here, computing only what has changed."""
-    setup = options.setup_from(pipeline, given)
+    with program.importing_quickly():
+        setup, runner = options.setup_from(pipeline, given), api.LocalDagRunner
+    gc.freeze()  # A search for the user's functions and files need not go through our own modules.
 
     def work(observer: "Observer") -> RunResult:
         how = {name: given[name] for name in ("run_id", "force", "isolated", "best_of", "namespace", "anyway")}
-        return api.LocalDagRunner(observer=observer, jobs=jobs).run_setup(setup, **how)
+        return runner(observer=observer, jobs=jobs).run_setup(setup, **how)
 
     show_run(work, given)
 
@@ -145,7 +149,7 @@ def rollback(pipeline: str, to: str | None, **given: Any) -> None:
 
 
 def show_run(work: Callable[["Observer"], RunResult], given: dict[str, Any]) -> None:
-    from kubeflow_adapter.cli.progress import RunProgress
+    from kubeflow_adapter.cli.run_progress import RunProgress
     from kubeflow_adapter.runtime.run import RunFailed
 
     try:

@@ -2,7 +2,6 @@
 
 import functools
 import importlib.metadata
-import inspect
 import os
 import re
 import sys
@@ -120,8 +119,6 @@ def read_ahead() -> None:
     for name in (*ENGINE, "tfx"):
         version_of(name)
     installed.read_ahead()
-    if "kfp" in sys.modules and "tfx" not in sys.modules:
-        inspect.stack()  # KFP's tasks call this as a pipeline is built. Its first call looks at every module.
 
 
 @functools.cache

@@ -32,6 +32,8 @@ def load(
         files: Contents to use for the user's source files, in place of what is on disk now.
         searched: A trial's values, some of which may be arguments of the pipeline's factory.
     """
+    from kubeflow_adapter.frontends.kfp import lean  # noqa: F401
+
     return loaded.loading(setup, _load, files, searched)
 
 

@@ -11,8 +11,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import grpc
-
 from kubeflow_adapter.errors import BadInput, ServiceAway
 from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
@@ -111,6 +109,7 @@ def request(trial: str, rows: Sequence[Row]) -> bytes:
 
 def push(address: str, trial: str, rows: Sequence[Row], timeout: float) -> None:
     """Sending a row twice does no harm, so a call is simply made again."""
+    import grpc
 
     def call(message: bytes) -> None:
         with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as channel:

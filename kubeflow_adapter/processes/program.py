@@ -43,10 +43,10 @@ def run_and_exit(main: Callable[[], None], inherited_files: Sequence[Any] = ()) 
         os._exit(status)
 
 
-def exit_quickly() -> NoReturn:
+def exit_quickly(status: int = 0) -> NoReturn:
     """End as a program does, but without taking its modules apart, which for TensorFlow takes seconds."""
     _end(())
-    os._exit(0)
+    os._exit(status)
 
 
 def open_files() -> list[Any]:

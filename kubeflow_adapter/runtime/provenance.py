@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubeflow_adapter import redaction
-from kubeflow_adapter.cluster.workloads import KubeObject
 from kubeflow_adapter.errors import BadInput, listing
 from kubeflow_adapter.pipeline import env
 from kubeflow_adapter.pipeline.arguments import Typed, as_typed
@@ -35,7 +34,7 @@ class PodSettings:
     """How a trial's pod was set up, so that `promote --image` can make one like it. Its fields are stored."""
 
     store: str  # The store's URL, as pods reach it.
-    pod: KubeObject = field(default_factory=dict)  # The Job, without its variables' values, which may be passwords.
+    pod: dict[str, Any] = field(default_factory=dict)  # The Job, without its variables' values, which may be passwords.
     primary: str = ""  # The name of the container that runs the pipeline.
     dropped: list[str] = field(default_factory=list)  # The variables whose values were left out.
 

@@ -23,7 +23,11 @@ from kubeflow_adapter.sweep.local.children import Inspection
 from kubeflow_adapter.sweep.preview.reloading import Snapshot, Variation, snapshot_at, variation_of
 
 _FOR_ALL = (children.__name__, "kubeflow_adapter.store.sql.backend", "tenacity")
-_FOR_KFP = ("kfp.dsl.executor", "kubeflow_adapter.frontends.kfp.front_end", *_FOR_ALL)
+_FOR_KFP = (
+    *(f"kubeflow_adapter.frontends.kfp.{name}" for name in ("lean", "front_end")),
+    "kfp.dsl.executor",
+    *_FOR_ALL,
+)
 _FOR_TFX = (
     "tfx.v1",
     "setuptools",  # TFX imports it when it first makes an artifact.

@@ -17,7 +17,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
 from packaging.requirements import Requirement
 
 from kubeflow_adapter.errors import AdapterError, listing
@@ -85,6 +84,8 @@ def environment_for(component: PythonComponent, image: str, parent: Path) -> Env
     """It is made in `parent`, if it is not there yet. None if our own has all that the component asks for."""
     if all(map(_is_met, component.requirements())):
         return None
+    from filelock import FileLock  # It imports asyncio.
+
     libraries = [_libraries_in(Path(folder)) for folder in _our_site_folders()]
     name = digest(component.packages, component.pip_options, sys.prefix, sys.version, libraries)[:16]
     version = f"3.{found[1]}" if (found := _IN_AN_IMAGE.search(image)) else _OURS

@@ -17,6 +17,7 @@ from kubeflow_adapter.redaction import CREDENTIALS, scrubbed
 from kubeflow_adapter.values import texts_in
 
 OWN_PREFIX = "KUBEFLOW_ADAPTER_"
+GPUS = "CUDA_VISIBLE_DEVICES"
 LOG_VARIABLE = OWN_PREFIX + "LOG"  # In a Job's pod, the file under the root that keeps its output.
 MAX_VALUE_BYTES = 32 * 1024
 

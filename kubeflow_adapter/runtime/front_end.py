@@ -49,6 +49,7 @@ class StepRequest:
     store: Store | Location  # Few steps need it, so a step's own process is given only where it is.
     watch: Watch | None = None  # It is for the engine, which watches what `execute` reads and runs.
     seed: int | None = None  # For its random generators, in place of the states that loading left.
+    variables: Mapping[str, str] = field(default_factory=dict)  # Those that have changed since loading.
     debugging: Debugging = field(default_factory=Debugging)
 
 

@@ -58,7 +58,7 @@ def step_executor(loaded: LoadedPipeline, clean_server: ForkServer | None = None
             yield InThisProcess(loaded)
         elif clean_server is None and (server := forked_if_safe(loaded)):
             stack.callback(server.close)
-            yield _InForks(server)
+            yield InForks(server)
         elif setup := _for_other_processes(loaded.setup):
             yield _LoadedAgain(loaded, setup, clean_server, stack)
         else:
@@ -110,15 +110,17 @@ class InThisProcess:
             generators.restore()
 
 
-class _InForks:
+class InForks:
     def __init__(self, server: ForkServer) -> None:
-        self._server = server
+        self._server, self._variables = server, dict(os.environ)
         self.imported: list[str] = []
 
     def start(
         self, request: StepRequest, reports: Reports, observation: Observation, streams: tuple[int, int]
     ) -> StepProcess:
-        return StepProcess(self._server, _sendable(request), reports, self.imported, observation, streams)
+        changed = dict(os.environ.items() - self._variables.items())  # One server may fork the steps of many trials.
+        request = dataclasses.replace(_sendable(request), variables=changed)
+        return StepProcess(self._server, request, reports, self.imported, observation, streams)
 
 
 class _LoadedAgain:

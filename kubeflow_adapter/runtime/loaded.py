@@ -18,7 +18,7 @@ from kubeflow_adapter.pipeline import Node, Plan, Role, env, reference, runners,
 from kubeflow_adapter.pipeline.binding import Binding, bind, bindings_for, with_pinned
 from kubeflow_adapter.pipeline.scoring import Scoring
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.processes import debugger, flags, log_filter
+from kubeflow_adapter.processes import debugger, devices, flags, log_filter
 from kubeflow_adapter.processes.debugger import Debugging
 from kubeflow_adapter.processes.generators import Generators, SeedWatch, seed_all
 from kubeflow_adapter.runtime.front_end import Loader, StepRequest
@@ -70,6 +70,7 @@ def loading(
     with contextlib.ExitStack() as stack:
         stack.enter_context(env.kept_out_of_errors(setup.env))
         stack.enter_context(env.applied(setup.env))
+        devices.keep_to_share()
         given = [*setup.parameters.values(), *setup.arguments.values()]
         stack.enter_context(redaction.hiding(setup.env, texts_in(given)))
         stack.enter_context(log_filter.for_python())
@@ -233,6 +234,7 @@ class LoadedPipeline:
     @contextlib.contextmanager
     def running(self, request: StepRequest) -> Iterator[StepRequest]:
         """Give a step its generators, and watch what it reads and runs. Gives the request to execute."""
+        devices.keep_to_share()
         self.generators_for(request.node).restore()
         if request.seed is not None:  # The steps of a loop must not all draw the same numbers.
             seed_all(int(digest(request.seed, request.node.id)[:7], 16))

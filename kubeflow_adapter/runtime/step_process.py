@@ -168,6 +168,7 @@ def _main(parent: Parent, request: StepRequest, metrics_file: str, reload: Reloa
     loaded: LoadedPipeline = parent.inherited
     outcome: Produced | BaseException
     reporter = Relay(parent.line)
+    os.environ.update(request.variables)
     debugger.reserve_keyboard()
     if may_filter and request.watch and _hand_over_system_calls(parent.line):
         request = dataclasses.replace(request, watch=dataclasses.replace(request.watch, is_supervised=True))

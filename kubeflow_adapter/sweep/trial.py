@@ -1,6 +1,7 @@
 """Begin one trial, in a forked process on a laptop or in a pod on a cluster. `endings.py` stores how it ends."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -12,10 +13,10 @@ from kubeflow_adapter.pipeline.setup import Setup
 from kubeflow_adapter.processes import program
 from kubeflow_adapter.processes.forkserver import ForkServer
 from kubeflow_adapter.runtime import sharing
-from kubeflow_adapter.runtime.isolation import step_executor
+from kubeflow_adapter.runtime.isolation import InForks, StepExecutor, step_executor
 from kubeflow_adapter.runtime.loaded import LoadedPipeline, Prepared
 from kubeflow_adapter.runtime.provenance import PodSettings, env_digests_of, stored_form
-from kubeflow_adapter.runtime.rules import rules_for
+from kubeflow_adapter.runtime.rules import TRIAL
 from kubeflow_adapter.runtime.run import Observer, Run, trial_run_id
 from kubeflow_adapter.store import StoredTrial, notes
 from kubeflow_adapter.store.client import Store
@@ -24,45 +25,78 @@ from kubeflow_adapter.sweep.preview.today import defaults_of
 
 
 @contextlib.contextmanager
-def opened(
-    setup: Setup,
-    observer: Observer,
-    *,
-    files: Mapping[str, bytes] | None = None,
-    pods: PodSettings | None = None,
-    clean_server: ForkServer | None = None,
-) -> Iterator[tuple[Run, Mapping[str, str]]]:
-    """Begin or resume the trial that the environment describes. Gives its run, and the nodes that it leaves out.
+def hosting(
+    setup: Setup, files: Mapping[str, bytes] | None = None, clean_server: ForkServer | None = None
+) -> Iterator["Host"]:
+    """Load the pipeline for the trial that the environment describes.
 
     Args:
         files: The user's source files, as they were when the sweep began.
         clean_server: As for `step_executor`.
     """
-    identity, assignment = Identity.from_environment(), Assignment.from_environment()
-    setup = setup.for_trial(assignment)
+    assignment = Assignment.from_environment()
     with contextlib.ExitStack() as stack:
         with program.importing_quickly():
-            loaded = stack.enter_context(frontends.load(setup, files, assignment.parameters))
-            prepared = loaded.prepare(rules_for(identity))
-        with step_executor(loaded, clean_server) as executor:
-            store, run_id = Store.open(loaded.store_location), trial_run_id(identity, assignment)
-            run = Run(setup, loaded.front_end, prepared.plan, store, run_id, executor, identity, assignment, observer)
-            run.loading, run.values = loaded.loading, {**setup.pinned, **assignment.parameters}
-            for doubt in loaded.own.doubts:  # A pod may lack what the file found on the machine that submitted it.
-                run.warn(doubt)
-            sharing.check_data(run, prepared.running)
-            texts = [
-                binding.name for binding in (*prepared.bindings, *loaded.argument_bindings) if binding.type == "str"
-            ]
-            assert run.trial is not None
-            record_running(store, run.trial, texts)
-            _record_setup(run, pods)
-            if store.note(subject := notes.todays_values(run.sweep_context.id)) is None:
-                _record_shared(run, loaded, prepared)
-                searched = (b for b in (*prepared.bindings, *loaded.argument_bindings) if b.name in setup.searched)
-                store.write_note(subject, defaults_of(loaded, searched))  # Under Katib, no loop of ours has done so.
-            with run.showing_life():
-                yield run, prepared.left_out
+            loaded = stack.enter_context(frontends.load(setup.for_trial(assignment), files, assignment.parameters))
+            prepared = loaded.prepare(TRIAL)
+        yield Host(setup, loaded, prepared, stack.enter_context(step_executor(loaded, clean_server)))
+
+
+class Host:
+    """A pipeline that is loaded for one trial, and may serve more."""
+
+    def __init__(self, setup: Setup, loaded: LoadedPipeline, prepared: Prepared, executor: StepExecutor) -> None:
+        self._given, self._loaded, self._prepared, self.executor = setup, loaded, prepared, executor
+        self._assignment = Assignment.from_environment()
+
+    @contextlib.contextmanager
+    def opened(self, observer: Observer, pods: PodSettings | None = None) -> Iterator[tuple[Run, Mapping[str, str]]]:
+        """Begin or resume the trial. Gives its run, and the nodes that it leaves out."""
+        loaded, prepared, identity, assignment = (
+            self._loaded,
+            self._prepared,
+            Identity.from_environment(),
+            self._assignment,
+        )
+        setup, store, run_id = self._given.for_trial(assignment), self._store, trial_run_id(identity, assignment)
+        run = Run(setup, loaded.front_end, prepared.plan, store, run_id, self.executor, identity, assignment, observer)
+        run.loading, run.values = loaded.loading, {**setup.pinned, **assignment.parameters}
+        for doubt in loaded.own.doubts:  # A pod may lack what the file found on the machine that submitted it.
+            run.warn(doubt)
+        sharing.check_data(run, prepared.running)
+        bindings = [*prepared.bindings, *loaded.argument_bindings]
+        assert run.trial is not None
+        record_running(store, run.trial, [binding.name for binding in bindings if binding.type == "str"])
+        _record_setup(run, pods)
+        if store.note(subject := notes.todays_values(run.sweep_context.id)) is None:
+            _record_shared(run, loaded, prepared)
+            searched = (binding for binding in bindings if binding.name in setup.searched)
+            store.write_note(subject, defaults_of(loaded, searched))  # Under Katib, no loop of ours has done so.
+        with run.showing_life():
+            yield run, prepared.left_out
+
+    @property
+    def can_go_on(self) -> bool:
+        """False if loading took the trial's values, may have passed them on, or left something that steps use up."""
+        loaded, loading = self._loaded, self._loaded.loading
+        took_values = any(binding.name in self._assignment.parameters for binding in loaded.argument_bindings)
+        left_open = loading.services(is_widened=False)
+        return isinstance(self.executor, InForks) and not (took_values or loading.commands or left_open)
+
+    def takes_next(self) -> bool:
+        """Get ready for the trial that the environment describes now. False if it needs other code, or other names."""
+        loaded, assignment = self._loaded, Assignment.from_environment()
+        if self._given.for_trial(assignment) != self._given.for_trial(self._assignment):
+            return False
+        loaded.setup = replace(loaded.setup, parameters={**loaded.setup.parameters, **assignment.parameters})
+        before, imported = self._prepared, set(loaded.front_end.sources.imported)
+        self._assignment, self._prepared = assignment, loaded.prepare(TRIAL)
+        codes = [{node.id: node.code.entries for node in one.running} for one in (before, self._prepared)]
+        return codes[0] == codes[1] and imported == loaded.front_end.sources.imported
+
+    @functools.cached_property
+    def _store(self) -> Store:
+        return Store.open(self._loaded.store_location)
 
 
 def record_running(store: Store, trial: StoredTrial, text_parameters: Sequence[str] | None = None) -> None:

@@ -191,7 +191,9 @@ class Project:
         if part == ENVIRONMENT:
             if subject == variables.ALL:
                 return digest(subject, variables.names_that_count(self.environ))
-            return digest(subject, self.environ.get(variables.name_behind(subject, self.environ)))
+            return digest(
+                subject, variables.value_that_counts(variables.name_behind(subject, self.environ), self.environ)
+            )
         if part == PLACE:
             return self.name_of(os.getcwd())
         if part == PRIVATE:

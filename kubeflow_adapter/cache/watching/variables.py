@@ -43,8 +43,14 @@ def never_counts(name: str) -> bool:
     return is_identity or is_secret or name.startswith(env.OWN_PREFIX)
 
 
+def value_that_counts(name: str, environ: Mapping[str, str]) -> str | None:
+    """Which GPUs a step sees makes no difference, unless it is none."""
+    value = environ.get(name)
+    return None if name == env.GPUS and value and value[0] != "-" else value
+
+
 def names_that_count(environ: Mapping[str, str]) -> list[str]:
-    names = set(environ) - _OF_THE_TERMINAL
+    names = set(environ) - _OF_THE_TERMINAL - {env.GPUS}
     return sorted(name for name in names if not never_counts(name) and not _OF_THE_MACHINE.fullmatch(name))
 
 

@@ -91,7 +91,9 @@ class Computation:
         watch = self._observation.watch
         inputs = {name: [a.with_texts(redaction.revealed) for a in members] for name, members in self._inputs.items()}
         given = (inputs, types, run.store, watch, run.assignment.seed_of(run.plan.node_id_of(node.id)))
-        request = StepRequest(node, run.run_id, self._execution_id, self._folder_name, *given, self._debugging())
+        request = StepRequest(
+            node, run.run_id, self._execution_id, self._folder_name, *given, debugging=self._debugging()
+        )
         assert run.executor is not None
         # An Importer runs none of the user's code, so it needs no process.
         if node.role is Role.IMPORTER:

@@ -16,7 +16,7 @@ from kubeflow_adapter.sweep import samplers
 from kubeflow_adapter.sweep.local.inspection import inspected
 from kubeflow_adapter.sweep.local.opening import opened_sweep
 from kubeflow_adapter.sweep.local.starter import ForkedTrials
-from kubeflow_adapter.sweep.loop import SweepLoop
+from kubeflow_adapter.sweep.loop import SweepLoop, parallelism
 from kubeflow_adapter.sweep.options import SweepOptions
 from kubeflow_adapter.sweep.preview import Preview, unshared_by_search
 from kubeflow_adapter.sweep.watcher import Watcher
@@ -65,7 +65,7 @@ def run_sweep(
     setup = dataclasses.replace(setup, forced=dict.fromkeys([force] if isinstance(force, str) else force, time.time()))
     with opened_sweep(setup, checked, options, watcher) as (store, ready, loop_plan):
         inspection = ready.inspection
-        trials = SweepLoop(store, checked, loop_plan, ForkedTrials(ready.server, ready.setup, inspection), watcher)
+        trials = SweepLoop(store, checked, loop_plan, ForkedTrials(ready, parallelism(checked)), watcher)
         watcher.began(inspection.preview, checked.objective, trials.total, trials.earlier, inspection.location)
         return trials.run()
 

@@ -1,36 +1,26 @@
-"""What a local sweep runs in the children of its fork server: one inspection of the pipeline, and then the trials."""
+"""Look a pipeline over, in a child of a local sweep's fork server."""
 
-import contextlib
 import os
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kubeflow_adapter import frontends, redaction
-from kubeflow_adapter.errors import AdapterError, BadInput, StoreUnavailable
+from kubeflow_adapter.errors import AdapterError, BadInput
 from kubeflow_adapter.experiment.space import sample
 from kubeflow_adapter.experiment.spec import Experiment
-from kubeflow_adapter.files import is_out_of_order
-from kubeflow_adapter.pipeline import deploy_steps, git
+from kubeflow_adapter.pipeline import deploy_steps, env, git
 from kubeflow_adapter.pipeline.setup import Setup
-from kubeflow_adapter.pipeline.user_code import describe
 from kubeflow_adapter.processes import forking
 from kubeflow_adapter.processes.forking import Parent
-from kubeflow_adapter.processes.forkserver import ForkServer
-from kubeflow_adapter.processes.signals import StepDied, Terminated
-from kubeflow_adapter.results import Step
 from kubeflow_adapter.runtime import isolation
 from kubeflow_adapter.runtime.loaded import LoadedPipeline
 from kubeflow_adapter.runtime.preflight import check_places
-from kubeflow_adapter.runtime.run import Observer
-from kubeflow_adapter.runtime.schedule import run_plan
 from kubeflow_adapter.store import Parts
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import Location
-from kubeflow_adapter.sweep import endings, preview, trial
+from kubeflow_adapter.sweep import preview
 from kubeflow_adapter.sweep.preview import format_1
 from kubeflow_adapter.sweep.preview.reloading import Snapshot, Variation
-from kubeflow_adapter.sweep.starter import Activity, TrialExited
 
 _READ_ON_IMPORT = ("TF_", "KERAS_", "CUDA_", "XLA_", "OMP_", "MKL_", "OPENBLAS_")
 
@@ -48,6 +38,8 @@ class Inspection:
     loaded_files: Parts  # The digests of the files that loading read.
     files: Mapping[str, bytes]  # The user's sources, which every trial will run as they are now.
     is_safe_to_fork: bool  # False if loading starts threads, so that each step has to load the pipeline again.
+    is_steady: bool  # Whether two loads gave the same.
+    gpus: str | None  # Those that the user has listed, in the environment or in the pipeline's file.
     commit: str
     frameworks: Sequence[str]  # Those that its steps will import.
 
@@ -102,6 +94,8 @@ def inspect(setup: Setup, experiment: Experiment, variation: Variation, dry_run:
             loaded.loading.contents(store),
             variants_files | loaded.front_end.sources.files,
             is_safe_to_fork=server is not None,
+            is_steady=not (variation.pins or variation.unsteady),
+            gpus=os.environ.get(env.GPUS),
             commit=git.state_of(loaded.plan.folder, loaded.front_end.sources.files),
             frameworks=[] if dry_run else [module for node in loaded.digested for module in node.code.frameworks],
         )
@@ -113,58 +107,3 @@ def _take_marks(loaded: LoadedPipeline, store: Store) -> bool:
     are_new = marked.held_back().keys() != loaded.plan.held_back().keys()
     loaded.front_end.plan = marked
     return are_new
-
-
-def run_trial(
-    parent: Parent,
-    setup: Setup,
-    files: Mapping[str, bytes],
-    is_safe_to_fork: bool,
-    variables: Mapping[str, str],
-    log: str,
-) -> None:
-    """Sends the trial's events and what it imports. The last message is `TrialExited`, unless it is killed first."""
-    newest = forking.newest_module()
-    os.environ.update(variables)
-    relay = _Relay(parent.line.send, log)
-    try:
-        with contextlib.ExitStack() as stack:
-            clean_server = None if is_safe_to_fork else stack.enter_context(contextlib.closing(ForkServer.forked()))
-            run, left_out = stack.enter_context(trial.opened(setup, relay, files=files, clean_server=clean_server))
-            relay.imported = run.executor.imported if run.executor else []
-            result = run_plan(run, left_out)
-        endings.conclude(run, result)
-        exited = TrialExited()
-    except Terminated as error:
-        exited = TrialExited(str(error), may_recover=True, log=log)
-    except StepDied as error:
-        exited = TrialExited(str(error), may_recover=error.status == -signal.SIGKILL, log=log)
-    except Exception as error:
-        cause, is_store_away = redaction.scrubbed(describe(error), setup.env), isinstance(error, StoreUnavailable)
-        exited = TrialExited(cause, log=log, was_cut_off=is_store_away or is_out_of_order(str(setup.root), cause))
-    with contextlib.suppress(OSError):  # The sweep may have been stopped.
-        parent.line.send(Imported(forking.frameworks_imported_since(newest), {}))
-        parent.line.send(exited)
-
-
-class _Relay(Observer):
-    """Tells the sweep what the trial is doing."""
-
-    def __init__(self, send: Callable[[object], None], log: str) -> None:
-        self._send, self._log = send, log
-        self.imported: list[str] = []  # Its steps add to this.
-
-    def began(self, run_id: str, root: str, store: Location) -> str:
-        return self._log
-
-    def computing(self, node: str, reason: str) -> None:
-        self._send(Activity(node, "computing"))
-
-    def waiting(self, node: str, holder: str) -> None:
-        self._send(Activity(node, f"waiting for {holder}"))
-
-    def finished(self, step: Step) -> None:
-        self._send(step)
-        if self.imported:
-            self._send(Imported(list(self.imported), {}))
-            self.imported.clear()

@@ -22,7 +22,7 @@ from kubeflow_adapter.sweep.local import children
 from kubeflow_adapter.sweep.local.children import Inspection
 from kubeflow_adapter.sweep.preview.reloading import Snapshot, Variation, snapshot_at, variation_of
 
-_FOR_ALL = (children.__name__, "kubeflow_adapter.store.sql.backend", "tenacity")
+_FOR_ALL = ("kubeflow_adapter.sweep.local.worker", "kubeflow_adapter.store.sql.backend", "tenacity")
 _FOR_KFP = (
     *(f"kubeflow_adapter.frontends.kfp.{name}" for name in ("lean", "front_end")),
     "kfp.dsl.executor",

@@ -60,7 +60,7 @@ def _record_start(store: Store) -> None:
 
 def _run_trial(instructions: Instructions, observer: Observer, collector: Collector) -> RunResult:
     pods = PodSettings(instructions.store, instructions.pod, instructions.primary, list(instructions.dropped))
-    with trial.opened(setup_of(instructions), observer, pods=pods) as (run, left_out):
+    with trial.hosting(setup_of(instructions)) as host, host.opened(observer, pods) as (run, left_out):
         if instructions.do == ON_KFP:
             from kubeflow_adapter.sweep.remote.kfp_trial import KfpTrial
 

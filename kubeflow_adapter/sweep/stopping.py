@@ -9,11 +9,9 @@ from kubeflow_adapter.cluster.stores import find_store
 from kubeflow_adapter.errors import BadInput, NotFound, suggest
 from kubeflow_adapter.lineage import trials
 from kubeflow_adapter.results import Stop, commands
-from kubeflow_adapter.runtime.provenance import RecordedSetup
 from kubeflow_adapter.store import StoredExperiment, notes
 from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.location import StoreLike
-from kubeflow_adapter.sweep import endings
 
 _PATIENCE = 60  # Seconds. A pod has 30 to end.
 
@@ -41,8 +39,8 @@ def stop(experiment: str, *, trial: str | None = None, store: StoreLike = None, 
             return done
         raise
     name, lock = context.given_name, Index(opened, notes.sweep_lock(context.id))
-    is_held, recorded = _is_held(lock.head()), RecordedSetup.of(opened, context)
-    namespace = namespace or (context.namespace if recorded and recorded.pods else None)
+    is_held, has_pods = _is_held(lock.head()), (opened.note(notes.setup(context.id)) or {}).get("job")
+    namespace = namespace or (context.namespace if has_pods else None)
     if namespace and not is_held and (done := _on_cluster(namespace, name, trial, opened, until)):
         return done
     if trial is not None:
@@ -77,6 +75,8 @@ def _on_cluster(namespace: str, experiment: str, trial: str | None, store: Store
 
 
 def _stop_trial(store: Store, experiment: StoredExperiment, name: str, lock: Index, until: float) -> Stop:
+    from kubeflow_adapter.sweep import endings  # It imports the runtime, which would delay the stop of a whole sweep.
+
     own = {trial.given_name: trial for trial in store.trials_of(experiment, with_repeats=True)}
     if (trial := own.get(name)) is None:
         running = (known for known, other in own.items() if endings.is_unfinished(other))

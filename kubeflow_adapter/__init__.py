@@ -32,6 +32,7 @@ _HOMES = {
     "report_metrics": "runtime.metrics",
     "rollback": "shipping",
     "run_sweep": "sweep.local",
+    "stop": "sweep.stopping",
     "submit": "sweep.remote.submission",
     "tune": "sweep.tuning",
 }
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from kubeflow_adapter.sweep.local import run_sweep as run_sweep
     from kubeflow_adapter.sweep.remote.manifest import manifest as manifest
     from kubeflow_adapter.sweep.remote.submission import submit as submit
+    from kubeflow_adapter.sweep.stopping import stop as stop
     from kubeflow_adapter.sweep.tuning import tune as tune
     from kubeflow_adapter.tfx_on_kfp.dag_runner import (
         KubeflowDagRunner as KubeflowDagRunner,

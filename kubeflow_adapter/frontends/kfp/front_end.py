@@ -137,7 +137,7 @@ class KfpFrontEnd:
     def _habits_of_modules(self, component: PythonComponent) -> frozenset[Habit]:
         """Those of the user's own functions that it imports. It may use a module that also has the code to deploy."""
         used = set(re.findall(r"\w+", component.source))
-        files = (file_of(module, member) for module, member in component.imports())
+        files = (file_of(module, member) for module, member in component.imports)
         own = [file for file in files if file and file.endswith(".py") and libraries.is_users(file)]
         defined = {
             part.name: ast.unparse(part)

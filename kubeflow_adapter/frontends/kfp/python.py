@@ -41,7 +41,11 @@ class PythonComponent:
     @classmethod
     def of(cls, task: Task) -> "PythonComponent | None":
         """None for a container component, whose code is in its image."""
-        command = task.container.get("command", ())
+        return cls._of(task.name, tuple(task.container.get("command", ())), tuple(task.container.get("args", ())))
+
+    @classmethod
+    @functools.lru_cache(maxsize=256)  # So that a source is parsed once, however many steps and trials ask.
+    def _of(cls, task: str, command: tuple[str, ...], arguments: tuple[str, ...]) -> "PythonComponent | None":
         if len(command) < 2 or not _EXECUTOR.search(command[-2]):
             return None
         # One command installs only KFP. It comes before the user's packages in KFP 2.5, and after them in later ones.
@@ -55,7 +59,7 @@ class PythonComponent:
                 packages.append(word)
         own = [word for word in packages if not _FOR_KFP_ITSELF.fullmatch(word)]
         own = [word for word in own if word != "--no-deps" or own == packages]
-        return cls(task.name, command[-1], task.container.get("args", ()), own, options if own else ())
+        return cls(task, command[-1], list(arguments), own, options if own else ())
 
     @functools.cached_property
     def tree(self) -> ast.Module:
@@ -82,7 +86,7 @@ class PythonComponent:
     def function(self) -> str:
         return self.arguments[list(self.arguments).index("--function_to_execute") + 1]
 
-    @property
+    @functools.cached_property
     def texts(self) -> frozenset[str]:
         return frozenset(n.value for n in ast.walk(self.tree) if isinstance(n, ast.Constant) and type(n.value) is str)
 
@@ -93,16 +97,19 @@ class PythonComponent:
 
     @property
     def frameworks(self) -> list[str]:
-        files = {module: file_of(module, member) for module, member in self.imports()}
+        files = {module: file_of(module, member) for module, member in self.imports}
         return [module for module, file in files.items() if file and libraries.is_framework(file)]
 
-    def imports(self) -> Iterator[tuple[str, str | None]]:
+    @functools.cached_property
+    def imports(self) -> list[tuple[str, str | None]]:
         """Each module, with the member that is taken from it."""
+        found: list[tuple[str, str | None]] = []
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Import):
-                yield from ((alias.name, None) for alias in node.names)
+                found += [(alias.name, None) for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield from ((node.module, alias.name) for alias in node.names)
+                found += [(node.module, alias.name) for alias in node.names]
+        return found
 
     def requirements(self) -> Iterator[Requirement | None]:
         """For each of `packages`. None stands for what only pip understands, such as a path or an option."""

@@ -53,7 +53,7 @@ class InPython:
             entries[LIBRARY + requirement.name] = libraries.version_of(requirement.name)
         walk, owners = Walk(self.sources), Ownership()
         with self.importing_as_in_image(task):
-            for module, member in component.imports():
+            for module, member in component.imports:
                 if (file := file_of(module, member)) and owners.is_users(file) and file.endswith(".py"):
                     walk.add_file(file)
             return entries | dict(walk.finish().entries) | owners.libraries
@@ -63,7 +63,7 @@ class InPython:
         """The folders of the modules that only a Dockerfile copies in come last, after all that is installed."""
         component, before = _component_of(task), list(sys.path)
         installed = {canonicalize_name(requirement.name) for requirement in component.requirements() if requirement}
-        tops = {module.partition(".")[0] for module, _ in component.imports()} - sys.stdlib_module_names
+        tops = {module.partition(".")[0] for module, _ in component.imports} - sys.stdlib_module_names
         with events.paused():
             missing = [top for top in sorted(tops) if canonicalize_name(top) not in installed and _is_missing(top)]
             folders = [dockerfiles.import_folder(self.project, task.image, top) for top in missing]

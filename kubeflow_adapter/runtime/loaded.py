@@ -239,7 +239,7 @@ class LoadedPipeline:
         if request.seed is not None:  # The steps of a loop must not all draw the same numbers.
             seed_all(int(digest(request.seed, request.node.id)[:7], 16))
         assert request.watch is not None
-        node, copy = request.node, request.watch.working_copy()
+        node, copy = request.node, request.watch.working_copy
         if node.is_unwatched:
             with step.unwatched(request.watch):
                 yield request

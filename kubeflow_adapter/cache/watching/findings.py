@@ -111,7 +111,7 @@ class _Finder:
         texts = {*self._observation.texts, *children.words_in(self._unwatched), *children.paths_in(scripts)}
         texts.update(self._loading.texts if self._is_widened else ())
         # All that its working copy held counts already, as the project's files or those of the steps before it.
-        as_real = self._observation.watch.working_copy().with_real_paths
+        as_real = self._observation.watch.working_copy.with_real_paths
         texts = {text for text in texts if as_real(text) == text}
         named = scan.named_by(texts, self._observation.watch.zones())
         digests = {self._project.name_of(path): scan.digest_of(path) for path in named}

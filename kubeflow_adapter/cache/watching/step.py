@@ -1,6 +1,7 @@
 """Watch one step run. `watching` is the step's end, and `Observation` is the run's."""
 
 import contextlib
+import functools
 import json
 import os
 import tempfile
@@ -43,6 +44,7 @@ class Watch:
     def zones(self) -> Zones:
         return Zones(self.project, [*self.keyed, self.file])
 
+    @functools.cached_property
     def working_copy(self) -> WorkingCopy:
         return WorkingCopy(self.privacy, self.project[-1], VolumeCopies(self.privacy, not self.is_supervised))
 
@@ -58,13 +60,13 @@ def obstacle() -> str:
 @contextlib.contextmanager
 def watching(watch: Watch, code: Code, loaded_code: LoadedCode) -> Iterator[None]:
     unpredicted = {at: found for at, found in loaded_code.functions.items() if code.functions.get(at, 0) < len(found)}
-    zones, copy = watch.zones(), watch.working_copy()
+    zones, copy = watch.zones(), watch.working_copy
     accesses = Accesses(
         zones, lambda event: events.tell(*event), watch.searched, view=watch.privacy.view, root=watch.root
     )
     as_real = watch.privacy.view.path_at if watch.is_supervised else copy.with_real_paths
     if not watch.is_supervised:
-        with events.listening(_Writer(watch, zones)):
+        with _writing(watch, zones):
             copy.enter()
     with (
         audit.watching(accesses, watch.is_supervised, as_real),
@@ -72,7 +74,7 @@ def watching(watch: Watch, code: Code, loaded_code: LoadedCode) -> Iterator[None
         connections.watching(watch.neighbourhood, os.getpid()),
         variables.watching(),
         code_use.watching(loaded_code.modules, unpredicted, code.names),
-        events.listening(_Writer(watch, zones)),
+        _writing(watch, zones),
     ):
         events.tell(Kind.JOINED, str(os.getpid()))
         variables.tell_of_tracker(variables.TRACKER, os.environ.get(variables.TRACKER, ""))
@@ -82,8 +84,8 @@ def watching(watch: Watch, code: Code, loaded_code: LoadedCode) -> Iterator[None
 @contextlib.contextmanager
 def unwatched(watch: Watch) -> Iterator[None]:
     """For a step that runs in a container. It can still tell why it was refused."""
-    with events.listening(_Writer(watch, watch.zones())):
-        watch.working_copy().volumes.make()
+    with _writing(watch, watch.zones()):
+        watch.working_copy.volumes.make()
         yield
 
 
@@ -154,10 +156,17 @@ class Observation:
         return [Event(Kind[kind], subject, detail) for kind, subject, detail in map(json.loads, lines)]
 
 
+@contextlib.contextmanager
+def _writing(watch: Watch, zones: Zones) -> Iterator[None]:
+    with contextlib.closing(_Writer(watch, zones)) as writer, events.listening(writer):
+        yield
+
+
 class _Writer:
     def __init__(self, watch: Watch, zones: Zones) -> None:
         self._file, self._zones, self._is_broken = watch.file, zones, False
         self._policy = watch.privacy.policy
+        self._open: tuple[int, os.stat_result | None] = -1, None
         self._last: dict[tuple[Kind, str], str] = {}
 
     def __call__(self, event: Event) -> None:
@@ -172,10 +181,27 @@ class _Writer:
         if is_news and not self._is_broken:
             self._last[kind, subject] = detail
             try:
-                with open(self._file, "a", encoding="ascii") as file:
-                    file.write(json.dumps([kind.name, subject, detail]) + "\n")
+                with open(self._descriptor(), "ab", closefd=False) as file:
+                    file.write(json.dumps([kind.name, subject, detail]).encode() + b"\n")
             except OSError:  # The disk may be full. Without a whole record, the result must not be reused.
                 self._is_broken = True
                 os.unlink(self._file)
         if kind is Kind.TRACKS_AT:  # This looks at the path, which the supervisor must know of first.
             self._policy.add_tracker(subject)
+
+    def close(self) -> None:
+        if self._is_open():
+            os.close(self._open[0])
+
+    def _descriptor(self) -> int:
+        """It is kept, since a watched `open` is slow."""
+        if not self._is_open():
+            descriptor = os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+            self._open = descriptor, os.fstat(descriptor)
+        return self._open[0]
+
+    def _is_open(self) -> bool:
+        """The step may have closed every descriptor, and got this number for a file of its own."""
+        with contextlib.suppress(OSError):
+            return self._open[1] is not None and os.path.samestat(os.fstat(self._open[0]), self._open[1])
+        return False

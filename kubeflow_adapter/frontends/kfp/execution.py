@@ -58,7 +58,7 @@ def _lacks_value(setting: Any, values: Mapping[str, Any]) -> bool:
 
 
 def _produced(request: StepRequest, outcome: TaskResult) -> Produced:
-    node, place_of = request.node, request.watch.working_copy().volumes.placed if request.watch else str
+    node, place_of = request.node, request.watch.working_copy.volumes.placed if request.watch else str
     outputs: dict[str, list[records.Record]] = {}
     metrics: dict[str, Any] = {}
     for name, value in outcome.values.parameters.items():

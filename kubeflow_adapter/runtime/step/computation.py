@@ -215,7 +215,7 @@ class Computation:
         if refusal := self._observation.refusal():
             raise Harmful(refusal)
         before, watch = private_files.view_for(run, node), self._observation.watch
-        watch.working_copy().take_changes()
+        watch.working_copy.take_changes()
         layers.tidy(self._view, before, watch.privacy.policy)
         incidental = [name for name in produced.incidental if name not in self.reports.metrics]
         for name, text in produced.metrics.items():
@@ -236,7 +236,7 @@ class Computation:
         for name, members in produced.outputs.items():
             for artifact, artifact_type in members:
                 artifact.type_id, artifact.type = run.store.type_id("artifact", artifact_type), artifact_type.name
-                real = artifact.with_texts(lambda t: self._view.without_places(watch.working_copy().with_real_paths(t)))
+                real = artifact.with_texts(lambda t: self._view.without_places(watch.working_copy.with_real_paths(t)))
                 outputs.setdefault(name, []).append(real.without_secrets())
         traffic = with_texts(found.traffic, redaction.scrubbed)
         if run.trial:

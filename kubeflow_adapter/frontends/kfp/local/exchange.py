@@ -75,7 +75,7 @@ class Exchange:
 
     def moved(self, value: Any) -> Any:
         """Where no watcher can show a volume at its mount path, texts that have the path get the folder's own."""
-        return with_texts(value, self.call.watch.working_copy().volumes.placed) if self.call.watch else value
+        return with_texts(value, self.call.watch.working_copy.volumes.placed) if self.call.watch else value
 
     def _mounted(self, uri: str) -> str:
         """It is empty for a URL that would lead out of our folder."""
@@ -125,7 +125,7 @@ class Exchange:
         return self._moved_back(answer)
 
     def _moved_back(self, value: Any) -> Any:
-        return with_texts(value, self.call.watch.working_copy().volumes.with_mount_paths) if self.call.watch else value
+        return with_texts(value, self.call.watch.working_copy.volumes.with_mount_paths) if self.call.watch else value
 
     @property
     def _answer(self) -> Path:

@@ -56,7 +56,7 @@ class InImage:
             if os.path.exists(place):
                 binds[path_in_pod(uri)] = Bind(place, path_in_pod(uri), is_writable=uri in outputs)
         opened = [bind.source for bind in binds.values() if bind.is_writable]
-        volumes = call.watch.working_copy().volumes
+        volumes = call.watch.working_copy.volumes
         binds |= {path: Bind(place, path, is_writable=True) for path, place in volumes.places.items()}
         lent = [name for name in (*self.lent, *_from_secrets(call.task), *identity.VARIABLES) if name in os.environ]
         words = command_line.words_of(call, call.task.words, told, path_in_pod)

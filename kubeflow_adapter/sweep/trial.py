@@ -68,10 +68,10 @@ class Host:
         assert run.trial is not None
         record_running(store, run.trial, [binding.name for binding in bindings if binding.type == "str"])
         _record_setup(run, pods)
-        if store.note(subject := notes.todays_values(run.sweep_context.id)) is None:
+        # Under Katib, no loop of ours has done so.
+        if pods and store.note(subject := notes.todays_values(run.sweep_context.id)) is None:
             _record_shared(run, loaded, prepared)
-            searched = (binding for binding in bindings if binding.name in setup.searched)
-            store.write_note(subject, defaults_of(loaded, searched))  # Under Katib, no loop of ours has done so.
+            store.write_note(subject, defaults_of(loaded, (b for b in bindings if b.name in setup.searched)))
         with run.showing_life():
             yield run, prepared.left_out
 

@@ -1,5 +1,6 @@
 """Run an Experiment on this machine. The store holds all of its state, so running it again resumes it."""
 
+import contextlib
 import dataclasses
 import os
 import time
@@ -63,9 +64,12 @@ def run_sweep(
     if runners.hand_over():
         return Sweep(checked.metadata.name, None, [])
     setup = dataclasses.replace(setup, forced=dict.fromkeys([force] if isinstance(force, str) else force, time.time()))
-    with opened_sweep(setup, checked, options, watcher) as (store, ready, loop_plan):
+    with (
+        opened_sweep(setup, checked, options, watcher) as (store, ready, loop_plan),
+        contextlib.closing(ForkedTrials(ready, parallelism(checked))) as starter,
+    ):
         inspection = ready.inspection
-        trials = SweepLoop(store, checked, loop_plan, ForkedTrials(ready, parallelism(checked)), watcher)
+        trials = SweepLoop(store, checked, loop_plan, starter, watcher)
         watcher.began(inspection.preview, checked.objective, trials.total, trials.earlier, inspection.location)
         return trials.run()
 

@@ -1,5 +1,6 @@
 """Start trials on this machine, in forks of a process that has imported their libraries."""
 
+import contextlib
 import signal
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from kubeflow_adapter.experiment.objective import Assignment
 from kubeflow_adapter.identity import Identity
 from kubeflow_adapter.pipeline import git
 from kubeflow_adapter.processes import devices
-from kubeflow_adapter.processes.forkserver import Child, Ended
+from kubeflow_adapter.processes.forking import GRACE_SECONDS
+from kubeflow_adapter.processes.forkserver import Child, Ended, ServerLost
 from kubeflow_adapter.processes.signals import describe_ending
 from kubeflow_adapter.store.location import log_folder
 from kubeflow_adapter.sweep.local import worker
@@ -40,6 +42,7 @@ class ForkedTrials:
         self._logs = log_folder(ready.inspection.snapshot.root) / ready.inspection.preview.experiment
         self._places = list(map(_Place, devices.shares(ready.inspection.gpus, at_once) or [""] * at_once))
         self._imported: set[str] = set()
+        self._dismissed: list[Child] = []  # Workers that have been told to end.
 
     def running(self) -> Collection[str]:
         return ()  # The trials of a local sweep end with it.
@@ -70,10 +73,23 @@ class ForkedTrials:
             if not wait([line for place in busy if place.worker for line in place.worker.connections], timeout):
                 return None
 
+    def close(self) -> None:
+        """Let the idle workers end as programs do, with their exit handlers."""
+        idle = [*self._dismissed, *(place.worker for place in self._places if place.worker and not place.trial)]
+        for child in idle:
+            child.send(None)
+        with contextlib.suppress(ServerLost):
+            for child in idle:
+                while not isinstance(child.receive(GRACE_SECONDS), Ended | None):
+                    pass
+
     def _start_worker(self, place: _Place) -> None:
         assert place.order is not None
         if place.worker:
             place.worker.send(None)
+            self._dismissed = [
+                child for child in (*self._dismissed, place.worker) if not isinstance(child.poll(), Ended)
+            ]
         # The sweep's own pod may have a namespace, which is not the trial's.
         own = {"KFP_NAMESPACE": "", git.VARIABLE: self._inspection.commit, devices.SHARE: place.gpus}
         arguments = (self._setup, self._inspection, own, place.order)

@@ -149,4 +149,6 @@ def _program(places: Places, exchange: Exchange) -> interpreter.Program:
     file.write_text(source + exchange.mount(), encoding="utf-8")
     told = json.dumps(exchange.moved(exchange.executor_input()))
     arguments = [told if word == "{{$}}" else word for word in component.arguments]
+    # They are only for KFP's UI, and to make them each task with a model would import PyTorch and XGBoost.
+    arguments.append("--disable_artifact_previews")
     return interpreter.Program("kfp.dsl.executor_main", ["--component_module_path", str(file), *arguments])

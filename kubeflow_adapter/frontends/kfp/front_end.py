@@ -69,6 +69,7 @@ class KfpFrontEnd:
     formats: Sequence[str] = ()  # As in `Setup`.
     own_root: str = ""
     own_store: Any = None
+    _codes: dict[str, tuple[Task, Code]] = dataclasses.field(default_factory=dict)  # By node. No value changes them.
 
     def binding_at(self, node: Node, target: str, parts: Sequence[str]) -> Binding:
         definition, (name, *keys) = node.definition, parts
@@ -119,8 +120,13 @@ class KfpFrontEnd:
         task: Task = node.definition.task
         if node.role is Role.IMPORTER:
             return Code({"metadata": digest(task.container.get("metadata", {}))})
-        entries, notes = self.runner.key_of(task)
+        if node.id not in self._codes or self._codes[node.id][0] != task:
+            self._codes[node.id] = task, self._code_of(node, task)
         self.runner.placed(node, None)  # So that what it lacks is refused before any step.
+        return self._codes[node.id][1]
+
+    def _code_of(self, node: Node, task: Task) -> Code:
+        entries, notes = self.runner.key_of(task)
         if node.definition.cache_key:
             entries = {**entries, "cache key": digest(node.definition.cache_key)}
         if (component := PythonComponent.of(task)) is None:

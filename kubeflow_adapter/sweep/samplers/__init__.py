@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from kubeflow_adapter.experiment import extensions, rules, space
 from kubeflow_adapter.experiment.space import Values
 from kubeflow_adapter.experiment.spec import Experiment, Fault
-from kubeflow_adapter.sweep.samplers.bayes import PipelineBayes
 from kubeflow_adapter.sweep.samplers.optuna_study import Asker, quiet_optuna, takes
 from kubeflow_adapter.sweep.samplers.tpe import Tpe, seed_for
 from kubeflow_adapter.sweep.samplers.tried import Reach, Tried
@@ -94,12 +93,20 @@ class Algorithm:
 
 _DEPRECATED = {"sigma": ("CmaEsSampler", "sigma0"), "gamma": ("TPESampler", "gamma")}  # By Optuna, under these names.
 _TPE_SETTINGS = ("n_startup_trials", "n_ei_candidates", "n_EI_candidates", "gamma")
+
+
+def _pipeline_bayes(experiment: Experiment, seed: int, reach: Reach) -> Sampler:
+    from kubeflow_adapter.sweep.samplers.bayes import PipelineBayes  # NumPy would slow down every fork.
+
+    return PipelineBayes(experiment, seed, reach)
+
+
 ALGORITHMS = {
     "random": Algorithm(Random),
     "grid": Algorithm(Grid),
     "tpe": Algorithm(Tpe, _TPE_SETTINGS),
     "multivariate-tpe": Algorithm(Tpe, _TPE_SETTINGS),
-    **dict.fromkeys(rules.PIPELINE_BAYES, Algorithm(PipelineBayes, ["n_startup_trials"])),
+    **dict.fromkeys(rules.PIPELINE_BAYES, Algorithm(_pipeline_bayes, ["n_startup_trials"])),
     "cmaes": Algorithm(Stateful, ["sigma"]),
     "sobol": Algorithm(Stateful),
 }

@@ -2,8 +2,6 @@
 
 import contextlib
 import copy
-import functools
-import gettext
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -23,7 +21,7 @@ from kubeflow_adapter.cache.watching.events import paused_around
 from kubeflow_adapter.code_digest import LIBRARY
 from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.files import file_system_for, staging
-from kubeflow_adapter.frontends.tfx import hyperparameters, nodes
+from kubeflow_adapter.frontends.tfx import hyperparameters, nodes, shortcuts
 from kubeflow_adapter.frontends.tfx.launcher import NodeLauncher, TfxArtifacts, as_tfx_artifacts
 from kubeflow_adapter.frontends.tfx.pushing import DESTINATION, pushing
 from kubeflow_adapter.frontends.tfx.staged import data_of, is_copied, staged
@@ -68,7 +66,7 @@ def execute(plan: Plan, request: StepRequest, module: ModuleType | None) -> Prod
     with (
         paused_around(_folders(plan, request, outputs, keeps_urls)) as scratch,
         _like_a_plain_script(),
-        _translations_found_once(),
+        shortcuts.taken(),
         flags.deaf_to(set(_beam_arguments(executor)) - set(_beam_arguments(node.definition.executor))),
         paused_around(pushing(request, parameters, outputs)),
         staged(keeps_urls) as local,  # It ends first, so a model is pushed only when the step's outputs are safe.
@@ -209,20 +207,3 @@ def _like_a_plain_script() -> Iterator[None]:
             yield
     finally:
         sys.argv = arguments
-
-
-@contextlib.contextmanager
-def _translations_found_once() -> Iterator[None]:
-    """Beam builds thousands of argument parsers, and each looks for its messages on disk. A watched look is slow."""
-    plain: Any = gettext.find
-    remembered = functools.cache(plain)
-
-    def find(domain: str, localedir: Any = None, languages: Any = None, all: bool = False) -> Any:
-        is_argparse = domain == "messages" and localedir is None and languages is None
-        return (remembered if is_argparse else plain)(domain, localedir, languages, all)
-
-    gettext.find = find
-    try:
-        yield
-    finally:
-        gettext.find = plain

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -55,7 +56,7 @@ def overhead(folder: Path, repeats: int) -> Iterator[str]:
             [trial["metrics"]["score"] for trial in json.loads(many.printed[0])["trials"]], [3 * r for r in rates]
         )
         ours.append((many.wall - few.wall) / 200 * 1000)
-        imports.append(_fastest([sys.executable, "-c", "import kfp"], here))
+        imports.append(_usual_time([sys.executable, "-c", "import kfp"], here))
     yield f"ours {spread(ours, ' ms')}, import kfp {spread(imports, ' ms')}; ours/import {ratios(ours, imports)}"
 
 
@@ -66,11 +67,11 @@ def reused_run(folder: Path, repeats: int) -> Iterator[str]:
     cost_of([command], folder)
     require_same({step["state"] for step in json.loads(cost_of([command], folder).printed[0])["steps"]}, {"reused"})
     for _ in range(repeats):
-        ours.append(_fastest(command, folder))
-        imports.append(_fastest([sys.executable, "-c", "import kfp"], folder))
+        ours.append(_usual_time(command, folder))
+        imports.append(_usual_time([sys.executable, "-c", "import kfp"], folder))
     yield f"ours {spread(ours, ' ms')}, import kfp {spread(imports, ' ms')}; ours/import {ratios(ours, imports)}"
 
 
-def _fastest(command: Sequence[Any], folder: Path) -> float:
-    """Of five, in milliseconds. So short a command is easily disturbed."""
-    return min(cost_of([command], folder).wall for _ in range(5)) * 1000
+def _usual_time(command: Sequence[Any], folder: Path) -> float:
+    """The median of five, in milliseconds."""
+    return statistics.median(cost_of([command], folder).wall for _ in range(5)) * 1000

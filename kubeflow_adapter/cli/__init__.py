@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is not None:
         sys.exit(_status_of(arguments))
     gc.freeze()  # What has been imported is no garbage, and no file of the user's.
-    program.exit_quickly(_status_of(None))
+    program.exit_quickly(program.with_room(lambda: _status_of(None)))
 
 
 def _status_of(arguments: Sequence[str] | None) -> int:

@@ -50,7 +50,7 @@ def serve(
     server = _Server(control, inherited, files, own_groups)
     try:
         with contextlib.suppress(EOFError, OSError):
-            server.serve()
+            program.with_room(server.serve)  # Its children have that room too.
     finally:
         server.end_children()
         os._exit(0)

@@ -19,7 +19,9 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing import process, util
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+Done = TypeVar("Done")
 
 _FILE: Any = io.IOBase.__base__  # The base class in C, which is quick to test for.
 
@@ -41,6 +43,18 @@ def run_and_exit(main: Callable[[], None], inherited_files: Sequence[Any] = ()) 
         _end(inherited_files)
     finally:
         os._exit(status)
+
+
+def with_room(work: Callable[[], Done]) -> Done:
+    """Python 3.11 and later keep frames in pieces of 16 KiB, and map and unmap one whenever a call crosses an edge.
+
+    That takes a tenth of the time of deeply nested code. The frame of this call is so large that its piece is 2 MiB,
+    with half of that left over for the calls within it.
+    """
+    return work()
+
+
+with_room.__code__ = with_room.__code__.replace(co_stacksize=2**17)
 
 
 def exit_quickly(status: int = 0) -> NoReturn:

@@ -10,6 +10,7 @@ from kubeflow_adapter import results
 from kubeflow_adapter.cli import output
 from kubeflow_adapter.experiment.objective import Objective
 from kubeflow_adapter.results import Step, Trial, text
+from kubeflow_adapter.results.steps import kept_lines
 from kubeflow_adapter.results.sweeps import trial_line
 from kubeflow_adapter.store.location import Location
 from kubeflow_adapter.sweep.preview import Preview
@@ -84,6 +85,8 @@ class SweepProgress(Watcher):
             self.reused += 1
         if not self._live and step.state == results.EXECUTED:
             self._say(f"{name} {step.node}: computed in {duration(step.seconds)}")
+        for line in kept_lines(step):
+            self._say(f"{name} {step.node}: {line}")
         if step.why_source and step.node not in self._sources:
             self._sources.add(step.node)
             shared = "computed once in this experiment" if step.state == results.EXECUTED else "shared by its trials"

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shlex
 import signal
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from kubeflow_adapter import redaction
 from kubeflow_adapter.cli import completing, options, output
 from kubeflow_adapter.pipeline import env
 from kubeflow_adapter.processes import program
-from kubeflow_adapter.results import SWEEP_STOPPED, RunResult, Sweep, commands, text
+from kubeflow_adapter.results import FAILED, SWEEP_STOPPED, RunResult, Sweep, commands, text
 
 if TYPE_CHECKING:
     from kubeflow_adapter.runtime.run import Observer
@@ -82,7 +83,7 @@ def run(pipeline: str, jobs: int, **given: Any) -> None:
         how = {name: given[name] for name in ("run_id", "force", "isolated", "best_of", "namespace", "anyway")}
         return runner(observer=observer, jobs=jobs).run_setup(setup, **how)
 
-    show_run(work, given)
+    show_run(work, given, pipeline)
 
 
 @click.command()
@@ -148,7 +149,8 @@ def rollback(pipeline: str, to: str | None, **given: Any) -> None:
     show_run(lambda observer: shipping.roll_back(setup, to, observer), given)
 
 
-def show_run(work: Callable[["Observer"], RunResult], given: dict[str, Any]) -> None:
+def show_run(work: Callable[["Observer"], RunResult], given: dict[str, Any], to_debug: str = "") -> None:
+    """`to_debug` is the pipeline, if `debug` is worth offering after a failure."""
     from kubeflow_adapter.cli.run_progress import RunProgress
     from kubeflow_adapter.runtime.run import RunFailed
 
@@ -158,6 +160,8 @@ def show_run(work: Callable[["Observer"], RunResult], given: dict[str, Any]) -> 
             result = work(RunProgress(diversion, remember_store=not given["store"]))
     except RunFailed as failed:
         output.show(failed.result, given["as_json"])
+        if to_debug and (step := failed.result.failure):
+            _offer_debug(to_debug, failed.result.run_id, step.node, step.error)
         raise
     output.show(result, given["as_json"])
     output.warn(result.warnings)
@@ -173,7 +177,9 @@ def show_sweep(work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[st
             result = work(progress)
     except SweepFailed as failed:
         output.answer(given["as_json"], failed.sweep.to_json(), failed.sweep.lines(models=False, told=str(failed)))
+        _offer_to_debug_trial(pipeline, failed.sweep, given)
         raise
+    _offer_to_debug_trial(pipeline, result, given)
     # The steps of trials on a cluster are not seen from here.
     counts = "" if "image" in given else f" {text.tally(progress.computed, progress.reused)}."
     # A sweep on this machine may have a namespace too, and `-n` would lead to the cluster's store.
@@ -189,6 +195,17 @@ def show_sweep(work: Callable[["Watcher"], Sweep], pipeline: str, given: dict[st
         then = f"To resume it, run the same command again{', without --restart' * given['restart']}."
     lines = [*result.lines(models=False), f"Ended because {result.ended_because}.{counts}", then]
     output.answer(given["as_json"], result.to_json(), lines)
+
+
+def _offer_to_debug_trial(pipeline: str, sweep: Sweep, given: dict[str, Any]) -> None:
+    failed = next((trial for trial in sweep.trials if trial.state == FAILED and trial.failed_step), None)
+    if failed and "image" not in given:  # A cluster's inputs are seldom within reach.
+        _offer_debug(pipeline, failed.name, str(failed.failed_step), failed.error)
+
+
+def _offer_debug(pipeline: str, run_or_trial: str, step: str, error: str | None) -> None:
+    if re.match(r"\w+(: | \(|$)", error or "") and "kubeflow-adapter debug" not in str(error):  # Its code raised that.
+        output.tell(f"To stop where it failed: {commands.asking('debug', pipeline, run_or_trial, step)}")
 
 
 def _as_typed(name: str, value: str) -> str:

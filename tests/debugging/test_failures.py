@@ -113,7 +113,7 @@ def test_what_a_failed_step_wrote_is_shown_never_reused_and_kept_until_gc(light)
     assert not list(light.folder.glob(".kubeflow-adapter/root/check/unused/*"))
     second = light.cli("run", PLAIN, "--run-id", "second", status=1)
     assert "kept until gc: .kubeflow-adapter/root/check/report/" in second.out and light.calls()["check"] == 2
-    assert "kubeflow-adapter debug pipeline.py second check" in second.out
+    assert "kubeflow-adapter debug pipeline.py second check" in second.err
     assert "kept until gc" in light.cli("why", "second", "check").out
     assert folder.exists() and len(light.cli("gc", "--yes", "--json").json["folders"]) == 2 and not folder.exists()
 

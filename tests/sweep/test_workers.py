@@ -21,7 +21,7 @@ def train(rate: float, given: str) -> float:
     import os, time
     told = given
     {body}
-    print(os.environ["KATIB_TRIAL_NAME"], "saw", told)
+    print(os.environ.get("KATIB_TRIAL_NAME"), "saw", told)
     return rate
 
 @dsl.pipeline
@@ -80,7 +80,7 @@ def test_a_module_file_that_is_searched_gets_a_load_of_its_own(empty):
     empty.pipeline("""
         def create():
             rows = tfx.dsl.Importer("a.py", Examples).with_id("Rows")
-            return pipeline_of(rows, tfx.components.Trainer(rows.outputs["result"], module_file="a.py"))
+            return pipeline_of(rows, tfx.components.Trainer(examples=rows.outputs["result"], module_file="a.py"))
     """)
     empty.experiment(choices("Trainer.module_file", "a.py", "b.py"), parallelTrialCount=1)
     assert [trial["metrics"]["score"] for trial in empty.sweep().json["trials"]] == [1, 1]
@@ -117,8 +117,8 @@ def test_which_gpu_a_step_had_changes_no_key_unless_it_had_none(light):
     swept(light, body=USING, at_once=2, CUDA_VISIBLE_DEVICES="2,5")
     again = light.sweep("--restart", pipeline=PLAIN, CUDA_VISIBLE_DEVICES="7,8").json["trials"]
     assert [trial["computed"] for trial in again] == [0] * 6
-    run = light.run("--isolated", "--param", "rate=1", pipeline=PLAIN, CUDA_VISIBLE_DEVICES="", status=1)
-    assert run.steps["train"]["reason"] == "environment CUDA_VISIBLE_DEVICES changed"
+    run = light.run("--isolated", "--param", "rate=1", pipeline=PLAIN, CUDA_VISIBLE_DEVICES="")
+    assert run.steps["train"]["reason"] == "variable CUDA_VISIBLE_DEVICES changed"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`stop`, and a shared step that fails, under both schedulers. The user has only our role."""
+"""`stop`, `logs -f`, and a shared step that fails, under both schedulers. The user has only our role."""
 
 import pytest
 import yaml
@@ -83,3 +83,19 @@ def test_a_shared_step_that_fails_ends_the_sweep_after_one_try(team, options):
     team.shell("rm down")
     team.submit(*command).wait(0)
     assert list(states(team).values()) == ["succeeded"] * 3
+
+
+def test_a_step_is_followed_in_its_pod_and_read_once_that_is_gone(team, options):
+    write_experiment(team, parallelTrialCount=1)
+    waiting = team.submit(project.PACED, "experiment.yaml", *options, "--param", "seconds=600")
+    first = training(team)
+    follower = team.folder.start("logs", first, "train", "-f", *team.here)
+    until(lambda: "training at" in follower.out)
+    assert "Running logs" not in (asked := team.cli("logs", first, "train")).err
+    team.cli("stop", "tuning", "--trial", first)
+    assert follower.wait(0).out.startswith(asked.out) and "prepare" not in asked.out
+    training(team, other_than=first)
+    team.cli("stop", "tuning")
+    waiting.wait(0)
+    until(lambda: not team.admin.items("pods", f"--selector={TRIAL}", "--field-selector=status.phase=Running"))
+    assert team.cli("logs", first, "train").out.startswith(asked.out)

@@ -209,8 +209,7 @@ def _offer_debug(pipeline: str, run_or_trial: str, step: str, error: str | None)
 
 
 def _as_typed(name: str, value: str) -> str:
-    """A secret is left to the shell, which refuses the command if it lacks the variable."""
-    return f'{name}="${{{name}:?}}"' if redaction.may_be_secret(name, value) else shlex.quote(f"{name}={value}")
+    return commands.from_the_shell(name) if redaction.may_be_secret(name, value) else shlex.quote(f"{name}={value}")
 
 
 def _next(result: Sweep, promoting: str) -> str:

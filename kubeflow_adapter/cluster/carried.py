@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, TypeVar
 
@@ -10,6 +10,11 @@ from kubeflow_adapter.errors import BadInput
 from kubeflow_adapter.values import from_fields
 
 Own = TypeVar("Own", bound="Carried")
+
+
+def values_in_pod(names: Iterable[str]) -> dict[str, str]:
+    """Only the names of `--env` are carried. The values are the pod's own variables."""
+    return {name: os.environ.get(name, "") for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -130,13 +130,12 @@ class _Server:
                     news.send(os.waitstatus_to_exitcode(status))
 
     def _import(self, modules: Iterable[str]) -> None:
-        gc.disable()  # Imports make little garbage, and collecting it takes a tenth of their time.
-        for module in modules:
-            with contextlib.suppress(Exception):  # The child that needs it will say what is wrong.
-                importlib.import_module(module)
-        libraries.read_ahead()
-        gc.freeze()
-        gc.enable()
+        with program.importing_quickly():
+            for module in modules:
+                with contextlib.suppress(Exception):  # The child that needs it will say what is wrong.
+                    importlib.import_module(module)
+            libraries.read_ahead()
+            gc.freeze()
 
     def _fork(self, *descriptors: int) -> None:
         (*streams, line, news), pid = descriptors, os.fork()

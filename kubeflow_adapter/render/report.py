@@ -251,8 +251,7 @@ class _PromoteCommand:
             words += ["--image", container["image"]]
         # The pipeline's own paths, such as where it pushes to, may start from the folder that the sweep ran in.
         move = f"cd {shlex.quote(folder)} && " if (folder := setup.get("working_folder")) else ""
-        # Their values were never stored, so the shell supplies them. It refuses the command if it lacks one.
-        variables = "".join(f' --env {name}="${{{name}:?}}"' for name in setup.get("env_digests", ()))
+        variables = "".join(f" --env {commands.from_the_shell(name)}" for name in setup.get("env_digests", ()))
         before = move + shlex.join(["kubeflow-adapter", "promote", setup["pipeline"], name])
         return cls(before, shlex.join(words) + variables, sweep)
 

@@ -15,6 +15,11 @@ def asking(*words: str, namespace: str | None = None) -> str:
     return shlex.join(["kubeflow-adapter", *words, *(["-n", namespace] if namespace else []), *STORE_OPTIONS.get()])
 
 
+def from_the_shell(name: str) -> str:
+    """The value of `--env` for a variable that must not be shown. The shell refuses the command if it lacks it."""
+    return f'{name}="${{{name}:?}}"'
+
+
 def completed(line: str) -> str:
     """For a line of a pod's, which may end in a command, and could not know how the user names the store."""
     return " ".join([line, *map(shlex.quote, STORE_OPTIONS.get())]) if "Log: kubeflow-adapter " in line else line

@@ -31,10 +31,6 @@ class Instructions(Carried):
     kfp_service_account: str | None = None
     code: Mapping[str, str] = field(default_factory=dict)  # From `submit`, the digests of the files that it loaded.
 
-    def variables(self) -> dict[str, str]:
-        """The values of `env`, in the pod."""
-        return {name: os.environ.get(name, "") for name in self.env}
-
     def check_code(self, folder: str) -> None:
         """In the pod, whose image has the project in this folder."""
         here = code_in(folder, (os.path.join(folder, name) for name in self.code))

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 from kubeflow_adapter import redaction, results
+from kubeflow_adapter.cluster.carried import values_in_pod
 from kubeflow_adapter.cluster.kfp_backend import KfpBackend
 from kubeflow_adapter.cluster.settings import ON_KFP, Cluster
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
@@ -49,7 +50,7 @@ def run_pod(observer: Observer, collector: Collector) -> RunResult:
         raise
     except Exception as error:
         endings.record_failure(
-            Store.open(instructions.store), redaction.scrubbed(describe(error), instructions.variables())
+            Store.open(instructions.store), redaction.scrubbed(describe(error), values_in_pod(instructions.env))
         )
         raise
 
@@ -79,7 +80,7 @@ def setup_of(instructions: Instructions) -> Setup:
     """It refuses an image that has other code than was submitted."""
     instructions.check_code(folder := reference.folder_of(instructions.setup["pipeline"]))
     record = payload.located(instructions.setup, folder)
-    return dataclasses.replace(Setup.from_record(record), store=instructions.store, env=instructions.variables())
+    return dataclasses.replace(Setup.from_record(record), store=instructions.store, env=values_in_pod(instructions.env))
 
 
 def _report(ended: Trial, result: RunResult, run: Run, collector: Collector) -> None:

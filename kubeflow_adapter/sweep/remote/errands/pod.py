@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kubeflow_adapter import redaction
+from kubeflow_adapter.cluster.carried import values_in_pod
 from kubeflow_adapter.errors import AdapterError, BadInput, ServiceAway
 from kubeflow_adapter.files import is_within
 from kubeflow_adapter.identity import Identity
@@ -27,7 +28,7 @@ from kubeflow_adapter.values import with_texts
 
 def run_errand(observer: Observer) -> None:
     errand = Errand.from_environment()
-    store, variables = Store.open(errand.store, create=False), {name: os.environ.get(name, "") for name in errand.env}
+    store, variables = Store.open(errand.store, create=False), values_in_pod(errand.env)
     if store.note(notes.errand(errand.name)) is None:
         raise BadInput(f"Here, {errand.store} is not the store that the command was given", fix="Check KUBECONFIG.")
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from multiprocessing.connection import wait
 
-from kubeflow_adapter import frontends
+from kubeflow_adapter import frontends, redaction
 from kubeflow_adapter.cluster.stores import find_store
 from kubeflow_adapter.code_digest import Habit
 from kubeflow_adapter.errors import BadInput, Harmful, listing
@@ -56,7 +56,7 @@ def replay(given: Setup, name: str, step: str, namespace: str | None) -> Step:
         given = dataclasses.replace(given, root=f"{folder}/root")
         loaded, plan, _ = stack.enter_context(loaded_as_then(store, subject, given, executions, restores=True))
         plan = loaded.with_code(plan, [plan.node(step).id])
-        _refuse_harm(plan, plan.node(step), has_run_in_trial=subject.trial is not None and _has(executions, plan, step))
+        _refuse_harm(plan, plan.node(step), subject.trial is not None and _was_needed(executions, plan, step))
         executor = stack.enter_context(step_executor(loaded))
         run_id = store.record_of(executions[-1]).run_id if executions else name
         assignment = Assignment(repeat=subject.trial.repeat if subject.trial else None)
@@ -88,16 +88,19 @@ def _as_it_ran(store: Store, context: Context, name: str) -> Candidate:
     )
 
 
-def _has(executions: Sequence[Execution], plan: Plan, step: str) -> bool:
-    return any(plan.node_id_of(execution.record.node) == plan.node_id_of(step) for execution in executions)
+def _was_needed(executions: Sequence[Execution], plan: Plan, step: str) -> bool:
+    """By the score. A later step that ran in a trial was allowed to, and that held for its sweep alone."""
+    needed = (execution.record.node for execution in executions if not execution.record.is_later)
+    return plan.node_id_of(step) in map(plan.node_id_of, needed)
 
 
-def _refuse_harm(plan: Plan, node: Node, has_run_in_trial: bool) -> None:
+def _refuse_harm(plan: Plan, node: Node, trials_need_it: bool) -> None:
     """What it writes is kept private. What it sends cannot be, so this goes by what a trial would leave out."""
     if node.role is not Role.COMPONENT:
         raise BadInput(f"{node.id} runs none of your code", fix="Name a component.")
-    may_send = plan.may_deploy(node) and not has_run_in_trial and (node.code.habits & _MAY_SEND or not node.makes_files)
-    if not node.is_allowed and (node.touches_production or may_send):
+    waits = node.is_later or node.is_exit_handler or node.deploys
+    may_send = (waits and node.code.habits & _MAY_SEND) or (plan.may_deploy(node) and not node.makes_files)
+    if not node.is_allowed and (node.touches_production or (may_send and not trials_need_it)):
         cause = (
             f"{node.id} {'deploys' if node.touches_production else 'may deploy'}, and debug is as harmless as a trial"
         )
@@ -126,7 +129,7 @@ def _step_named(run: Run, subject: Candidate, step: str) -> Node:
     needed = [channel.producer for channel in node.channels if not channel.searches_history]
     failed = {run.plan.node_id_of(other): f"{other} failed" for other, gave in run.outputs.items() if gave is None}
     if lacking := [other for other in (*needed, *node.upstream) if other in failed and other not in node.tolerates]:
-        raise BadInput(f"{step} has no inputs, since {lacking[0]} failed in {subject.name}", fix="Debug that step.")
+        raise BadInput(f"{step} has no inputs, since {failed[lacking[0]]} in {subject.name}", fix="Debug that step.")
     steps = run.front_end.steps_of(node, Progress(run.run_id, run.outputs_of, failed))
     if named := [found for found in steps if step == found.id or (len(steps) == 1 and step == node.id)]:
         absent = [c.producer for c in named[0].channels if not c.searches_history and c.producer]
@@ -162,7 +165,7 @@ def _computed(run: Run, node: Node, chosen: Artifacts) -> Step:
     except Harmful:
         raise
     except Exception as failure:
-        state, error = FAILED, describe(failure)
+        state, error = FAILED, redaction.scrubbed(describe(failure), run.setup.env)
     finally:
         computation.stop()
         computation.close()

@@ -6,6 +6,7 @@ import functools
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -143,7 +144,7 @@ def _at_keyboard() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _in_foreground(terminal: int) -> Iterator[None]:
-    """A step that loads the pipeline again has a process group of its own."""
+    """Alone there, so that Ctrl-C clears the prompt, and does not end the command that waits for the step."""
 
     def hand_to(group: int) -> None:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
@@ -153,5 +154,10 @@ def _in_foreground(terminal: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # It is not this session's terminal, and so has no foreground.
             stack.callback(hand_to, os.tcgetpgrp(terminal))
+            if (group := os.getpgrp()) != os.getpid():
+                os.setpgid(0, 0)
+                stack.callback(os.setpgid, 0, group)
             hand_to(os.getpgrp())
+        if threading.current_thread() is threading.main_thread():  # The shell would not learn of a Ctrl-Z.
+            stack.callback(signal.signal, signal.SIGTSTP, signal.signal(signal.SIGTSTP, signal.SIG_IGN))
         yield

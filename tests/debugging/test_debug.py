@@ -107,6 +107,74 @@ def test_a_step_of_a_loop_is_named_by_its_item_and_a_run_keeps_its_defaults(ligh
     assert "sum=12" in light.cli("debug", PLAIN, "r", "part.1").out
 
 
+def test_it_leaves_its_inputs_as_they_were_and_shows_no_secret(light):
+    flow = """
+        @component
+        def make(rows: Output[Dataset]):
+            open(rows.path, "w").write("stored")
+
+        @component
+        def edit(rows: Input[Dataset], item: int) -> int:
+            import os
+            if token := os.environ.get("MY_TOKEN"):
+                open(rows.path, "a").write("more")
+                open(rows.path + ".log", "a").write("more")
+                raise ValueError(token)
+            return 1 // item
+
+        @component
+        def show(value: int, shown: Output[Dataset]):
+            pass
+
+        @dsl.pipeline
+        def p():
+            made = make()
+            with dsl.ParallelFor([1, 0]) as item:
+                show(value=edit(rows=made.output, item=item).output)
+    """
+    plain.write(light, flow).cli("run", PLAIN, "--run-id", "r", status=1)
+    before = files_of(light)
+    ended = light.start("debug", PLAIN, "r", "edit.0", "--env", "MY_TOKEN=s3cr3tvalue99").wait(1)
+    assert "ValueError: $MY_TOKEN" in ended.out and "s3cr3t" not in ended.out + ended.err
+    assert files_of(light) == before
+    assert "since edit.1 failed" in light.refusal("debug", PLAIN, "r", "show.0")
+
+
+def test_it_sends_nothing_that_trials_hold_back_even_if_the_sweep_was_allowed_to(light):
+    flow = """
+        @component
+        def train(rate: float, model: Output[Model], metrics: Output[Metrics]):
+            metrics.log_metric("score", rate)
+
+        @component
+        def tell(note: Output[Dataset]):
+            import contextlib, urllib.request
+            with contextlib.suppress(OSError):
+                urllib.request.urlopen("http://127.0.0.1:9", b"")
+
+        @component
+        def bye():
+            import urllib.request
+            urllib.request.urlopen("http://127.0.0.1:9", b"")
+
+        @dsl.pipeline
+        def p(rate: float = 0.1):
+            with dsl.ExitHandler(bye()):
+                tell().after(train(rate=rate))
+                tell()
+    """
+    plain.write(light, flow).experiment(choices("rate", 0.1))
+    (trial,) = light.sweep("--allow", "tell", pipeline=PLAIN).json["trials"]
+    for step in ("tell", "tell-2", "bye"):
+        assert f"--allow {step}." in light.refusal("debug", PLAIN, trial["name"], step)
+
+
+def test_ctrl_c_at_the_prompt_leaves_the_session_open(light, swept):
+    keys = ["\x03", "import time; time.sleep(1)", "p size * 21", "q"]
+    screen = typing_at(light, "debug", PLAIN, swept["failed"], "train", keys=keys, status=1)
+    assert "--KeyboardInterrupt--" in screen and "\n42\n" in screen and "Nothing was stored." in screen
+
+
 @pytest.mark.thorough
 @pytest.mark.xdist_group("s3")
 def test_inputs_come_from_a_bucket_with_what_lies_beside_them(light, bucket):

@@ -22,7 +22,7 @@ def converse(arguments, keys):
         while more := os.read(screen, 4096):
             seen += more
             if seen.count(b"(Pdb) ") > typed:
-                os.write(screen, f"{keys[typed]}\n".encode())
+                os.write(screen, keys[typed].encode() + b"\n" * keys[typed].isprintable())
                 typed += 1
     print(seen.decode().replace("\r\n", "\n"))
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))

@@ -79,7 +79,7 @@ def test_a_module_file_that_is_searched_gets_a_load_of_its_own(empty):
         empty.write(f"{name}.py", f"import os\nos.environ['SEEN'] = os.environ.get('SEEN', '') + '{name}'\n" + TRAINING)
     empty.pipeline("""
         def create():
-            rows = tfx.dsl.Importer("a.py", Examples).with_id("Rows")
+            rows = tfx.dsl.Importer("a.py", Examples, properties={"split_names": '["train", "eval"]'}).with_id("Rows")
             return pipeline_of(rows, tfx.components.Trainer(examples=rows.outputs["result"], module_file="a.py"))
     """)
     empty.experiment(choices("Trainer.module_file", "a.py", "b.py"), parallelTrialCount=1)

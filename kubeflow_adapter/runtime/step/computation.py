@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
@@ -171,9 +172,9 @@ class Computation:
         if run.store.location.kind == "sqlite":
             own += [f"{run.store.location.path}{ending}" for ending in ("", "-journal", "-wal", "-shm")]
         is_private = not (run.rules.touches_production or node.is_allowed)
-        shared = [
-            "/".join([root, *uri[len(root) + 1 :].split("/")[:3]]) for uri in inputs if uri.startswith(root + "/")
-        ]
+        # Under `debug`, the inputs lie under another root than the outputs.
+        an_output = re.compile(rf"({re.escape(root)}(/[^/]+){{1,3}}|.*/\d+-[0-9a-f]{{8}})(?=/|$)")
+        shared = [found[0] for found in map(an_output.match, inputs) if found]
         volumes = [mount.folder for mount in node.mounts]
         texts += [folder for folder in volumes if not is_virtual(folder)]
         policy = Policy(is_private, own, shared, texts, run.logs if is_private else set(), volumes=volumes)

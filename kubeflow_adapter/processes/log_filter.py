@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kubeflow_adapter import redaction
@@ -45,12 +45,12 @@ class LogFilter:
         return process.stdin.fileno()
 
 
-class _Scrubbing:
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+class _Rewording:
+    def __init__(self, stream: Any, reword: Callable[[str], str]) -> None:
+        self._stream, self._reword = stream, reword
 
     def write(self, text: str) -> int:
-        self._stream.write(redaction.scrubbed(text))
+        self._stream.write(self._reword(text))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -58,7 +58,8 @@ class _Scrubbing:
 
 
 @contextlib.contextmanager
-def for_python() -> Iterator[None]:
+def for_python(reword: Callable[[str], str] = redaction.scrubbed) -> Iterator[None]:
     """For the user's code that runs in this process."""
-    with contextlib.redirect_stdout(_Scrubbing(sys.stdout)), contextlib.redirect_stderr(_Scrubbing(sys.stderr)):
+    out, err = _Rewording(sys.stdout, reword), _Rewording(sys.stderr, reword)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         yield

@@ -82,6 +82,29 @@ def test_the_error_and_the_log_name_the_users_file_and_line(light, more):
     assert "ephemeral" not in told and "kubeflow_adapter" not in told and "executor" not in told
 
 
+def test_so_do_a_warning_and_a_traceback_that_the_component_prints(light):
+    flow = """
+        @component
+        def a():
+            import logging, traceback, warnings
+            warnings.warn("Few rows")
+            try:
+                1 / 0
+            except ZeroDivisionError:
+                traceback.print_exc()
+                logging.exception("Going on")
+
+        @dsl.pipeline
+        def p():
+            a()
+    """
+    plain.write(light, flow).run("--run-id", "r", pipeline=PLAIN)
+    log, line = light.cli("logs", "r", "a").out, (light / PLAIN).read_text().split("\n").index("        1 / 0") + 1
+    assert f"{light / PLAIN}:{line - 2}: UserWarning: Few rows" in log
+    assert log.count(f'File "{light / PLAIN}", line {line}, in a') == 2 and "ephemeral" not in log
+    assert light.run(pipeline=PLAIN).steps["a"]["state"] == "reused"
+
+
 def test_an_error_in_a_module_of_the_users_is_placed_there(light):
     light.write("helpers.py", "import json\n\ndef parse():\n    return json.loads('{')\n")
     plain.write(

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from kubeflow_adapter.cache.watching import events
 from kubeflow_adapter.code_digest import Sources, is_source, libraries
 from kubeflow_adapter.code_digest.notebooks import place_of
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
@@ -20,6 +21,7 @@ from kubeflow_adapter.processes.debugger import ANY_STEP
 COPY = "ephemeral_component.py"
 
 _FRAME = re.compile(r'File "([^"\n]*)", line (\d+)')
+_WARNING = re.compile(rf"(?<!\S)(/\S*{re.escape(COPY)}):(\d+)")
 
 # It runs at the end of the copy. `inspect` and pdb read the lines as they are run, with a trial's values in them.
 _MOVING = """
@@ -51,13 +53,20 @@ class Places:
     sources: Sources
 
     def in_users_terms(self, text: str) -> str:
-        """A traceback, or a log that has one."""
+        """A traceback or a warning, or a log that has some."""
 
         def frame(found: re.Match[str]) -> str:
             place = self._place(found[1], int(found[2])) if found[1].endswith(COPY) else None
             return f'File "{place[0]}", {place[1]}' if place else found[0]
 
-        return _FRAME.sub(frame, text)
+        def warning(found: re.Match[str]) -> str:
+            file, line = self._place(found[1], int(found[2])) or found.groups()
+            return f"{file}:{line.removeprefix('line ')}"
+
+        if COPY not in text:
+            return text
+        with events.paused():
+            return _WARNING.sub(warning, _FRAME.sub(frame, text))
 
     def placed(self, error: str, traceback: str) -> str:
         """The error, with the innermost line of the user's that the traceback has."""

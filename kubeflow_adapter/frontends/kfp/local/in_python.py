@@ -25,7 +25,7 @@ from kubeflow_adapter.frontends.kfp.local.exchange import Exchange
 from kubeflow_adapter.frontends.kfp.places import COPY, Places
 from kubeflow_adapter.frontends.kfp.python import PythonComponent
 from kubeflow_adapter.frontends.kfp.task import Task
-from kubeflow_adapter.processes import commands, debugger, interpreter
+from kubeflow_adapter.processes import commands, debugger, interpreter, log_filter
 from kubeflow_adapter.processes.commands import CommandFailed
 from kubeflow_adapter.processes.interpreter import ProgramFailed
 from kubeflow_adapter.values import digest
@@ -101,7 +101,8 @@ class InPython:
         program = _program(places, exchange)
         # This process has libraries imported already, and cannot be started over for a retry.
         if not (environment or variables or component.sets_variables or task.pauses_before_retries()):
-            interpreter.run_here(program)
+            with log_filter.for_python(places.in_users_terms):
+                interpreter.run_here(program)
             return
         python = str(environment.python) if environment else sys.executable
         path = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])

@@ -117,7 +117,9 @@ class Workspace:
 
     def run_stock(self, call="create()", store=".kubeflow-adapter/metadata.sqlite", root=".kubeflow-adapter/root"):
         self.python(f"""
-            import os, pipeline
+            import os, sys
+            sys.dont_write_bytecode = True  # It would hide an edit of the same length within the same second.
+            import pipeline
             from tfx import v1 as tfx
             from kubeflow_adapter.store.location import Location
 

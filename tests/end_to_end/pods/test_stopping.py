@@ -93,7 +93,7 @@ def test_a_step_is_followed_in_its_pod_and_read_once_that_is_gone(team, options)
     until(lambda: "training at" in follower.out)
     assert "Running logs" not in (asked := team.cli("logs", first, "train")).err
     team.cli("stop", "tuning", "--trial", first)
-    assert follower.wait(0).out.startswith(asked.out) and "prepare" not in asked.out
+    assert follower.wait(0).out.startswith(asked.out) and "reading the rows" not in asked.out
     training(team, other_than=first)
     team.cli("stop", "tuning")
     waiting.wait(0)

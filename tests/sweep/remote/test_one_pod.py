@@ -74,7 +74,7 @@ def test_trials_share_a_bucket_and_their_logs_are_kept_there(project, bucket, db
     assert (best.name, best.computed, best.reused, best.metrics["score"]) == ("b", 1, 1, 20.5)
     printed = project.cli("trials", "tuning", "--store", "store.sqlite").out.partition("Log: kubeflow-adapter ")[2]
     assert "ValueError: the rate is negative" in project.cli(*printed.splitlines()[0].split()).out
-    assert "training at -1" in project.cli("logs", "b", "prepare", "--store", "store.sqlite").out
+    assert project.cli("logs", "b", "prepare", "--store", "store.sqlite").out == "reading the rows\n"  # From a.
 
 
 def test_other_code_is_refused_by_its_name_and_other_line_endings_are_not(tmp_path):

@@ -12,6 +12,7 @@ def prepare(rows: Output[Dataset]):
         with open("/mnt/kubeflow-adapter/tries", "a") as tries:
             tries.write("prepare\n")
         raise ConnectionError("the data is away")
+    print("reading the rows")
     with open(rows.path, "w") as file:
         file.write("10")
 

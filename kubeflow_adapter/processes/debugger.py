@@ -152,7 +152,7 @@ def _in_foreground(terminal: int) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # It is not this session's terminal, and so has no foreground.
+        with contextlib.suppress(OSError):  # Only our controlling terminal has a foreground to hand over.
             stack.callback(hand_to, os.tcgetpgrp(terminal))
             if (group := os.getpgrp()) != os.getpid():
                 os.setpgid(0, 0)

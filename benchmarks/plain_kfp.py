@@ -28,7 +28,7 @@ def example(folder: Path, repeats: int) -> Iterator[str]:
         commands = [[sys.executable, HERE / "stock_kfp.py", *values] for values in grid]
         stock.append(cost_of(commands, here, parallel=2, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"))
         scores = [trial["metrics"]["accuracy"] for trial in json.loads(ours[-1].printed[0])["trials"]]
-        require_same(sorted(scores), sorted(float(printed.splitlines()[-1]) for printed in stock[-1].printed))
+        require_same(scores, [float(printed.splitlines()[-1]) for printed in stock[-1].printed])
     yield versus("wall time", [cost.wall for cost in ours], [cost.wall for cost in stock], " s")
     yield versus("CPU time", [cost.cpu for cost in ours], [cost.cpu for cost in stock], " s")
 

@@ -25,5 +25,7 @@ def trial(strokes: int, strength: float) -> dsl.Metrics:
     return evaluate(features=features.output, model=train(features=features.output, strength=strength).output).output
 
 
-local.init(local.SubprocessRunner(use_venv=False), enable_caching=True)
+# kfp.local names a run's folder by the time alone, so trials that start together need a root each.
+root = "local_outputs/" + "-".join(sys.argv[1:])
+local.init(local.SubprocessRunner(use_venv=False), root, enable_caching=True, cache_root="local_outputs/cache")
 print(trial(strokes=int(sys.argv[1]), strength=float(sys.argv[2])).output.metadata["accuracy"])

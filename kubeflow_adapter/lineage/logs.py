@@ -14,7 +14,8 @@ from kubeflow_adapter.store.client import Store
 from kubeflow_adapter.store.steps import computed_for
 
 _MOST_BYTES = 2**22  # Of the end of all the parts together. A kubelet keeps 10 MiB of a pod's output.
-_ANY_MARK = re.compile(r"--- [0-9a-f]{8} (begins .*|ends) ---\n")
+_BEGINS, _ENDS = "--- {} begins ", "--- {} ends ---\n"  # With an attempt's token. Katib would take a `=` for a metric.
+_ANY_MARK = re.compile(f"{_BEGINS}.* ---\n|{_ENDS}".replace("{}", "[0-9a-f]{8}"))
 
 Content = bytes | mmap.mmap
 
@@ -34,15 +35,16 @@ class Part:
         if not self.token:
             yield 0, len(log)
             return
-        beginning, end, stop = f"--- {self.token} begins ".encode(), f"--- {self.token} ends ---\n".encode(), 0
+        beginning, end, stop = _BEGINS.format(self.token).encode(), _ENDS.format(self.token).encode(), 0
         while (found := log.find(beginning, stop)) >= 0 and (start := log.find(b"\n", found) + 1):
             stop = log.find(end, start) % (len(log) + 1)  # With no end, it is still running, or was killed.
             yield start, stop
 
 
 def marks_of(record: StepRecord) -> tuple[bytes, bytes]:
-    """What stands before and after an attempt's output. Katib would take a `=` for a metric."""
-    return f"--- {record.token[:8]} begins {record.node} ---\n".encode(), f"--- {record.token[:8]} ends ---\n".encode()
+    """What stands before and after an attempt's output."""
+    token = record.token[:8]
+    return f"{_BEGINS.format(token)}{record.node} ---\n".encode(), _ENDS.format(token).encode()
 
 
 def attempts_at(store: Store, context: Context, node: str | None) -> list[Execution]:

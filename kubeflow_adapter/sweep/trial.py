@@ -39,25 +39,23 @@ def hosting(
         with program.importing_quickly():
             loaded = stack.enter_context(frontends.load(setup.for_trial(assignment), files, assignment.parameters))
             prepared = loaded.prepare(TRIAL)
-        yield Host(setup, loaded, prepared, stack.enter_context(step_executor(loaded, clean_server)))
+        yield Host(setup, assignment, loaded, prepared, stack.enter_context(step_executor(loaded, clean_server)))
 
 
 class Host:
     """A pipeline that is loaded for one trial, and may serve more."""
 
-    def __init__(self, setup: Setup, loaded: LoadedPipeline, prepared: Prepared, executor: StepExecutor) -> None:
-        self._given, self._loaded, self._prepared, self.executor = setup, loaded, prepared, executor
-        self._assignment = Assignment.from_environment()
+    def __init__(
+        self, setup: Setup, assignment: Assignment, loaded: LoadedPipeline, prepared: Prepared, executor: StepExecutor
+    ) -> None:
+        self._given, self._assignment = setup, assignment
+        self._loaded, self._prepared, self.executor = loaded, prepared, executor
 
     @contextlib.contextmanager
     def opened(self, observer: Observer, pods: PodSettings | None = None) -> Iterator[tuple[Run, Mapping[str, str]]]:
         """Begin or resume the trial. Gives its run, and the nodes that it leaves out."""
-        loaded, prepared, identity, assignment = (
-            self._loaded,
-            self._prepared,
-            Identity.from_environment(),
-            self._assignment,
-        )
+        loaded, prepared, assignment = self._loaded, self._prepared, self._assignment
+        identity = Identity.from_environment()
         setup, store, run_id = self._given.for_trial(assignment), self._store, trial_run_id(identity, assignment)
         run = Run(setup, loaded.front_end, prepared.plan, store, run_id, self.executor, identity, assignment, observer)
         run.loading, run.values = loaded.loading, {**setup.pinned, **assignment.parameters}

@@ -54,6 +54,7 @@ from kubeflow_adapter.runtime.step.attempt import Attempt, Result
 from kubeflow_adapter.runtime.step.early_stopping import Pruner
 from kubeflow_adapter.runtime.step_process import StepProcess
 from kubeflow_adapter.store import Artifacts, Dependencies, StoredArtifact, all_of
+from kubeflow_adapter.store.records.executions import FOLDER_NAME
 from kubeflow_adapter.values import texts_in, with_texts
 
 _NOBODY = "nothing, since it ran in a container"
@@ -143,10 +144,12 @@ class Computation:
 
     def _debugging(self) -> Debugging:
         run = self._run
+        if run.debugging:
+            return run.debugging
         pipeline = run.setup.pipeline if isinstance(run.setup.pipeline, str) else "PIPELINE"
         where, name = pipeline.partition(":")[0], run.identity.trial_name or run.run_id
         command = commands.asking("debug", short_path(where) + pipeline.removeprefix(where), name, self._node.id)
-        return run.debugging or Debugging(debugger.is_at_terminal(), command=command)
+        return Debugging(debugger.is_at_terminal(), command=command)
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -173,7 +176,7 @@ class Computation:
             own += [f"{run.store.location.path}{ending}" for ending in ("", "-journal", "-wal", "-shm")]
         is_private = not (run.rules.touches_production or node.is_allowed)
         # Under `debug`, the inputs lie under another root than the outputs.
-        an_output = re.compile(rf"({re.escape(root)}(/[^/]+){{1,3}}|.*/\d+-[0-9a-f]{{8}})(?=/|$)")
+        an_output = re.compile(rf"({re.escape(root)}(/[^/]+){{1,3}}|.*/{FOLDER_NAME})(?=/|$)")
         shared = [found[0] for found in map(an_output.match, inputs) if found]
         volumes = [mount.folder for mount in node.mounts]
         texts += [folder for folder in volumes if not is_virtual(folder)]

@@ -13,6 +13,7 @@ from kubeflow_adapter.store.records.base import Record, Stored, Value, as_fields
 from kubeflow_adapter.values import from_fields
 
 DEPENDENCIES = "kubeflow_adapter_dependencies"
+FOLDER_NAME = r"[0-9]+-[0-9a-f]{8}"  # A pattern for what `StepRecord.folder_name` gives.
 HOST, PROCESS = "host_name", "process_id"  # These two stand in for a pod, where there is none.
 
 Parts = Mapping[str, Mapping[str, str]]

@@ -4,6 +4,9 @@ import contextlib
 import os
 import pty
 import sys
+import time
+
+import psutil
 
 
 def converse(arguments, keys):
@@ -22,10 +25,17 @@ def converse(arguments, keys):
         while more := os.read(screen, 4096):
             seen += more
             if seen.count(b"(Pdb) ") > typed:
+                _wait_until_it_reads(screen)
                 os.write(screen, keys[typed].encode() + b"\n" * keys[typed].isprintable())
                 typed += 1
     print(seen.decode().replace("\r\n", "\n"))
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _wait_until_it_reads(screen):
+    """Python does not notice a Ctrl-C that comes after it has shown a prompt and before it has begun to read."""
+    while psutil.Process(os.tcgetpgrp(screen)).status() != psutil.STATUS_SLEEPING:
+        time.sleep(0.01)
 
 
 def typing_at(workspace, *arguments, keys=(), status=0):

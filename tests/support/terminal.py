@@ -4,9 +4,10 @@ import contextlib
 import os
 import pty
 import sys
-import time
 
 import psutil
+
+from tests.support.zygote import eventually
 
 
 def converse(arguments, keys):
@@ -34,8 +35,7 @@ def converse(arguments, keys):
 
 def _wait_until_it_reads(screen):
     """Python does not notice a Ctrl-C that comes after it has shown a prompt and before it has begun to read."""
-    while psutil.Process(os.tcgetpgrp(screen)).status() != psutil.STATUS_SLEEPING:
-        time.sleep(0.01)
+    eventually(lambda: psutil.Process(os.tcgetpgrp(screen)).status() == psutil.STATUS_SLEEPING)
 
 
 def typing_at(workspace, *arguments, keys=(), status=0):
